@@ -1,0 +1,1 @@
+//! A block-level GPU kernel language for Rust.

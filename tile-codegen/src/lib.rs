@@ -1,0 +1,1 @@
+//! Tile's code generator, from IR to PTX.

@@ -1,0 +1,1 @@
+//! Tile's intermediate representation, its optimiser and its reference interpreter.

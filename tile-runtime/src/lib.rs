@@ -1,0 +1,1 @@
+//! Tile's devices, arrays, launches and autotuner.

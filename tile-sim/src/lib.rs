@@ -1,0 +1,1 @@
+//! A PTX simulator that runs kernels thread by thread and checks them.
