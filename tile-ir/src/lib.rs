@@ -1,1 +1,29 @@
 //! Tile's intermediate representation, its optimiser and its reference interpreter.
+//!
+//! A [`Kernel`] is typed SSA with structured, single-exit control flow. This crate knows nothing of
+//! threads or GPUs. It is internal to Tile, and its interface may change in any release.
+
+pub mod debug;
+pub mod expand;
+
+mod arena;
+mod builder;
+mod element;
+mod error;
+mod kernel;
+mod op;
+mod request;
+mod rewrite;
+mod types;
+mod typing;
+
+pub use arena::{Arena, Id, Table};
+pub use builder::Builder;
+pub use element::{Element, f8e4m3, f8e5m2};
+pub use error::{Error, Result};
+pub use kernel::*;
+pub use op::*;
+pub use request::{Argument, Generic, Request};
+pub use rewrite::Rewriter;
+pub use types::{Constant, ElemType, Shape, Type};
+pub use typing::result_types;

@@ -1,0 +1,100 @@
+//! What a launch knows about its arguments, coarsely enough that few variants are compiled.
+//!
+//! Code compiled for some facts is right for every launch that has equal facts.
+
+use tile_ir::{Arena, Constant, DimId, ScalarId, TensorId};
+
+/// No access is wider than 16 bytes, so more alignment than 16 is of no use.
+const MAX_ALIGN_LOG2: u32 = 4;
+/// A small extent leaves room in 32 bits for a tile that overhangs it.
+pub(crate) const SMALL_INT: i64 = 1 << 30;
+/// A small stride fits 32 bits when counted in bytes.
+pub(crate) const SMALL_STRIDE: i64 = 1 << 27;
+
+fn align_log2(value: u64) -> u8 {
+    value.trailing_zeros().min(MAX_ALIGN_LOG2) as u8
+}
+
+/// The facts of a launch, in the order of its signature.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Facts {
+    /// Of each extent.
+    pub dims: Arena<DimId, IntFacts>,
+    /// Of each tensor.
+    pub tensors: Arena<TensorId, TensorFacts>,
+    /// Of each scalar.
+    pub scalars: Arena<ScalarId, IntFacts>,
+}
+
+/// The facts of an extent or a scalar.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct IntFacts {
+    pub(crate) align_log2: u8,
+    /// From 0 to [`SMALL_INT`].
+    pub(crate) small: bool,
+}
+
+impl IntFacts {
+    /// The facts of an extent, which is at most `i64::MAX`.
+    #[inline]
+    pub fn of_extent(extent: usize) -> IntFacts {
+        IntFacts { align_log2: align_log2(extent as u64), small: extent as u64 <= SMALL_INT as u64 }
+    }
+
+    /// The facts of a scalar. Only an integer wide enough to be an index has any.
+    #[inline]
+    pub fn of_scalar(value: Constant) -> IntFacts {
+        match value.as_int().filter(|_| value.elem.bytes() >= 4) {
+            Some(int) => IntFacts {
+                align_log2: if int % 16 == 0 { 4 } else { 0 },
+                small: (0..=SMALL_INT.into()).contains(&int),
+            },
+            None => IntFacts::default(),
+        }
+    }
+}
+
+/// The facts of a stride.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum StrideFacts {
+    /// It is 0, or the axis has one position at most.
+    #[default]
+    Zero,
+    /// It is 1.
+    Unit,
+    /// It is passed at launch.
+    Other {
+        /// It is a multiple of two to this power.
+        align_log2: u8,
+        /// Its size is at most 2^27.
+        small: bool,
+    },
+}
+
+/// The facts of a tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TensorFacts {
+    /// Of the address of element 0, in bytes.
+    pub(crate) align_log2: u8,
+    pub(crate) strides: [StrideFacts; tile_ir::MAX_RANK],
+}
+
+impl TensorFacts {
+    /// The facts of a view whose element 0 is at `address`. Strides count elements.
+    #[inline]
+    pub fn of(address: u64, elem_bytes: usize, extents: &[usize], strides: &[i64]) -> TensorFacts {
+        let mut facts = TensorFacts { align_log2: align_log2(address), ..TensorFacts::default() };
+        let useful = (MAX_ALIGN_LOG2 - elem_bytes.ilog2()) as u8;
+        for ((fact, &stride), &extent) in facts.strides.iter_mut().zip(strides).zip(extents) {
+            *fact = match stride {
+                1 => StrideFacts::Unit,
+                _ if stride == 0 || extent <= 1 => StrideFacts::Zero,
+                _ => StrideFacts::Other {
+                    align_log2: align_log2(stride as u64).min(useful),
+                    small: stride.unsigned_abs() <= SMALL_STRIDE as u64,
+                },
+            };
+        }
+        facts
+    }
+}

@@ -1,0 +1,94 @@
+//! The GPUs that code is generated for, and the knobs of a compilation.
+
+use std::fmt;
+
+/// A GPU architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Target {
+    /// Turing: T4, RTX 20.
+    Sm75,
+    /// Ampere: A100.
+    Sm80,
+    /// Ampere: A10, RTX 30.
+    Sm86,
+    /// Ada: L4, L40, RTX 40.
+    Sm89,
+    /// Hopper: H100, H200.
+    Sm90,
+    /// Blackwell: B200.
+    Sm100,
+    /// Blackwell: RTX 50.
+    Sm120,
+}
+
+impl Target {
+    /// Every target, oldest first.
+    pub const ALL: &[Target] = &[
+        Target::Sm75,
+        Target::Sm80,
+        Target::Sm86,
+        Target::Sm89,
+        Target::Sm90,
+        Target::Sm100,
+        Target::Sm120,
+    ];
+
+    /// The newest target whose code runs on a card of this compute capability.
+    pub fn for_capability(major: u32, minor: u32) -> Option<Target> {
+        Target::ALL.iter().copied().rfind(|target| target.number() <= major * 10 + minor)
+    }
+
+    /// The number in its name: 90 for `sm_90`.
+    pub fn number(self) -> u32 {
+        self.table().0
+    }
+
+    /// The most shared memory that one program can have.
+    pub fn max_shared_bytes(self) -> usize {
+        self.table().1 * 1024
+    }
+
+    /// The PTX version that its code declares.
+    #[doc(hidden)]
+    pub fn ptx_version(self) -> (u32, u32) {
+        self.table().2
+    }
+
+    /// Shared memory in KiB is from the CUDA programming guide's table of compute capabilities. The
+    /// PTX version is the lowest that has the target and the instructions that we print for it.
+    fn table(self) -> (u32, usize, (u32, u32)) {
+        match self {
+            Target::Sm75 => (75, 64, (7, 0)),
+            Target::Sm80 => (80, 163, (7, 0)),
+            Target::Sm86 => (86, 99, (7, 1)),
+            Target::Sm89 => (89, 99, (8, 4)),
+            Target::Sm90 => (90, 227, (8, 4)),
+            Target::Sm100 => (100, 227, (8, 6)),
+            Target::Sm120 => (120, 99, (8, 7)),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "sm_{}", self.number())
+    }
+}
+
+/// The knobs of one compilation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// Warps per program: a power of two up to 32.
+    pub warps: usize,
+    /// Slots in the ring that feeds a loop's `dot`: 1 to 8. With 1 nothing is fetched ahead.
+    pub stages: usize,
+    /// The shared memory of the actual card, if it has less than its target allows.
+    pub max_shared_bytes: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options { warps: 4, stages: 3, max_shared_bytes: None }
+    }
+}

@@ -1,0 +1,1 @@
+//! Rewrites `Print` and `Assert` as writes to a log, and reads that log back.

@@ -1,0 +1,1 @@
+//! Rewrites what hardware lacks (math functions, small floats) as operations that it has.
