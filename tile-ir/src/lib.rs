@@ -5,6 +5,7 @@
 
 pub mod debug;
 pub mod expand;
+pub mod interpret;
 
 mod arena;
 mod builder;
@@ -12,10 +13,13 @@ mod element;
 mod error;
 mod kernel;
 mod op;
+mod optimize;
 mod request;
 mod rewrite;
+mod text;
 mod types;
 mod typing;
+mod verify;
 
 pub use arena::{Arena, Id, Table};
 pub use builder::Builder;
@@ -23,7 +27,10 @@ pub use element::{Element, f8e4m3, f8e5m2};
 pub use error::{Error, Result};
 pub use kernel::*;
 pub use op::*;
+pub use optimize::{optimize, simplify};
 pub use request::{Argument, Generic, Request};
 pub use rewrite::Rewriter;
+pub use text::parse;
 pub use types::{Constant, ElemType, Shape, Type};
 pub use typing::result_types;
+pub use verify::{MAX_DEPTH, verify};
