@@ -1,1 +1,99 @@
 //! Rewrites what hardware lacks (math functions, small floats) as operations that it has.
+//!
+//! Requires a verified kernel. Afterwards no `Math` remains, and a float narrower than `f32` is only
+//! moved, selected, multiplied in a `Dot`, or cast to or from `f32` where the target does that itself.
+//!
+//! The expansions count on every rounding that they spell out, so no later pass may fuse or
+//! reassociate float operations.
+
+mod algebraic;
+mod coefficients;
+mod exponential;
+mod expr;
+mod fast;
+mod logarithm;
+mod power;
+mod saturating;
+mod small_float;
+mod trigonometry;
+
+use crate::{Builder, ElemType, Inst, Kernel, MathOp, Op, Result, Rewriter, Value, Values};
+use expr::Expr;
+use std::cell::RefCell;
+
+/// The types that a target converts to and from `f32` itself. Every target does that for `f16`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Native {
+    /// `bf16`.
+    pub bf16: bool,
+    /// Both fp8 types. The conversion to `f8e5m2` may turn an infinity into the nearest finite value.
+    pub fp8: bool,
+}
+
+/// The same kernel, in the operations of a target.
+pub fn expand(kernel: &Kernel, native: Native) -> Result<Kernel> {
+    Rewriter::run(kernel, "expand", |rewriter, inst, args| {
+        needs_expansion(kernel, inst)
+            .then(|| Values::from_slice(&[expansion(&mut rewriter.b, kernel, inst, args, native)]))
+    })
+}
+
+fn needs_expansion(kernel: &Kernel, inst: &Inst) -> bool {
+    match inst.op {
+        Op::Math { .. } => true,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Fma | Op::Cast(_) => {
+            inst.args.iter().chain(&inst.results).any(|&value| kernel.elem(value).is_small_float())
+        }
+        _ => false,
+    }
+}
+
+fn expansion(b: &mut Builder, old: &Kernel, inst: &Inst, args: &[Value], native: Native) -> Value {
+    let ty = old.ty(inst.results[0]);
+    let args: Values = args.iter().map(|&arg| before_broadcast(&b.kernel, arg)).collect();
+    let shared = RefCell::new(&mut *b);
+    let args: Vec<Expr> =
+        args.iter().map(|&arg| small_float::widen(Expr::new(&shared, arg), native)).collect();
+    let wide = match inst.op {
+        Op::Math { op, fast } => function(op, fast, &args),
+        Op::Cast(to) => args[0].cast(if to.is_small_float() { ElemType::F32 } else { to }),
+        ref op => args[0].apply(op.clone(), &args[1..]),
+    };
+    let result = small_float::narrow(wide, ty.elem, native).value();
+    b.broadcast(result, &ty.shape)
+}
+
+/// Work on one operand, such as a divisor's reciprocal, is cheapest at that operand's own shape.
+fn before_broadcast(kernel: &Kernel, mut value: Value) -> Value {
+    while let Some(Inst { op: Op::Broadcast(_), args, .. }) = kernel.def(value) {
+        value = args[0];
+    }
+    value
+}
+
+fn function<'a>(op: MathOp, fast: bool, args: &[Expr<'a>]) -> Expr<'a> {
+    let (x, y) = (args[0], args[args.len() - 1]);
+    if let Some(result) = (fast && x.is_single()).then(|| fast::function(op, x, y)).flatten() {
+        return result;
+    }
+    match op {
+        MathOp::Exp => exponential::exp(x),
+        MathOp::Exp2 => exponential::exp2(x),
+        MathOp::Expm1 => exponential::expm1(x),
+        MathOp::Ln => logarithm::ln(x),
+        MathOp::Log2 => logarithm::log2(x),
+        MathOp::Ln1p => logarithm::ln_1p(x),
+        MathOp::Sin => trigonometry::sin(x),
+        MathOp::Cos => trigonometry::cos(x),
+        MathOp::Tan => trigonometry::tan(x),
+        MathOp::Atan2 => trigonometry::atan2(x, y),
+        MathOp::Tanh => saturating::tanh(x),
+        MathOp::Erf => saturating::erf(x),
+        MathOp::Sigmoid => saturating::sigmoid(x),
+        MathOp::Pow => power::pow(x, y),
+        MathOp::Rsqrt => algebraic::rsqrt(x),
+        MathOp::Rem => algebraic::fmod(x, y),
+        MathOp::Div => x / y,
+        MathOp::Sqrt => x.sqrt(),
+    }
+}

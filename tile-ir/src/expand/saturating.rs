@@ -1,0 +1,37 @@
+//! `tanh`, `erf` and `sigmoid`, which approach their limits exponentially.
+
+use super::exponential::{decay, exp2};
+use super::expr::Expr;
+use crate::ApproxOp;
+use std::f64::consts::LOG2_E;
+
+pub(super) fn tanh(x: Expr) -> Expr {
+    let size = x.abs();
+    let near = size.odd_series(x.coefficients().tanh);
+    let far = (normal_exp2(size * (2.0 * LOG2_E)) + 1.0).rough_reciprocal().fma(-2.0, 1.0);
+    near.unless(size.ge(0.6), far).copysign(x)
+}
+
+pub(super) fn erf(x: Expr) -> Expr {
+    let (size, fits) = (x.abs(), x.coefficients());
+    let near = (x * x).polynomial(fits.erf).fma(size, size);
+    let beyond_one = size.min(x.by_width(4.0, 6.0)) - 1.0;
+    let far = x.literal(1.0) - normal_exp2(beyond_one.polynomial(fits.erfc));
+    near.unless(size.ge(1.0), far).copysign(x)
+}
+
+/// With e = e^−|x| it is e / (1 + e) below zero and 1 / (1 + e) above, so nothing overflows. The
+/// hardware's `Exp2` would use up all four ulps where the quotient falls below a power of two.
+pub(super) fn sigmoid(x: Expr) -> Expr {
+    let e = decay(x);
+    let numerator = e.only_if(x.lt(0.0), 1.0);
+    let reciprocal = (e + 1.0).rough_reciprocal();
+    let quotient = numerator * reciprocal;
+    // The remainder against the unrounded 1 + e mends both that sum and the reciprocal.
+    (-quotient).fma(e, numerator - quotient).fma(reciprocal, quotient)
+}
+
+/// 2^x, where a subnormal result does not matter.
+fn normal_exp2(x: Expr) -> Expr {
+    if x.is_single() { x.approx(ApproxOp::Exp2) } else { exp2(x) }
+}
