@@ -19,6 +19,7 @@ mod rewrite;
 mod text;
 mod types;
 mod typing;
+mod uses;
 mod verify;
 
 pub use arena::{Arena, Id, Table};

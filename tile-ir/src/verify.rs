@@ -5,8 +5,8 @@
 //!    one place that defines it.
 //! 3. A value is used only after its definition, in that region or one inside it.
 //! 4. Results have the types that [`result_types`] gives, and a constant has no bits beyond its type.
-//! 5. A scalar region, with all that it holds, defines and uses only scalars, and has only sources of
-//!    scalars, element-wise operations, `If`, `For` and `While`.
+//! 5. A scalar region, with all that it holds, defines and uses only scalars, and has no memory
+//!    access or other effect.
 //! 6. No tile has more than [`MAX_TILE_ELEMENTS`], no tensor more than [`MAX_RANK`] axes, and regions
 //!    nest at most [`MAX_DEPTH`] deep. A user's kernel can break this rule, so its errors are
 //!    `Error::Limit` or `Error::User`; the others are `Error::Internal`.

@@ -1,6 +1,6 @@
 //! What one run of the interpreter is given.
 
-use crate::kernel::MAX_RANK;
+use crate::{Error, Extent, Id, MAX_RANK, Result, Signature};
 use std::ops::Range;
 
 /// The arguments of a launch, each list in the order of the kernel's signature.
@@ -16,6 +16,56 @@ pub struct Launch<'a> {
     pub scalars: &'a [u64],
     /// Where each tensor is.
     pub tensors: &'a [TensorArg],
+}
+
+impl Launch<'_> {
+    /// The programs to run, if the launch fits the signature.
+    pub(super) fn validate(&self, signature: &Signature) -> Result<Range<u64>> {
+        let bug = |message: String| Err(Error::Internal { pass: "interpret", message });
+        let given = [self.extents.len(), self.scalars.len(), self.tensors.len()];
+        let wanted = [signature.dims.len(), signature.scalars.len(), signature.tensors.len()];
+        if given != wanted {
+            return bug(format!(
+                "expected {wanted:?} extents, scalars and tensors, found {given:?}"
+            ));
+        }
+        if self.extents.iter().any(|&extent| extent < 0) {
+            return bug(format!("an extent in {:?} is negative", self.extents));
+        }
+        for ((_, tensor), arg) in signature.tensors.iter().zip(self.tensors) {
+            let empty = tensor.axes.iter().any(|&axis| self.extent(axis) == 0);
+            if !empty && arg.address.addr() % tensor.elem.bytes() != 0 {
+                return bug(format!("`{}` is not aligned to its element", tensor.name));
+            }
+        }
+        let all = if self.grid.contains(&0) {
+            Some(0)
+        } else {
+            self.grid.into_iter().try_fold(1, u64::checked_mul)
+        };
+        let Some(all) = all.filter(|&all| all < 1 << 63) else {
+            let message =
+                format!("the grid {:?} has 2^63 programs or more: make it smaller", self.grid);
+            return Err(Error::User { place: None, message });
+        };
+        match self.programs.clone().unwrap_or(0..all) {
+            range if range.start <= range.end && range.end <= all => Ok(range),
+            range => bug(format!("programs {range:?} lie outside the grid {:?}", self.grid)),
+        }
+    }
+
+    /// Where a program is on each axis of the grid.
+    pub(super) fn position(&self, program: u64) -> [u64; 3] {
+        let [x, y, _] = self.grid;
+        [program % x, program / x % y, program / x / y]
+    }
+
+    pub(super) fn extent(&self, axis: Extent) -> u64 {
+        match axis {
+            Extent::Dim(dim) => self.extents[dim.index()] as u64,
+            Extent::Fixed(side) => side as u64,
+        }
+    }
 }
 
 /// A tensor in host memory.

@@ -1,13 +1,44 @@
-//! The passes that all devices share.
+//! The passes that all devices share. Each takes a verified kernel and gives one. An instruction keeps
+//! its line wherever it moves; of two duplicates the first stays, with the second's line if it has none.
+
+mod contract;
+mod fast_math;
+mod fold;
+mod identities;
+mod loops;
+mod shapes;
+mod sweep;
 
 use crate::{Kernel, Result, verify};
 
-/// Simplifies a kernel, and never changes a result bit.
+/// A round finds what the last one uncovered only across loops and branches, so few are needed.
+const MAX_ROUNDS: usize = 8;
+
+/// Folds constants, applies identities, merges duplicates, hoists out of loops and removes dead code,
+/// in time about linear in the kernel's size. No result changes, but for the sign or payload of a
+/// computed NaN. Loads of mutable tensors and atomics are never merged or moved.
 pub fn simplify(kernel: &Kernel) -> Result<Kernel> {
-    verify(kernel).map(|()| kernel.clone())
+    verify(kernel)?;
+    let mut kernel = sweep::run(&fold::run(kernel)?)?;
+    for _ in 1..MAX_ROUNDS {
+        let next = sweep::run(&fold::run(&kernel)?)?;
+        if next == kernel {
+            break;
+        }
+        kernel = next;
+    }
+    if cfg!(debug_assertions) {
+        verify(&kernel)?;
+    }
+    Ok(kernel)
 }
 
-/// Optimises a kernel.
+/// Simplifies, and makes the changes of rounding that the language allows: sums go into a `Dot`'s
+/// accumulator, `fast_math` takes effect, and products join sums in an `Fma`.
 pub fn optimize(kernel: &Kernel) -> Result<Kernel> {
-    simplify(kernel)
+    let mut kernel = contract::dots(&simplify(kernel)?)?;
+    if kernel.fast_math {
+        kernel = simplify(&fast_math::run(&kernel)?)?;
+    }
+    simplify(&contract::products(&kernel)?)
 }

@@ -1,0 +1,86 @@
+//! The meaning of arithmetic on floats.
+
+use super::function::{Loop, compare, each, map3};
+use crate::{ApproxOp, BinaryOp::*, ElemType, MathOp, Op, UnaryOp::*};
+
+macro_rules! exact {
+    ($op:expr, $ty:ty) => {
+        match *$op {
+            Op::Unary(Neg) => each!(|a: $ty| -a),
+            Op::Unary(Abs) => each!(|a: $ty| a.abs()),
+            Op::Unary(Sqrt) => each!(|a: $ty| a.sqrt()),
+            Op::Unary(Floor) => each!(|a: $ty| a.floor()),
+            Op::Unary(Ceil) => each!(|a: $ty| a.ceil()),
+            Op::Unary(Trunc) => each!(|a: $ty| a.trunc()),
+            Op::Unary(RoundEven) => each!(|a: $ty| a.round_ties_even()),
+            Op::Binary(Add) => each!(|a, b: $ty| a + b),
+            Op::Binary(Sub) => each!(|a, b: $ty| a - b),
+            Op::Binary(Mul) => each!(|a, b: $ty| a * b),
+            Op::Binary(Div) => each!(|a, b: $ty| a / b),
+            Op::Binary(Min) => each!(|a, b: $ty| {
+                if a < b || b.is_nan() || (a == b && a.is_sign_negative()) { a } else { b }
+            }),
+            Op::Binary(Max) => each!(|a, b: $ty| {
+                if a > b || b.is_nan() || (a == b && a.is_sign_positive()) { a } else { b }
+            }),
+            Op::Binary(CopySign) => each!(|a, b: $ty| a.copysign(b)),
+            Op::Compare(op) => compare::<$ty>(op),
+            Op::Fma => |out, args, len| map3(out, args, len, <$ty>::mul_add),
+            _ => return None,
+        }
+    };
+}
+
+/// The loop of a `Unary`, `Binary`, `Compare` or `Fma`: on `f64` for that type, else on `f32`.
+pub(super) fn exact(op: &Op, elem: ElemType) -> Option<Loop> {
+    Some(if elem == ElemType::F64 { exact!(op, f64) } else { exact!(op, f32) })
+}
+
+/// The loop of a function, on `f64`.
+pub(super) fn math(op: MathOp) -> Loop {
+    match op {
+        MathOp::Exp => each!(|x: f64| libm::exp(x)),
+        MathOp::Exp2 => each!(|x: f64| libm::exp2(x)),
+        MathOp::Expm1 => each!(|x: f64| libm::expm1(x)),
+        MathOp::Ln => each!(|x: f64| libm::log(x)),
+        MathOp::Log2 => each!(|x: f64| libm::log2(x)),
+        MathOp::Ln1p => each!(|x: f64| libm::log1p(x)),
+        MathOp::Sin => each!(|x: f64| libm::sin(x)),
+        MathOp::Cos => each!(|x: f64| libm::cos(x)),
+        MathOp::Tan => each!(|x: f64| libm::tan(x)),
+        MathOp::Tanh => each!(|x: f64| libm::tanh(x)),
+        MathOp::Erf => each!(|x: f64| libm::erf(x)),
+        MathOp::Rsqrt => each!(|x: f64| 1.0 / x.sqrt()),
+        MathOp::Sigmoid => each!(|x: f64| {
+            let small = libm::exp(-x.abs());
+            (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+        }),
+        MathOp::Pow => each!(|x, y: f64| libm::pow(x, y)),
+        MathOp::Atan2 => each!(|y, x: f64| libm::atan2(y, x)),
+        MathOp::Rem => each!(|x, y: f64| libm::fmod(x, y)),
+        MathOp::Div => each!(|x, y: f64| x / y),
+        MathOp::Sqrt => each!(|x: f64| x.sqrt()),
+    }
+}
+
+/// A subnormal as a zero of its sign.
+pub(super) fn flush(x: f32) -> f32 {
+    if x.is_subnormal() { 0.0f32.copysign(x) } else { x }
+}
+
+/// The loop of the function that an approximation stands for, on `f32`.
+pub(super) fn approx(op: ApproxOp) -> Loop {
+    fn flushed(x: f32, function: fn(f64) -> f64) -> f32 {
+        flush(function(flush(x).into()) as f32)
+    }
+    match op {
+        ApproxOp::Exp2 => each!(|x: f32| flushed(x, libm::exp2)),
+        ApproxOp::Log2 => each!(|x: f32| flushed(x, libm::log2)),
+        ApproxOp::Recip => each!(|x: f32| flushed(x, f64::recip)),
+        ApproxOp::Sqrt => each!(|x: f32| flushed(x, f64::sqrt)),
+        ApproxOp::Rsqrt => each!(|x: f32| flushed(x, |x| 1.0 / x.sqrt())),
+        ApproxOp::Sin => each!(|x: f32| flushed(x, libm::sin)),
+        ApproxOp::Cos => each!(|x: f32| flushed(x, libm::cos)),
+        ApproxOp::Tanh => each!(|x: f32| libm::tanh(x.into()) as f32),
+    }
+}
