@@ -15,6 +15,8 @@ mod logarithm;
 mod power;
 mod saturating;
 mod small_float;
+#[cfg(test)]
+mod tests;
 mod trigonometry;
 
 use crate::{Builder, ElemType, Inst, Kernel, MathOp, Op, Result, Rewriter, Value, Values};
@@ -52,15 +54,21 @@ fn expansion(b: &mut Builder, old: &Kernel, inst: &Inst, args: &[Value], native:
     let ty = old.ty(inst.results[0]);
     let args: Values = args.iter().map(|&arg| before_broadcast(&b.kernel, arg)).collect();
     let shared = RefCell::new(&mut *b);
-    let args: Vec<Expr> =
-        args.iter().map(|&arg| small_float::widen(Expr::new(&shared, arg), native)).collect();
-    let wide = match inst.op {
+    let args: Vec<Expr> = args.iter().map(|&arg| Expr::new(&shared, arg)).collect();
+    let result = small_float::change_sign(&inst.op, &args)
+        .unwrap_or_else(|| small_float::narrow(widened(&inst.op, &args, native), ty.elem, native))
+        .value();
+    b.broadcast(result, &ty.shape)
+}
+
+/// The operation, with `f32` for each small float.
+fn widened<'a>(op: &Op, args: &[Expr<'a>], native: Native) -> Expr<'a> {
+    let args: Vec<Expr> = args.iter().map(|&arg| small_float::widen(arg, native)).collect();
+    match *op {
         Op::Math { op, fast } => function(op, fast, &args),
         Op::Cast(to) => args[0].cast(if to.is_small_float() { ElemType::F32 } else { to }),
         ref op => args[0].apply(op.clone(), &args[1..]),
-    };
-    let result = small_float::narrow(wide, ty.elem, native).value();
-    b.broadcast(result, &ty.shape)
+    }
 }
 
 /// Work on one operand, such as a divisor's reciprocal, is cheapest at that operand's own shape.

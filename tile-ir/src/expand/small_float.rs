@@ -3,7 +3,20 @@
 use super::Native;
 use super::expr::{Expr, power_of_two};
 use crate::ElemType::{self, *};
-use crate::{Constant, f8e4m3, f8e5m2};
+use crate::{BinaryOp, Constant, Op, UnaryOp, f8e4m3, f8e5m2};
+
+/// The result, if `op` touches only a small float's sign bit. A conversion could lose that of a NaN.
+pub(super) fn change_sign<'a>(op: &Op, args: &[Expr<'a>]) -> Option<Expr<'a>> {
+    let elem = args[0].elem();
+    let (bits, sign) = (|at: usize| args[at].bitcast(elem.unsigned()), 1 << (elem.bits() - 1));
+    let result = match op {
+        Op::Unary(UnaryOp::Neg) => bits(0).binary(BinaryOp::Xor, sign),
+        Op::Unary(UnaryOp::Abs) => bits(0) & !sign,
+        Op::Binary(BinaryOp::CopySign) => (bits(0) & !sign) | (bits(1) & sign),
+        _ => return None,
+    };
+    Some(result.bitcast(elem))
+}
 
 /// A small float as `f32`. Other types stay as they are.
 pub(super) fn widen(x: Expr, native: Native) -> Expr {
