@@ -1,1 +1,55 @@
-//! Tile's devices, arrays, launches and autotuner.
+//! Tile's host side: devices, arrays, streams, launches and the autotuner.
+//!
+//! This is the only crate that touches the driver. Use it through the `tile` crate, which re-exports
+//! the part that is stable.
+//!
+//! A call of a kernel's function gives a [`Launch`]. Launching it checks the arguments (`bind`), picks
+//! a configuration (`tune`), finds or compiles a variant (`cache`, `variant`), orders the work after
+//! earlier users of its buffers (`buffer`) and hands it to the device (`execute`).
+
+pub mod definition;
+pub mod raw;
+
+mod argument;
+mod array;
+mod bind;
+mod buffer;
+mod cache;
+mod call;
+mod compiled;
+mod cuda;
+mod device;
+mod environment;
+mod error;
+mod execute;
+mod graph;
+mod launch;
+mod layout;
+mod log;
+mod operands;
+mod stream;
+mod tune;
+mod variant;
+mod view;
+
+pub use argument::{Arg, Input, Output, Ranked, RankedMut};
+pub use array::{Array, placeholder};
+pub use compiled::{Compiled, Explanation};
+pub use device::{Checks, Device};
+pub use error::{Error, ErrorKind, Result};
+pub use graph::Graph;
+pub use launch::{Launch, LaunchPlan};
+pub use layout::Layout;
+pub use stream::{Event, Stream};
+pub use tile_codegen::Target;
+pub use tile_sim::{Counters, Counts, GlobalTraffic, SharedTraffic, SourceLine};
+pub use tune::{Sweep, SweepRow};
+pub use view::{View, ViewMut};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Every mutex in this crate guards data that is whole between statements, so a panic in a user's
+/// expression leaves nothing to repair.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

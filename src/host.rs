@@ -1,0 +1,35 @@
+//! The host side's share of the crate's namespaces.
+
+/// What the prelude holds.
+pub mod prelude {
+    pub use tile_runtime::{Array, Device, Stream, Target, View, ViewMut, placeholder};
+}
+
+/// What the crate's root holds besides.
+pub mod root {
+    pub use tile_runtime::{
+        Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph, Launch, Result, Sweep,
+        SweepRow,
+    };
+
+    /// What can be passed to a kernel. Name these to write a function that passes its own on.
+    pub mod argument {
+        pub use tile_runtime::{Input, Layout, Output, Ranked, RankedMut};
+    }
+
+    /// What the simulator counts: see [`Launch::simulate`].
+    pub mod sim {
+        pub use tile_runtime::{Counters, Counts, GlobalTraffic, SharedTraffic, SourceLine};
+    }
+}
+
+/// What macro expansions and Tile's own tests name.
+pub mod rt {
+    pub use tile_runtime::raw;
+
+    /// What the launcher of a kernel names.
+    pub mod host {
+        pub use tile_runtime::Arg;
+        pub use tile_runtime::definition::*;
+    }
+}

@@ -1,0 +1,104 @@
+//! The options of `jit`, `autotune` and `derive`.
+
+use proc_macro2::TokenStream;
+use syn::parse::Parser;
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Ident, ItemFn, Meta, Result, Token, parse_quote_spanned};
+
+/// What the three attributes say.
+#[derive(Default)]
+pub(super) struct Attributes {
+    pub(super) grid: Option<Expr>,
+    pub(super) fast_math: bool,
+    pub(super) key: Vec<Expr>,
+    pub(super) keep: Option<Expr>,
+    /// A list of candidates for each name. A default in `jit` is a list of one.
+    pub(super) candidates: Vec<(Ident, Expr)>,
+    pub(super) derived: Vec<(Ident, Expr)>,
+    seen: Vec<Ident>,
+}
+
+impl Attributes {
+    /// Reads `jit`'s options, and takes the other two attributes off the function.
+    pub(super) fn take(options: TokenStream, function: &mut ItemFn) -> Result<Attributes> {
+        let mut attributes = Attributes::default();
+        for option in parse_list(options)? {
+            if matches!(&option, Meta::Path(path) if path.is_ident("fast_math")) {
+                attributes.fast_math = true;
+                continue;
+            }
+            let (name, value) = attributes.assignment(option)?;
+            match &*name.to_string() {
+                "grid" => attributes.grid = Some(value),
+                "fast_math" => return Err(Error::new_spanned(value, "write `fast_math` alone")),
+                "key" | "keep" => return Err(misplaced(&name, "autotune")),
+                _ if matches!(value, Expr::Array(_)) => return Err(misplaced(&name, "autotune")),
+                _ => attributes
+                    .candidates
+                    .push((name, parse_quote_spanned!(value.span()=> [#value]))),
+            }
+        }
+        for option in take_options(function, "autotune")? {
+            let (name, value) = attributes.assignment(option)?;
+            let refuse = |message| Err(Error::new_spanned(&value, message));
+            match (&*name.to_string(), &value) {
+                ("key", Expr::Array(list)) => attributes.key.extend(list.elems.iter().cloned()),
+                ("key", _) => return refuse("a key is a list: write `key = [M, N]`"),
+                ("keep", _) => attributes.keep = Some(value),
+                ("grid", _) => return Err(misplaced(&name, "jit")),
+                (_, Expr::Lit(_)) => return refuse("candidates are a list: put this in `[..]`"),
+                (_, Expr::Array(list)) if list.elems.is_empty() => {
+                    return refuse("list at least one candidate");
+                }
+                _ => attributes.candidates.push((name, value)),
+            }
+        }
+        for option in take_options(function, "derive")? {
+            let assignment = attributes.assignment(option)?;
+            attributes.derived.push(assignment);
+        }
+        Ok(attributes)
+    }
+
+    /// `name = value`, whose name is new.
+    fn assignment(&mut self, option: Meta) -> Result<(Ident, Expr)> {
+        let Meta::NameValue(option) = option else {
+            return Err(Error::new_spanned(option, "expected `name = value`"));
+        };
+        let name = option.path.require_ident()?.clone();
+        if self.seen.contains(&name) {
+            return Err(Error::new(name.span(), format!("`{name}` is given twice: remove one")));
+        }
+        self.seen.push(name.clone());
+        Ok((name, option.value))
+    }
+}
+
+/// Removes the value of a name from a list.
+pub(super) fn remove(list: &mut Vec<(Ident, Expr)>, name: &Ident) -> Option<Expr> {
+    let position = list.iter().position(|(known, _)| known == name)?;
+    Some(list.remove(position).1)
+}
+
+fn misplaced(name: &Ident, attribute: &str) -> Error {
+    Error::new(name.span(), format!("this belongs in `#[tile::{attribute}(..)]`"))
+}
+
+fn parse_list(tokens: TokenStream) -> Result<Punctuated<Meta, Token![,]>> {
+    Punctuated::parse_terminated.parse2(tokens)
+}
+
+/// The options of every attribute of this name.
+fn take_options(function: &mut ItemFn, name: &str) -> Result<Vec<Meta>> {
+    let is_named = |attribute: &mut syn::Attribute| {
+        attribute.path().segments.last().is_some_and(|last| last.ident == name)
+    };
+    let mut options = Vec::new();
+    for attribute in function.attrs.extract_if(.., is_named) {
+        if !matches!(attribute.meta, Meta::Path(_)) {
+            options.extend(parse_list(attribute.meta.require_list()?.tokens.clone())?);
+        }
+    }
+    Ok(options)
+}

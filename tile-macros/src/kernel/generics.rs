@@ -1,0 +1,151 @@
+//! Sorts a kernel's generic parameters into those that stay Rust's, and those that become values.
+
+use super::attributes::{Attributes, remove};
+use super::params::{Axis, Param, is_named, mentions};
+use crate::signature::is_bound;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::{Error, Expr, GenericParam, Ident, Result, TypeParam, parse_quote};
+
+pub(super) struct Generics {
+    /// Element types and the like, which the launcher is generic over.
+    pub(super) types: Vec<TypeParam>,
+    /// The others, in the order declared.
+    pub(super) values: Vec<Value>,
+    /// The fields of the `Config`, ending in `warps` and `stages`.
+    pub(super) fields: Vec<Field>,
+    /// The derived values, each after those that it mentions.
+    pub(super) derived: Vec<(Ident, Class, Expr)>,
+}
+
+pub(super) struct Value {
+    pub(super) name: Ident,
+    pub(super) class: Class,
+    pub(super) source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Class {
+    Dim,
+    Size,
+    Flag,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Config,
+    Derived,
+    Axis,
+    Argument,
+}
+
+pub(super) struct Field {
+    pub(super) name: Ident,
+    pub(super) class: Class,
+    pub(super) candidates: Expr,
+}
+
+impl Class {
+    /// Its type on the host.
+    pub(super) fn ty(self) -> TokenStream {
+        if self == Class::Flag { quote!(bool) } else { quote!(usize) }
+    }
+
+    /// A value of that type, from the `usize` that the runtime keeps.
+    pub(super) fn decode(self, size: TokenStream) -> TokenStream {
+        if self == Class::Flag { quote!(#size != 0) } else { size }
+    }
+
+    /// The runtime's description of a name of this class.
+    pub(super) fn describe(self, name: &Ident) -> TokenStream {
+        let name = super::launcher::label(name);
+        let class = match self {
+            Class::Dim => quote!(Dim),
+            Class::Size => quote!(Size),
+            Class::Flag => quote!(Flag),
+        };
+        quote!(::tile::__rt::host::Generic { name: #name, class: ::tile::__rt::host::Class::#class })
+    }
+}
+
+impl Generics {
+    /// Takes from the attributes all that they say about generic parameters.
+    pub(super) fn resolve(
+        generics: &syn::Generics,
+        params: &[Param],
+        attributes: &mut Attributes,
+    ) -> Result<Generics> {
+        let axes = params.iter().flat_map(|param| param.axes().unwrap_or_default());
+        let named = Vec::from_iter(axes.filter_map(|axis| match axis {
+            Axis::Named(name) => Some(name),
+            Axis::Fixed(_) => None,
+        }));
+        let (mut types, mut values, mut fields, mut derived) = (vec![], vec![], vec![], vec![]);
+        for param in &generics.params {
+            let (name, class) = match param {
+                GenericParam::Const(param) if is_named(&param.ty, "bool") => {
+                    (&param.ident, Class::Flag)
+                }
+                GenericParam::Const(param) => (&param.ident, Class::Size),
+                GenericParam::Type(param) if is_bound(param, generics, &["Dim"]) => {
+                    (&param.ident, Class::Dim)
+                }
+                GenericParam::Type(param) if is_bound(param, generics, &["Block"]) => {
+                    (&param.ident, Class::Size)
+                }
+                GenericParam::Type(TypeParam { ident, .. }) if named.contains(&ident) => {
+                    let message = format!("`{ident}` names an axis: write `{ident}: Dim`");
+                    return Err(Error::new(ident.span(), message));
+                }
+                GenericParam::Type(param) => {
+                    types.push(param.clone());
+                    continue;
+                }
+                GenericParam::Lifetime(_) => continue,
+            };
+            let source = if let Some(candidates) = remove(&mut attributes.candidates, name) {
+                fields.push(Field { name: name.clone(), class, candidates });
+                Source::Config
+            } else if let Some(value) = remove(&mut attributes.derived, name) {
+                derived.push((name.clone(), class, value));
+                Source::Derived
+            } else if named.contains(&name) {
+                Source::Axis
+            } else {
+                Source::Argument
+            };
+            values.push(Value { name: name.clone(), class, source });
+        }
+
+        for (name, default) in [("warps", parse_quote!([4])), ("stages", parse_quote!([3]))] {
+            let name = Ident::new(name, Span::call_site());
+            let candidates = remove(&mut attributes.candidates, &name).unwrap_or(default);
+            fields.push(Field { name, class: Class::Size, candidates });
+        }
+        if let Some((name, _)) = attributes.candidates.iter().chain(&attributes.derived).next() {
+            let message =
+                format!("`{name}` is not an option here, nor a `const` parameter of this kernel");
+            return Err(Error::new(name.span(), message));
+        }
+        Ok(Generics { types, values, fields, derived: in_order(derived)? })
+    }
+
+    /// The position of a name among `values`.
+    pub(super) fn position(&self, name: &Ident) -> Option<usize> {
+        self.values.iter().position(|value| value.name == *name)
+    }
+}
+
+fn in_order(mut pending: Vec<(Ident, Class, Expr)>) -> Result<Vec<(Ident, Class, Expr)>> {
+    let mut ordered = Vec::new();
+    while let Some((first, ..)) = pending.first() {
+        let is_ready = |(.., value): &(Ident, Class, Expr)| {
+            !pending.iter().any(|(name, ..)| mentions(value.to_token_stream(), name))
+        };
+        let Some(ready) = pending.iter().position(is_ready) else {
+            return Err(Error::new(first.span(), format!("`{first}` is derived from itself")));
+        };
+        ordered.push(pending.remove(ready));
+    }
+    Ok(ordered)
+}

@@ -1,0 +1,229 @@
+//! The function that users call. It holds the staged body, a static description of the kernel, and
+//! the attributes' expressions. Calling it only gathers its arguments.
+
+use super::generics::Source;
+use super::params::{Axis, Kind, Param, mentions};
+use super::{Kernel, config};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{GenericParam, Ident, Visibility};
+
+/// A name as the user would say it.
+pub(super) fn label(name: &Ident) -> String {
+    name.unraw().to_string()
+}
+
+fn host() -> TokenStream {
+    quote!(::tile::__rt::host)
+}
+
+pub(super) fn expand(kernel: Kernel) -> TokenStream {
+    let host = host();
+    let (definition, evaluate, trace) = (definition(&kernel), evaluate(&kernel), trace(&kernel));
+    let Kernel { mut function, params, generics, .. } = kernel;
+
+    let extras =
+        Vec::from_iter(generics.values.iter().filter(|value| value.source == Source::Argument));
+    let extra_names = Vec::from_iter(extras.iter().map(|value| &value.name));
+    let extra_types = extras.iter().map(|value| value.class.ty());
+    let (declarations, args) = (params.iter().map(declaration), params.iter().map(argument));
+
+    let (types, type_names) =
+        (&generics.types, Vec::from_iter(generics.types.iter().map(|ty| &ty.ident)));
+    let predicates =
+        function.sig.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let predicates =
+        Vec::from_iter(predicates.map(ToTokens::to_token_stream).filter(|predicate| {
+            !generics.values.iter().any(|value| mentions(predicate.clone(), &value.name))
+        }));
+
+    let (name, unsafety) = (function.sig.ident.clone(), function.sig.unsafety);
+    let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
+    let attributes = std::mem::take(&mut function.attrs);
+    crate::signature::stage(&mut function);
+    function.sig.ident = Ident::new("__body", name.span());
+
+    quote! {
+        #(#attributes)*
+        #[allow(non_snake_case, clippy::too_many_arguments, clippy::multiple_bound_locations)]
+        #visibility #unsafety fn #name<'launch, #(#types),*>(
+            #(#declarations,)* #(#extra_names: #extra_types),*
+        ) -> ::tile::Launch<'launch, #name::Config>
+        where #(#type_names: 'static,)* #(#predicates),*
+        {
+            #function
+            #[allow(unused_braces)]
+            static __DEFINITION: #host::Definition = #definition;
+            #[allow(unused_variables, unused_parens, clippy::unnecessary_cast)]
+            let __instance = #host::Instance {
+                definition: &__DEFINITION,
+                types: ::core::any::TypeId::of::<(#(#type_names,)*)>(),
+                evaluate: #evaluate,
+                trace: #trace,
+            };
+            ::tile::Launch::new(__instance, &[#(#args,)* #(#host::Arg::size(#extra_names as usize)),*])
+        }
+    }
+}
+
+/// A parameter of the launcher.
+fn declaration(param: &Param) -> TokenStream {
+    let ty = match &param.kind {
+        Kind::Index => quote!(usize),
+        Kind::Scalar(ty) => quote!(#ty),
+        Kind::Tensor { elem, mutable, axes } => {
+            let class = match (axes.as_ref().map(Vec::len), mutable) {
+                (None, false) => quote!(Input<#elem>),
+                (None, true) => quote!(Output<#elem>),
+                (Some(rank), false) => quote!(Ranked<#elem, #rank>),
+                (Some(rank), true) => quote!(RankedMut<#elem, #rank>),
+            };
+            let mutability = mutable.then(|| quote!(mut));
+            // With `impl`, a plain `None` would have no type.
+            if param.optional {
+                quote!(&'launch #mutability dyn ::tile::argument::#class)
+            } else {
+                quote!(&'launch #mutability (impl ::tile::argument::#class + ?Sized))
+            }
+        }
+    };
+    let name = &param.name;
+    if param.optional { quote!(#name: ::core::option::Option<#ty>) } else { quote!(#name: #ty) }
+}
+
+/// The `Arg` for a parameter of the launcher.
+fn argument(param: &Param) -> TokenStream {
+    let (host, name) = (host(), &param.name);
+    let arg = match &param.kind {
+        Kind::Index => quote!(#host::Arg::size(#name)),
+        Kind::Scalar(ty) => quote_spanned!(ty.span()=> #host::Arg::scalar::<#ty>(#name)),
+        Kind::Tensor { elem, mutable: false, .. } => quote!(#host::Arg::input::<#elem>(#name)),
+        Kind::Tensor { elem, mutable: true, .. } => quote!(#host::Arg::output::<#elem>(#name)),
+    };
+    if param.optional { quote!(#name.map_or(#host::Arg::ABSENT, |#name| #arg)) } else { arg }
+}
+
+fn definition(kernel: &Kernel) -> TokenStream {
+    let (host, generics, module) = (host(), &kernel.generics, &kernel.function.sig.ident);
+    let axis = |axis: &Axis| match axis {
+        Axis::Fixed(extent) => quote!(#host::Axis::Fixed(#extent)),
+        Axis::Named(name) => {
+            let position = generics.position(name);
+            quote!(#host::Axis::Generic(#position))
+        }
+    };
+    let params = kernel.params.iter().map(|param| {
+        let axes = match param.axes().map(|axes| axes.iter().map(axis)) {
+            Some(axes) => quote!(::core::option::Option::Some(&[#(#axes),*])),
+            None => quote!(::core::option::Option::None),
+        };
+        let name = label(&param.name);
+        quote!(#host::Param { name: #name, axes: #axes })
+    });
+    let values = generics.values.iter().map(|value| value.class.describe(&value.name));
+    let candidates = generics.fields.iter().map(config::candidates);
+    let (name, fast_math) = (label(module), kernel.attributes.fast_math);
+    quote! {
+        #host::Definition {
+            name: #name,
+            generics: &[#(#values),*],
+            params: &[#(#params),*],
+            fields: <#module::Config as #host::Config>::FIELDS,
+            candidates: || ::std::vec![#(#candidates.map(usize::from).collect()),*],
+            fast_math: #fast_math,
+            cache: #host::Cache::new(),
+        }
+    }
+}
+
+/// A closure that captures nothing: it binds each name that an expression may see, from its scope.
+fn evaluate(kernel: &Kernel) -> TokenStream {
+    let (host, Kernel { attributes, params, generics, .. }) = (host(), kernel);
+    let scope = Ident::new("scope", Span::mixed_site());
+    let mut bindings = TokenStream::new();
+    for (position, field) in generics.fields.iter().enumerate() {
+        let (name, value) = (&field.name, field.class.decode(quote!(#scope.config[#position])));
+        bindings.extend(quote!(let #name = #value;));
+    }
+    for (position, Param { name, optional, kind }) in params.iter().enumerate() {
+        let read = match kind {
+            Kind::Index => quote!(as_size()),
+            Kind::Scalar(ty) => quote!(as_scalar::<#ty>()),
+            Kind::Tensor { .. } => quote!(as_layout()),
+        };
+        let unwrap = (!optional).then(|| quote!(.expect("the launcher passed this argument")));
+        bindings.extend(quote!(let #name = #scope.args[#position].#read #unwrap;));
+    }
+    let mut extra = params.len();
+    for (position, value) in generics.values.iter().enumerate() {
+        let size = match value.source {
+            Source::Config | Source::Derived => continue,
+            Source::Axis => quote!(#scope.extents[#position]),
+            Source::Argument => quote!(#scope.args[#extra].as_size().unwrap_or_default()),
+        };
+        extra += usize::from(value.source == Source::Argument);
+        let (name, value) = (&value.name, value.class.decode(size));
+        bindings.extend(quote!(let #name = #value;));
+    }
+    for (name, class, value) in &generics.derived {
+        let ty = class.ty();
+        bindings.extend(quote!(let #name: #ty = #value;));
+    }
+
+    let values = generics.values.iter().map(|value| &value.name);
+    let grid = match &attributes.grid {
+        Some(grid) => {
+            quote_spanned!(grid.span()=> ::core::option::Option::Some(#host::Grid::axes(#grid)))
+        }
+        None => quote!(::core::option::Option::None),
+    };
+    let (key, keep) =
+        (&attributes.key, attributes.keep.as_ref().map_or(quote!(true), |keep| quote!(#keep)));
+    quote! {
+        |#scope| {
+            #bindings
+            #host::Evaluated {
+                generics: #host::Sizes::from_slice(&[#(#values as usize),*]),
+                grid: #grid,
+                key: #host::Sizes::from_slice(&[#((#key) as usize),*]),
+                keep: #keep,
+            }
+        }
+    }
+}
+
+/// A closure that runs the body on stand-ins for its parameters.
+fn trace(kernel: &Kernel) -> TokenStream {
+    let generics = kernel.function.sig.generics.params.iter().filter_map(|param| {
+        let name = match param {
+            GenericParam::Type(param) => &param.ident,
+            GenericParam::Const(param) => &param.ident,
+            GenericParam::Lifetime(_) => return None,
+        };
+        Some(match kernel.generics.position(name) {
+            Some(position) => quote!(::tile::__rt::Param<#position>),
+            None => quote!(#name),
+        })
+    });
+    let args = kernel.params.iter().enumerate().map(|(position, param)| {
+        let value = match &param.kind {
+            Kind::Index => quote!(::tile::__rt::scalar_param::<i64>(#position)),
+            Kind::Scalar(ty) => quote!(::tile::__rt::scalar_param::<#ty>(#position)),
+            Kind::Tensor { .. } => quote!(::tile::__rt::tensor_param(#position)),
+        };
+        let optional = quote!(::tile::__rt::is_present(#position).then(|| #value));
+        match (&param.kind, param.optional) {
+            (Kind::Tensor { mutable: false, .. }, false) => quote!(&#value),
+            (Kind::Tensor { mutable: true, .. }, false) => quote!(&mut #value),
+            (Kind::Tensor { mutable: false, .. }, true) => quote!(#optional.as_ref()),
+            (Kind::Tensor { mutable: true, .. }, true) => quote!(#optional.as_mut()),
+            (_, false) => value,
+            (_, true) => optional,
+        }
+    });
+    // The launcher of an `unsafe` kernel is `unsafe` too, so its caller vouches for the body.
+    let unsafety = kernel.function.sig.unsafety.map(|_| quote!(unsafe));
+    quote!(|request| ::tile::__rt::trace(request, || #unsafety { __body::<#(#generics),*>(#(#args),*) }))
+}

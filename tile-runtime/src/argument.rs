@@ -1,0 +1,152 @@
+//! What can be passed to a kernel, and the form in which a launch keeps it.
+
+use crate::buffer::Buffer;
+use crate::layout::Layout;
+use crate::{Array, View, ViewMut};
+use std::sync::Arc;
+use tile_ir::{Constant, ElemType, Element};
+
+mod sealed {
+    pub trait Stored {
+        fn parts(&self) -> (&std::sync::Arc<super::Buffer>, &super::Layout);
+    }
+}
+use sealed::Stored;
+
+/// An array or a view of `T`, of any rank. A kernel's `&[T]` takes a reference to one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a device tensor of `{T}`",
+    label = "expected an `Array` or a view of `{T}`",
+    note = "`dev.upload(&data, shape)` copies host data to a device"
+)]
+pub trait Input<T>: Stored {}
+
+/// An array or a mutable view of `T`, of any rank. A kernel's `&mut [T]` takes a reference to one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a writable device tensor of `{T}`",
+    label = "expected an `Array` or a `_mut` view of `{T}`"
+)]
+pub trait Output<T>: Input<T> {}
+
+/// An [`Input`] of rank `R`. A kernel's `&Tensor` takes a reference to one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a device tensor of `{T}` with rank {R}",
+    label = "expected an `Array` or a view of `{T}` with rank {R}"
+)]
+pub trait Ranked<T, const R: usize>: Input<T> {}
+
+/// An [`Output`] of rank `R`. A kernel's `&mut Tensor` takes a reference to one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a writable device tensor of `{T}` with rank {R}",
+    label = "expected an `Array` or a `_mut` view of `{T}` with rank {R}"
+)]
+pub trait RankedMut<T, const R: usize>: Ranked<T, R> + Output<T> {}
+
+macro_rules! tensor {
+    ($ty:ty) => {
+        impl<T, const R: usize> Stored for $ty {
+            #[inline]
+            fn parts(&self) -> (&Arc<Buffer>, &Layout) {
+                (&self.buffer, &self.layout)
+            }
+        }
+        impl<T, const R: usize> Input<T> for $ty {}
+        impl<T, const R: usize> Ranked<T, R> for $ty {}
+    };
+    (mut $ty:ty) => {
+        tensor!($ty);
+        impl<T, const R: usize> Output<T> for $ty {}
+        impl<T, const R: usize> RankedMut<T, R> for $ty {}
+    };
+}
+tensor!(View<'_, T, R>);
+tensor!(mut Array<T, R>);
+tensor!(mut ViewMut<'_, T, R>);
+
+/// So that `&x` also serves where `x` is already a reference.
+macro_rules! reference {
+    ($ty:ty) => {
+        impl<X: Stored + ?Sized> Stored for $ty {
+            fn parts(&self) -> (&Arc<Buffer>, &Layout) {
+                X::parts(self)
+            }
+        }
+        #[diagnostic::do_not_recommend]
+        impl<T, X: Input<T> + ?Sized> Input<T> for $ty {}
+        #[diagnostic::do_not_recommend]
+        impl<T, const R: usize, X: Ranked<T, R> + ?Sized> Ranked<T, R> for $ty {}
+    };
+}
+reference!(&X);
+reference!(&mut X);
+#[diagnostic::do_not_recommend]
+impl<T, X: Output<T> + ?Sized> Output<T> for &mut X {}
+#[diagnostic::do_not_recommend]
+impl<T, const R: usize, X: RankedMut<T, R> + ?Sized> RankedMut<T, R> for &mut X {}
+
+/// One argument of a call. It holds the borrow that the caller gave.
+#[derive(Clone, Copy)]
+pub struct Arg<'a>(pub(crate) Value<'a>);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Value<'a> {
+    Tensor {
+        buffer: &'a Arc<Buffer>,
+        layout: &'a Layout,
+        elem: ElemType,
+        mutable: bool,
+    },
+    Scalar(Constant),
+    /// A `usize`: an index for the device, or the value of a generic parameter.
+    Size(usize),
+    Absent,
+}
+
+impl<'a> Arg<'a> {
+    /// An `Option` that is `None`.
+    pub const ABSENT: Arg<'a> = Arg(Value::Absent);
+
+    /// A tensor that the kernel reads.
+    #[inline]
+    pub fn input<T: Element>(tensor: &'a (impl Input<T> + ?Sized)) -> Arg<'a> {
+        let (buffer, layout) = tensor.parts();
+        Arg(Value::Tensor { buffer, layout, elem: T::TYPE, mutable: false })
+    }
+
+    /// A tensor that the kernel may write.
+    #[inline]
+    pub fn output<T: Element>(tensor: &'a mut (impl Output<T> + ?Sized)) -> Arg<'a> {
+        let (buffer, layout) = (*tensor).parts();
+        Arg(Value::Tensor { buffer, layout, elem: T::TYPE, mutable: true })
+    }
+
+    /// A scalar.
+    #[inline]
+    pub fn scalar<T: Element>(value: T) -> Arg<'a> {
+        Arg(Value::Scalar(value.constant()))
+    }
+
+    /// An index, or the value of a generic parameter.
+    #[inline]
+    pub fn size(value: usize) -> Arg<'a> {
+        Arg(Value::Size(value))
+    }
+
+    /// Its layout, if it is a tensor.
+    #[inline]
+    pub fn as_layout(&self) -> Option<&'a Layout> {
+        if let Value::Tensor { layout, .. } = self.0 { Some(layout) } else { None }
+    }
+
+    /// What [`Arg::scalar`] was given, if it made this.
+    #[inline]
+    pub fn as_scalar<T: Element>(&self) -> Option<T> {
+        if let Value::Scalar(value) = self.0 { Some(T::from_low_bits(value.bits)) } else { None }
+    }
+
+    /// What [`Arg::size`] was given, if it made this.
+    #[inline]
+    pub fn as_size(&self) -> Option<usize> {
+        if let Value::Size(value) = self.0 { Some(value) } else { None }
+    }
+}

@@ -1,0 +1,250 @@
+//! Device memory, and the rule that makes asynchronous work on it sound.
+//!
+//! Whoever touches a buffer first takes a [`Claim`] on it. On the CPU and the simulator the work is
+//! done while the claim is held. On a GPU it is only queued, so the buffer remembers its last writer
+//! and its readers since, and a claim makes its own queue wait for those that conflict. Memory is
+//! freed only after they have all finished. A destructor that never runs leaks, and nothing more.
+
+use crate::cuda::Queue;
+use crate::device::DeviceId;
+use crate::error::fail;
+use crate::{Device, Result, Stream, lock};
+use smallvec::SmallVec;
+use std::alloc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// What the driver guarantees of an allocation. Host memory matches it, so launch facts agree.
+pub(crate) const ALIGN_BYTES: usize = 256;
+
+/// One allocation.
+pub struct Buffer {
+    pub(crate) address: u64,
+    memory: Memory,
+    users: Mutex<Users>,
+}
+
+enum Memory {
+    Placeholder,
+    Host {
+        device: DeviceId,
+        start: usize,
+        layout: alloc::Layout,
+    },
+    /// It holds its device's default stream.
+    Gpu(Device),
+}
+
+/// The queues that may have work pending. Each reader is already ordered after the writer.
+#[derive(Default)]
+struct Users {
+    writer: Option<Arc<Queue>>,
+    readers: SmallVec<[Arc<Queue>; 4]>,
+}
+
+impl Buffer {
+    /// No memory, at an address that is aligned.
+    pub(crate) fn placeholder() -> Buffer {
+        Buffer { address: 0, memory: Memory::Placeholder, users: Mutex::default() }
+    }
+
+    /// Memory on a stream's device. On a GPU it holds anything; elsewhere it holds zeros.
+    pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Buffer> {
+        let (device, users) = (stream.id(), Mutex::default());
+        if let Some(queue) = stream.queue() {
+            let memory = Memory::Gpu(Device::cuda(queue.context.ordinal)?);
+            return Ok(Buffer { address: queue.context.allocate(bytes)?, memory, users });
+        }
+        // Asking the allocator for the alignment would make it write the zeros, not map them lazily.
+        if let Ok(layout) = alloc::Layout::array::<u8>(bytes.saturating_add(ALIGN_BYTES)) {
+            // SAFETY: the size is not 0.
+            let start = unsafe { alloc::alloc_zeroed(layout) } as usize;
+            if start != 0 {
+                let address = start.next_multiple_of(ALIGN_BYTES) as u64;
+                return Ok(Buffer {
+                    address,
+                    memory: Memory::Host { device, start, layout },
+                    users,
+                });
+            }
+        }
+        fail!(OutOfMemory, "out of memory on {device}: {bytes} bytes were asked for")
+    }
+
+    /// Memory that holds zeros.
+    pub(crate) fn zeroed(stream: &Stream, bytes: usize) -> Result<Buffer> {
+        let buffer = Buffer::allocate(stream, bytes)?;
+        if let Some(queue) = stream.queue().filter(|_| bytes > 0) {
+            let _claim = Claim::new(Some(queue), [(&buffer, true)])?;
+            // SAFETY: the range is the whole buffer, which is claimed.
+            unsafe { queue.clear(buffer.address, bytes) }?;
+        }
+        Ok(buffer)
+    }
+
+    /// Where it is, unless it is a placeholder.
+    #[inline]
+    pub(crate) fn device(&self) -> Option<DeviceId> {
+        match &self.memory {
+            Memory::Placeholder => None,
+            Memory::Host { device, .. } => Some(*device),
+            Memory::Gpu(device) => Some(device.id()),
+        }
+    }
+
+    /// Shows `visit` a range of bytes, as they are after all work that has been queued.
+    ///
+    /// # Safety
+    /// The range lies in the buffer.
+    pub(crate) unsafe fn read(&self, range: Range<usize>, visit: impl FnOnce(&[u8])) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.map(range, Mapping::Read, |bytes| visit(bytes)) }
+    }
+
+    /// Lets `visit` change a range of bytes. Unless it is `partial`, it sets every one of them.
+    ///
+    /// # Safety
+    /// The range lies in the buffer.
+    pub(crate) unsafe fn write(
+        &self,
+        range: Range<usize>,
+        partial: bool,
+        visit: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        let mapping = if partial { Mapping::Update } else { Mapping::Replace };
+        // SAFETY: the caller's promise.
+        unsafe { self.map(range, mapping, visit) }
+    }
+
+    /// # Safety
+    /// The range lies in the buffer.
+    unsafe fn map(
+        &self,
+        range: Range<usize>,
+        mapping: Mapping,
+        visit: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        let queue = match &self.memory {
+            Memory::Placeholder => fail!(Argument, "a placeholder holds no memory"),
+            _ if range.is_empty() => return Ok(()),
+            Memory::Host { .. } => None,
+            Memory::Gpu(device) => device.queue(),
+        };
+        let address = self.address + range.start as u64;
+        let _claim = Claim::new(queue, [(self, mapping != Mapping::Read)])?;
+        let Some(queue) = queue else {
+            // SAFETY: the range is initialised host memory, and the claim keeps all others out.
+            visit(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, range.len()) });
+            return Ok(());
+        };
+        let mut staged = host_vec(range.len(), 0)?;
+        if mapping != Mapping::Replace {
+            // SAFETY: the range lies in the buffer, which is claimed.
+            unsafe { queue.download(&mut staged, address) }?;
+        }
+        visit(&mut staged);
+        if mapping != Mapping::Read {
+            // SAFETY: the range lies in the buffer, which is claimed for writing.
+            unsafe { queue.upload(address, &staged) }?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mapping {
+    Read,
+    Replace,
+    Update,
+}
+
+/// `vec![fill; len]`, or an error if the host cannot hold that.
+pub(crate) fn host_vec<T: Clone>(len: usize, fill: T) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    if items.try_reserve_exact(len).is_err() {
+        let bytes = len as u128 * size_of::<T>() as u128;
+        fail!(OutOfMemory, "out of memory on the host: {bytes} bytes were asked for");
+    }
+    items.resize(len, fill);
+    Ok(items)
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        match &self.memory {
+            Memory::Placeholder => {}
+            // SAFETY: `allocate` got this from the allocator, and work on the host is never pending.
+            Memory::Host { start, layout, .. } => unsafe {
+                alloc::dealloc(*start as *mut u8, *layout);
+            },
+            Memory::Gpu(device) => {
+                let users = lock(&self.users);
+                let idle = users
+                    .writer
+                    .iter()
+                    .chain(&users.readers)
+                    .all(|user| user.synchronize().is_ok());
+                if let Some(queue) = device.queue().filter(|_| idle) {
+                    // SAFETY: every queue that used the memory has finished.
+                    unsafe { queue.context.free(self.address) };
+                }
+            }
+        }
+    }
+}
+
+/// The right to use some buffers on one queue, or on the host. No other thread has it meanwhile.
+pub(crate) struct Claim<'a> {
+    _guards: SmallVec<[MutexGuard<'a, Users>; 32]>,
+}
+
+impl<'a> Claim<'a> {
+    /// Takes each buffer, with whether it will be written. One may appear several times.
+    #[inline]
+    pub(crate) fn new(
+        queue: Option<&Arc<Queue>>,
+        buffers: impl IntoIterator<Item = (&'a Buffer, bool)>,
+    ) -> Result<Claim<'a>> {
+        // Locking in the order of addresses cannot deadlock. Of equals, one that writes is kept.
+        let mut buffers: SmallVec<[_; 32]> = buffers.into_iter().collect();
+        buffers.sort_unstable_by_key(|&(buffer, writes)| (std::ptr::from_ref(buffer), !writes));
+        buffers.dedup_by_key(|&mut (buffer, _)| std::ptr::from_ref(buffer));
+
+        let mut guards = SmallVec::new();
+        for &(buffer, writes) in &buffers {
+            let mut users = lock(&buffer.users);
+            match queue {
+                Some(queue) if writes => users.add_writer(queue)?,
+                Some(queue) => users.add_reader(queue)?,
+                None => {}
+            }
+            guards.push(users);
+        }
+        Ok(Claim { _guards: guards })
+    }
+}
+
+impl Users {
+    #[inline]
+    fn add_reader(&mut self, queue: &Arc<Queue>) -> Result<()> {
+        if self.readers.iter().any(|reader| Arc::ptr_eq(reader, queue)) {
+            return Ok(());
+        }
+        if let Some(writer) = &self.writer {
+            queue.follow(writer)?;
+        }
+        self.readers.retain(|reader| !reader.is_retired());
+        self.readers.push(queue.clone());
+        Ok(())
+    }
+
+    #[inline]
+    fn add_writer(&mut self, queue: &Arc<Queue>) -> Result<()> {
+        self.writer.iter().chain(&self.readers).try_for_each(|user| queue.follow(user))?;
+        self.readers.clear();
+        if !self.writer.as_ref().is_some_and(|writer| Arc::ptr_eq(writer, queue)) {
+            self.writer = Some(queue.clone());
+        }
+        Ok(())
+    }
+}

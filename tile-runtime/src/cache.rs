@@ -1,0 +1,161 @@
+//! What a kernel remembers between launches: its variants, and the tuner's winners.
+//!
+//! A look-up builds its key on the stack and takes a read lock, so it neither allocates nor waits for
+//! a thread that is compiling. Nothing is evicted.
+
+use crate::Result;
+use crate::argument::Value;
+use crate::bind::Bound;
+use crate::definition::{Class, Definition, Evaluated};
+use crate::device::DeviceId;
+use crate::error::fail;
+use crate::operands::Operands;
+use crate::variant::Variant;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+use tile_codegen::Options;
+
+/// One kernel's memory.
+pub struct Cache {
+    candidates: OnceLock<Vec<Vec<usize>>>,
+    pub(crate) variants: Table<&'static Variant>,
+    /// Positions among the candidates. A key has several where one does not suit every launch.
+    pub(crate) winners: Table<SmallVec<[usize; 4]>>,
+    /// Held while tuning, so that threads with one key tune it once.
+    pub(crate) tuning: Mutex<()>,
+    /// The variants that have been compiled, for saying why the next one is.
+    pub(crate) compiled: Mutex<Vec<(DeviceId, &'static Variant)>>,
+}
+
+impl Cache {
+    /// An empty one.
+    #[allow(clippy::new_without_default)]
+    pub const fn new() -> Cache {
+        Cache {
+            candidates: OnceLock::new(),
+            variants: Table::new(),
+            winners: Table::new(),
+            tuning: Mutex::new(()),
+            compiled: Mutex::new(Vec::new()),
+        }
+    }
+}
+
+impl Definition {
+    /// Every combination of the fields' candidates, of which there is at least one. The first is the
+    /// default configuration.
+    #[inline]
+    pub(crate) fn configs(&self) -> Result<&[Vec<usize>]> {
+        let combine = |configs: Vec<Vec<usize>>, values: Vec<usize>| {
+            let extend = |config: &Vec<usize>| {
+                Vec::from_iter(values.iter().map(|&value| [config, &[value][..]].concat()))
+            };
+            configs.iter().flat_map(extend).collect()
+        };
+        let all = || (self.candidates)().into_iter().fold(vec![Vec::new()], combine);
+        let configs = self.cache.candidates.get_or_init(all);
+        if configs.is_empty() {
+            fail!(Argument, "a list of candidates in `#[tile::autotune]` is empty");
+        }
+        Ok(configs)
+    }
+}
+
+pub(crate) struct Table<V>(RwLock<HashMap<Box<[u8]>, V, FxBuildHasher>>);
+
+impl<V: Clone> Table<V> {
+    const fn new() -> Self {
+        Table(RwLock::new(HashMap::with_hasher(FxBuildHasher)))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: &Key) -> Option<V> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).get(&key.0[..]).cloned()
+    }
+
+    /// Sets an entry from what it held, and gives that back.
+    pub(crate) fn update(&self, key: &Key, change: impl FnOnce(Option<V>) -> V) -> V {
+        let mut map = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        let value = change(map.get(&key.0[..]).cloned());
+        map.insert(key.0[..].into(), value.clone());
+        value
+    }
+}
+
+/// Every byte that was hashed into it, so unequal values give unequal keys.
+#[derive(Default)]
+pub(crate) struct Key(SmallVec<[u8; 1024]>);
+
+impl Key {
+    /// Adds all that a trace depends on.
+    #[inline]
+    fn add_trace(&mut self, bound: &Bound, device: DeviceId, evaluated: &Evaluated) {
+        (bound.instance.types, device).hash(self);
+        bound.args.iter().for_each(|arg| matches!(arg.0, Value::Absent).hash(self));
+        for (generic, value) in bound.definition().generics.iter().zip(&evaluated.generics) {
+            if generic.class != Class::Dim {
+                value.hash(self);
+            }
+        }
+    }
+
+    /// Makes it the key of a variant. The interpreter's depend on no options or facts.
+    #[inline]
+    pub(crate) fn of_variant(
+        &mut self,
+        bound: &Bound,
+        device: DeviceId,
+        evaluated: &Evaluated,
+        options: &Options,
+        operands: &Operands,
+    ) {
+        self.add_trace(bound, device, evaluated);
+        if device != DeviceId::Cpu {
+            options.hash(self);
+            operands.hash_facts(self);
+        }
+    }
+
+    /// Makes it the key of a winner, from what the default configuration gives. The alignment and
+    /// strides of tensors count, since they change which configuration is fastest.
+    #[inline]
+    pub(crate) fn of_winner(&mut self, bound: &Bound, device: DeviceId, evaluated: &Evaluated) {
+        self.add_trace(bound, device, evaluated);
+        evaluated.key.iter().for_each(|value| value.hash(self));
+        if device != DeviceId::Cpu {
+            for (param, arg) in bound.definition().params.iter().zip(bound.args) {
+                if let Some(tensor) = arg.tensor(param) {
+                    tensor.facts().hash(self);
+                }
+            }
+        }
+    }
+}
+
+impl Hasher for Key {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn write_u8(&mut self, byte: u8) {
+        self.0.push(byte);
+    }
+
+    /// Most are lengths and discriminants, so small ones take one byte.
+    #[inline]
+    fn write_usize(&mut self, value: usize) {
+        self.0.push(value.min(u8::MAX.into()) as u8);
+        if value >= u8::MAX.into() {
+            self.write(&value.to_le_bytes());
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        std::hash::BuildHasher::hash_one(&FxBuildHasher, &self.0[..])
+    }
+}

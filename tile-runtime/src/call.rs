@@ -1,0 +1,108 @@
+//! From checked arguments and a configuration to a program and a grid.
+//!
+//! Once a variant is cached, nothing here allocates.
+
+use crate::bind::Bound;
+use crate::cache::Key;
+use crate::definition::Evaluated;
+use crate::execute::Job;
+use crate::operands::Operands;
+use crate::variant::{Program, Variant, check_options};
+use crate::{Result, Stream, log};
+use std::time::Instant;
+use tile_codegen::Options;
+
+/// A variant that has been traced, and a grid that is not empty.
+#[derive(Clone, Copy)]
+pub(crate) struct Traced {
+    pub(crate) variant: &'static Variant,
+    pub(crate) grid: [u32; 3],
+}
+
+/// The options in a configuration, whose last two fields they are.
+#[inline]
+pub(crate) fn options(config: &[usize], stream: Option<&Stream>) -> Result<Options> {
+    let gpu = stream.and_then(Stream::queue).map(|queue| queue.context);
+    let options = Options {
+        warps: config[config.len() - 2],
+        stages: config[config.len() - 1],
+        max_shared_bytes: gpu.map(|gpu| gpu.max_shared_bytes.min(gpu.target.max_shared_bytes())),
+    };
+    check_options(&options).map(|()| options)
+}
+
+impl Bound<'_> {
+    /// Traces a variant for no cache, and checks the arguments against it.
+    pub(crate) fn trace_uncached(&self, config: &[usize], options: Options) -> Result<Variant> {
+        let (evaluated, mut operands) = (self.evaluate(config), Operands::default());
+        self.operands(&evaluated.generics, &mut operands)?;
+        let variant = self.trace(&evaluated, options, &operands)?;
+        variant.grid(evaluated.grid, &operands.dims).map(|_| variant)
+    }
+
+    fn trace(
+        &self,
+        evaluated: &Evaluated,
+        options: Options,
+        operands: &Operands,
+    ) -> Result<Variant> {
+        let request = self.request(evaluated);
+        let kernel = (self.instance.trace)(&request)?;
+        Ok(Variant::new(kernel, operands.facts(), options)?.traced_for(&request))
+    }
+
+    /// Fills in the operands, and finds or traces the variant. An empty grid gives `None`.
+    #[inline]
+    pub(crate) fn specialize(
+        &self,
+        stream: &Stream,
+        config: &[usize],
+        evaluated: &Evaluated,
+        operands: &mut Operands,
+    ) -> Result<Option<Traced>> {
+        let options = options(config, Some(stream))?;
+        self.operands(&evaluated.generics, operands)?;
+        if evaluated.grid.is_some_and(|grid| grid.contains(&0)) {
+            return Ok(None);
+        }
+        let (variants, mut key) = (&self.definition().cache.variants, Key::default());
+        key.of_variant(self, stream.id(), evaluated, &options, operands);
+        let variant = match variants.get(&key) {
+            Some(variant) => variant,
+            None => {
+                let new = Box::new(self.trace(evaluated, options, operands)?);
+                variants.update(&key, |raced| raced.unwrap_or_else(|| Box::leak(new)))
+            }
+        };
+        Ok(variant.grid(evaluated.grid, &operands.dims)?.map(|grid| Traced { variant, grid }))
+    }
+
+    /// Finds or builds the program.
+    #[inline]
+    pub(crate) fn build(&self, stream: &Stream, traced: Traced) -> Result<Job<'static>> {
+        let program =
+            traced.variant.built().unwrap_or_else(|| self.compile(stream, traced.variant));
+        Ok(Job { program: program?, grid: traced.grid })
+    }
+
+    #[cold]
+    fn compile(&self, stream: &Stream, variant: &'static Variant) -> Result<&'static Program> {
+        let start = Instant::now();
+        variant.build(&stream.engine, || {
+            log::compiled(self.definition(), variant, stream.id(), start.elapsed());
+        })
+    }
+
+    /// Both steps.
+    #[inline]
+    pub(crate) fn job(
+        &self,
+        stream: &Stream,
+        config: &[usize],
+        evaluated: &Evaluated,
+        operands: &mut Operands,
+    ) -> Result<Option<Job<'static>>> {
+        let traced = self.specialize(stream, config, evaluated, operands)?;
+        traced.map(|traced| self.build(stream, traced)).transpose()
+    }
+}

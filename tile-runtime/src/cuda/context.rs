@@ -1,0 +1,110 @@
+//! One GPU: its primary context, its limits and its memory. A context is never released.
+
+use super::driver::{Driver, Handle, require_ptx};
+use crate::error::fail;
+use crate::{ErrorKind, Result};
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+use std::ffi::CStr;
+use tile_codegen::Target;
+
+/// An open GPU.
+pub(crate) struct Context {
+    driver: &'static Driver,
+    handle: Handle,
+    pub(crate) ordinal: usize,
+    pub(crate) model: String,
+    pub(crate) target: Target,
+    pub(crate) max_shared_bytes: usize,
+    pub(crate) l2_bytes: usize,
+}
+
+impl Context {
+    pub(crate) fn open(ordinal: usize) -> Result<Context> {
+        let driver = Driver::get()?;
+        let check = |status| driver.check(status, "opening the GPU");
+        let (mut count, mut device, mut name) = (0, 0, [0; 256]);
+        // SAFETY: the pointer is to a local.
+        check(unsafe { (driver.cuDeviceGetCount)(&mut count) })?;
+        if ordinal >= count as usize {
+            fail!(Device, "there is no such GPU: the driver sees {count}, numbered from 0");
+        }
+        // SAFETY: the pointers are to locals, and the name's last byte stays 0.
+        unsafe {
+            check((driver.cuDeviceGet)(&mut device, ordinal as i32))?;
+            check((driver.cuDeviceGetName)(name.as_mut_ptr(), name.len() as i32 - 1, device))?;
+        }
+        let model = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        let attribute = |attribute: CUdevice_attribute| {
+            let mut value = 0;
+            // SAFETY: the pointer is to a local.
+            check(unsafe { (driver.cuDeviceGetAttribute)(&mut value, attribute, device) })
+                .map(|()| value as u32)
+        };
+
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let Some(target) = Target::for_capability(major, minor) else {
+            let oldest = Target::ALL[0];
+            fail!(Device, "the {model} is sm_{major}{minor}, and Tile needs {oldest} or newer");
+        };
+        require_ptx(driver.version, target)?;
+        let max_shared_bytes =
+            attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
+        let l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+
+        let mut handle = Handle::NULL;
+        // SAFETY: the pointer is to a local.
+        check(unsafe { (driver.cuDevicePrimaryCtxRetain)(&mut handle, device) })?;
+        let model = model.into_owned();
+        Ok(Context { driver, handle, ordinal, model, target, max_shared_bytes, l2_bytes })
+    }
+
+    /// Makes this the calling thread's context, and gives the driver.
+    #[inline]
+    pub(super) fn enter(&self) -> Result<&'static Driver> {
+        let (driver, mut current) = (self.driver, Handle::NULL);
+        // SAFETY: the pointer is to a local, and the context is never released.
+        unsafe {
+            driver.check((driver.cuCtxGetCurrent)(&mut current), "finding the GPU's context")?;
+            if current != self.handle {
+                driver.check((driver.cuCtxSetCurrent)(self.handle), "selecting the GPU")?;
+            }
+        }
+        Ok(driver)
+    }
+
+    /// Waits for all of its streams.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let driver = self.enter()?;
+        // SAFETY: a context is current.
+        driver.check(unsafe { (driver.cuCtxSynchronize)() }, "waiting for the GPU")
+    }
+
+    /// The address of new memory, aligned to 256 bytes.
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<u64> {
+        let driver = self.enter()?;
+        let (mut address, mut free, mut total) = (0, 0, 0);
+        // SAFETY: the pointer is to a local. The driver refuses a size of 0.
+        let status = unsafe { (driver.cuMemAlloc_v2)(&mut address, bytes.max(1)) };
+        let Err(error) = driver.check(status, "allocating") else { return Ok(address) };
+        // SAFETY: the pointers are to locals.
+        driver.check(unsafe { (driver.cuMemGetInfo_v2)(&mut free, &mut total) }, "allocating")?;
+        if error.kind() != ErrorKind::OutOfMemory && bytes <= free {
+            return Err(error);
+        }
+        fail!(
+            OutOfMemory,
+            "out of memory on cuda:{}: {bytes} bytes were asked for, and {free} of {total} are free",
+            self.ordinal
+        )
+    }
+
+    /// # Safety
+    /// `allocate` gave the address, and no work that uses it is pending or will be queued.
+    pub(crate) unsafe fn free(&self, address: u64) {
+        if let Ok(driver) = self.enter() {
+            // SAFETY: the caller's promise. A failure is a sticky error, which the next call reports.
+            let _ = unsafe { (driver.cuMemFree_v2)(address) };
+        }
+    }
+}

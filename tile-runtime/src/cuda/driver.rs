@@ -1,0 +1,273 @@
+//! The driver's entry points, and its status codes as errors.
+//!
+//! cudarc finds the library and supplies the constants. Its wrappers panic on a missing symbol and
+//! read a status as a closed enum, so the entry points are resolved here instead, all at once. The
+//! signatures are those of `cuda.h`.
+
+use crate::error::fail;
+use crate::{Error, ErrorKind, Result};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUjitInputType, CUresult};
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::OnceLock;
+use tile_codegen::Target;
+
+/// The first release with `cuGraphInstantiateWithFlags`, as `cuDriverGetVersion` counts.
+const OLDEST_DRIVER: i32 = 11_040;
+
+/// An opaque object of the driver's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Handle(*mut c_void);
+
+// SAFETY: the driver's objects belong to no thread. `Graph` serialises the one call that needs it.
+unsafe impl Send for Handle {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub(super) const NULL: Handle = Handle(std::ptr::null_mut());
+}
+
+/// A `CUresult`, perhaps from a driver newer than cudarc.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+#[must_use]
+pub(super) struct Status(u32);
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`.
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub(super) function: Handle,
+    pub(super) grid: [u32; 3],
+    pub(super) block: [u32; 3],
+    pub(super) shared_bytes: u32,
+    pub(super) params: *const *const u64,
+    pub(super) extra: *const c_void,
+}
+
+macro_rules! entry_points {
+    ($(fn $name:ident($($arg:ident: $ty:ty),* $(,)?);)*) => {
+        /// A loaded and initialised driver.
+        #[allow(non_snake_case)]
+        pub(super) struct Driver {
+            pub(super) version: i32,
+            $(pub(super) $name: unsafe extern "C" fn($($arg: $ty),*) -> Status,)*
+        }
+
+        impl Driver {
+            /// # Safety
+            /// The library is present.
+            unsafe fn resolve(version: i32) -> Result<Driver> {
+                // SAFETY: each field has the type that `cuda.h` gives the symbol of its name.
+                unsafe { Ok(Driver { version, $($name: symbol(stringify!($name))?,)* }) }
+            }
+        }
+    };
+}
+
+entry_points! {
+    fn cuInit(flags: u32);
+    fn cuGetErrorName(status: Status, name: *mut *const c_char);
+
+    fn cuDeviceGetCount(count: *mut i32);
+    fn cuDeviceGet(device: *mut i32, ordinal: i32);
+    fn cuDeviceGetName(name: *mut u8, capacity: i32, device: i32);
+    fn cuDeviceGetAttribute(value: *mut i32, attribute: sys::CUdevice_attribute, device: i32);
+    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
+    fn cuCtxGetCurrent(context: *mut Handle);
+    fn cuCtxSetCurrent(context: Handle);
+    fn cuCtxSynchronize();
+
+    fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    fn cuMemFree_v2(address: u64);
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    fn cuMemsetD8Async(to: u64, byte: u8, bytes: usize, stream: Handle);
+    fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle);
+    fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle);
+    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle);
+
+    fn cuStreamCreate(stream: *mut Handle, flags: u32);
+    fn cuStreamDestroy_v2(stream: Handle);
+    fn cuStreamSynchronize(stream: Handle);
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
+    fn cuEventCreate(event: *mut Handle, flags: u32);
+    fn cuEventDestroy_v2(event: Handle);
+    fn cuEventRecord(event: Handle, stream: Handle);
+    fn cuEventSynchronize(event: Handle);
+    fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
+
+    fn cuLinkCreate_v2(count: u32, options: *mut CUjit_option, values: *mut usize, link: *mut Handle);
+    fn cuLinkAddData_v2(
+        link: Handle,
+        kind: CUjitInputType,
+        data: *mut u8,
+        bytes: usize,
+        name: *const c_char,
+        count: u32,
+        options: *mut CUjit_option,
+        values: *mut usize,
+    );
+    fn cuLinkComplete(link: Handle, cubin: *mut *const c_void, bytes: *mut usize);
+    fn cuLinkDestroy(link: Handle);
+    fn cuModuleLoadData(module: *mut Handle, image: *const c_void);
+    fn cuModuleUnload(module: Handle);
+    fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
+    fn cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: Handle);
+    fn cuFuncSetAttribute(function: Handle, attribute: CUfunction_attribute, value: i32);
+    fn cuLaunchKernel(
+        function: Handle,
+        grid_x: u32,
+        grid_y: u32,
+        grid_z: u32,
+        block_x: u32,
+        block_y: u32,
+        block_z: u32,
+        shared_bytes: u32,
+        stream: Handle,
+        params: *const *const u64,
+        extra: *const c_void,
+    );
+
+    fn cuGraphCreate(graph: *mut Handle, flags: u32);
+    fn cuGraphDestroy(graph: Handle);
+    fn cuGraphAddKernelNode(
+        node: *mut Handle,
+        graph: Handle,
+        after: *const Handle,
+        count: usize,
+        kernel: *const KernelNode,
+    );
+    fn cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
+    fn cuGraphExecDestroy(executable: Handle);
+    fn cuGraphLaunch(executable: Handle, stream: Handle);
+}
+
+/// # Safety
+/// The library is present, and `F` is the symbol's type.
+unsafe fn symbol<F: Copy>(name: &str) -> Result<F> {
+    // SAFETY: the caller's promise. cudarc never unloads the library.
+    match unsafe { sys::culib().get::<F>(name.as_bytes()) } {
+        Ok(symbol) => Ok(*symbol),
+        Err(_) => fail!(Device, "the NVIDIA driver lacks `{name}`: install a newer driver"),
+    }
+}
+
+fn library_is_present() -> bool {
+    // SAFETY: it only loads the driver's library, whose initialisers have no preconditions.
+    unsafe { sys::is_culib_present() }
+}
+
+/// Whether this machine seems to have an NVIDIA GPU, usable or not.
+pub(crate) fn gpu_is_present() -> bool {
+    let has_device_file = std::path::Path::new("/dev/nvidiactl").exists();
+    has_device_file || (library_is_present() && !matches!(Driver::load(), Ok(None)))
+}
+
+impl Driver {
+    /// The driver, which is loaded on the first call.
+    pub(super) fn get() -> Result<&'static Driver> {
+        Driver::load()?.ok_or_else(|| ErrorKind::Device.error("the NVIDIA driver sees no GPU"))
+    }
+
+    /// `None` if there is a driver but no GPU.
+    fn load() -> Result<Option<&'static Driver>> {
+        static DRIVER: OnceLock<Result<Option<Driver>>> = OnceLock::new();
+        DRIVER.get_or_init(Driver::initialise).as_ref().map(Option::as_ref).map_err(Error::clone)
+    }
+
+    fn initialise() -> Result<Option<Driver>> {
+        if !library_is_present() {
+            fail!(Device, "no NVIDIA driver was found: its library, libcuda, cannot be loaded");
+        }
+        let mut version = 0;
+        // SAFETY: the library is present, and this is the signature in `cuda.h`.
+        let status = unsafe {
+            symbol::<unsafe extern "C" fn(*mut i32) -> Status>("cuDriverGetVersion")?(&mut version)
+        };
+        if status.0 != 0 {
+            fail!(Device, "libcuda is a stub or is broken: it gives error {}", status.0);
+        }
+        require_version(version, OLDEST_DRIVER, "Tile")?;
+        // SAFETY: the library is present.
+        let driver = unsafe { Driver::resolve(version) }?;
+        // SAFETY: the flags must be 0, and are.
+        match unsafe { (driver.cuInit)(0) } {
+            Status(code) if code == CUresult::CUDA_ERROR_NO_DEVICE as u32 => Ok(None),
+            status => driver.check(status, "starting the NVIDIA driver").map(|()| Some(driver)),
+        }
+    }
+
+    /// Turns a status into a result. `doing` says what the call was for.
+    #[inline]
+    pub(super) fn check(&self, status: Status, doing: &str) -> Result<()> {
+        if status.0 == 0 { Ok(()) } else { Err(self.error(status, doing)) }
+    }
+
+    #[cold]
+    fn error(&self, status: Status, doing: &str) -> Error {
+        let mut name = std::ptr::null();
+        // SAFETY: the driver writes null or the address of a static string.
+        let name = unsafe {
+            let known = (self.cuGetErrorName)(status, &mut name).0 == 0 && !name.is_null();
+            if known { CStr::from_ptr(name).to_string_lossy() } else { "an unknown error".into() }
+        };
+        let (kind, remark) = match status.0 {
+            2 => (ErrorKind::OutOfMemory, ""),
+            701 => (ErrorKind::Limit, ": use fewer warps or smaller tiles"),
+            // The codes that `cuda.h` says leave the process in an inconsistent state.
+            226 | 700 | 702 | 710 | 714..=719 | 721 => (
+                ErrorKind::Fault,
+                ". A kernel faulted, perhaps an earlier one, and the GPU is unusable until this \
+                 process ends. Run with TILE_DEVICE=sim:sm_90 to find the line",
+            ),
+            _ => (ErrorKind::Device, ""),
+        };
+        kind.error(format_args!("{doing} failed with {name} ({}){remark}", status.0))
+    }
+}
+
+/// Fails unless a driver of this version reads the PTX that is printed for a target.
+pub(super) fn require_ptx(version: i32, target: Target) -> Result<()> {
+    // From the release table in the PTX manual. CUDA 12.6 brought no new PTX.
+    let (major, minor) = target.ptx_version();
+    let skipped = u32::from(major == 8 && minor >= 6);
+    let needed = ((major + 4) * 1000 + (minor + skipped) * 10) as i32;
+    require_version(version, needed, &format!("code for {target} (PTX {major}.{minor})"))
+}
+
+fn require_version(version: i32, needed: i32, what: &str) -> Result<()> {
+    if version >= needed {
+        return Ok(());
+    }
+    let cuda = |version: i32| format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
+    let release = match needed {
+        ..=11_040 => 470,
+        11_041..=12_040 => 550,
+        12_041..=12_070 => 565,
+        12_071..=12_080 => 570,
+        _ => 580,
+    };
+    fail!(
+        Device,
+        "the NVIDIA driver is too old: it supports {}, and {what} needs {}. Install driver \
+         {release} or newer",
+        cuda(version),
+        cuda(needed)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_driver_is_told_what_it_needs() {
+        let message = require_ptx(12_020, Target::Sm90).unwrap_err().to_string();
+        for part in ["CUDA 12.2", "sm_90", "CUDA 12.4", "driver 550"] {
+            assert!(message.contains(part), "{message}");
+        }
+        assert!(require_ptx(12_070, Target::Sm120).unwrap_err().to_string().contains("driver 570"));
+        assert_eq!(require_ptx(12_080, Target::Sm120), Ok(()));
+        assert_eq!(require_ptx(11_040, Target::Sm80), Ok(()));
+    }
+}

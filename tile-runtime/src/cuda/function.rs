@@ -1,0 +1,161 @@
+//! From PTX to a loaded function, and its launch.
+
+use super::driver::{Driver, Handle};
+use super::{Context, Queue};
+use crate::error::fail;
+use crate::operands::Params;
+use crate::{ErrorKind, Result};
+use cudarc::driver::sys::CUfunction_attribute::{self, *};
+use cudarc::driver::sys::{CUjit_option, CUjitInputType};
+use smallvec::SmallVec;
+use std::ffi::{CStr, CString};
+use std::ptr;
+use tile_codegen::Output;
+
+/// What a function may take as dynamic shared memory without asking.
+const DEFAULT_SHARED_BYTES: usize = 48 * 1024;
+const LOG_BYTES: usize = 8192;
+
+/// A kernel's entry, with the module that holds it.
+pub(crate) struct Function {
+    context: &'static Context,
+    module: Handle,
+    pub(super) handle: Handle,
+    pub(super) threads: u32,
+    pub(super) shared_bytes: u32,
+    pub(crate) usage: Usage,
+}
+
+/// What the driver's compiler gave each thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub(crate) registers: usize,
+    pub(crate) spill_bytes: usize,
+}
+
+/// One launch of a function.
+pub(crate) struct Dispatch<'a> {
+    pub(crate) function: &'a Function,
+    pub(crate) grid: [u32; 3],
+    pub(crate) params: Params,
+}
+
+impl Function {
+    /// Compiles and loads. Threads can do this at the same time.
+    pub(crate) fn load(context: &'static Context, output: &Output) -> Result<Function> {
+        let driver = context.enter()?;
+        let mut function = Function {
+            context,
+            module: load_module(driver, &output.ptx_with_lines)?,
+            handle: Handle::NULL,
+            threads: output.threads as u32,
+            shared_bytes: output.shared_bytes as u32,
+            usage: Usage::default(),
+        };
+        let check = |status| driver.check(status, "loading the kernel");
+        let entry = CString::new(&*output.entry).map_err(|nul| ErrorKind::Internal.error(nul))?;
+        // SAFETY: the module is loaded, and the name ends in a NUL.
+        check(unsafe {
+            (driver.cuModuleGetFunction)(&mut function.handle, function.module, entry.as_ptr())
+        })?;
+        let handle = function.handle;
+        if output.shared_bytes > DEFAULT_SHARED_BYTES {
+            let most = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the function is loaded.
+            check(unsafe {
+                (driver.cuFuncSetAttribute)(handle, most, output.shared_bytes as i32)
+            })?;
+        }
+        let attribute = |attribute: CUfunction_attribute| {
+            let mut value = 0;
+            // SAFETY: the function is loaded, and the pointer is to a local.
+            check(unsafe { (driver.cuFuncGetAttribute)(&mut value, attribute, handle) })
+                .map(|()| value as usize)
+        };
+        let registers = attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)?;
+        let spill_bytes = attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?;
+        let most = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        if output.threads > most {
+            fail!(
+                Limit,
+                "the kernel needs {} threads of {registers} registers, and the limit is {most}: \
+                 use fewer warps or smaller tiles",
+                output.threads
+            );
+        }
+        function.usage = Usage { registers, spill_bytes };
+        Ok(function)
+    }
+}
+
+/// Goes through the linker, because `cuModuleLoadData` holds a global lock while it compiles PTX.
+fn load_module(driver: &Driver, ptx: &str) -> Result<Handle> {
+    let mut text = [ptx.as_bytes(), &[0]].concat();
+    let mut log = vec![0u8; LOG_BYTES];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr() as usize, LOG_BYTES - 1];
+    let (mut link, mut module, mut cubin, mut bytes) = (Handle::NULL, Handle::NULL, ptr::null(), 0);
+    let check = |status| driver.check(status, "compiling PTX in the driver");
+
+    // SAFETY: `options`, `values` and `log` outlive the linker, which keeps pointers to them. `text`
+    // ends in a NUL. The linker owns `cubin`, and is destroyed only after that has been loaded.
+    let loaded = unsafe {
+        check((driver.cuLinkCreate_v2)(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut link))?;
+        let loaded = check((driver.cuLinkAddData_v2)(
+            link,
+            CUjitInputType::CU_JIT_INPUT_PTX,
+            text.as_mut_ptr(),
+            text.len(),
+            c"kernel.ptx".as_ptr(),
+            0,
+            ptr::null_mut(),
+            ptr::null_mut(),
+        ))
+        .and_then(|()| check((driver.cuLinkComplete)(link, &mut cubin, &mut bytes)))
+        .and_then(|()| check((driver.cuModuleLoadData)(&mut module, cubin)));
+        let _ = (driver.cuLinkDestroy)(link);
+        loaded
+    };
+    let Err(error) = loaded else { return Ok(module) };
+    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+    match log.trim() {
+        "" => Err(error),
+        log => Err(error.kind().error(format_args!("{error}. Its log says:\n{log}"))),
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        if let Ok(driver) = self.context.enter() {
+            // SAFETY: whoever launches a function keeps it until the launch is done.
+            let _ = unsafe { (driver.cuModuleUnload)(self.module) };
+        }
+    }
+}
+
+impl Dispatch<'_> {
+    /// The address of each parameter, which is how the driver takes them.
+    #[inline]
+    pub(super) fn pointers(&self) -> SmallVec<[*const u64; 128]> {
+        self.params.iter().map(ptr::from_ref).collect()
+    }
+
+    /// # Safety
+    /// The parameters are those that the function was compiled for. The function and the memory that
+    /// they describe stay alive, and at this queue's disposal, until the launch is done.
+    #[inline]
+    pub(crate) unsafe fn launch(&self, queue: &Queue) -> Result<()> {
+        let driver = queue.context.enter()?;
+        let (Function { handle, threads, shared_bytes, .. }, [x, y, z]) =
+            (self.function, self.grid);
+        let pointers = self.pointers();
+        // SAFETY: the caller's promise. The driver copies the parameters before it returns.
+        let status = unsafe {
+            let (params, extra) = (pointers.as_ptr(), ptr::null());
+            let launch = driver.cuLaunchKernel;
+            launch(*handle, x, y, z, *threads, 1, 1, *shared_bytes, queue.handle, params, extra)
+        };
+        driver.check(status, "the launch")
+    }
+}

@@ -1,0 +1,14 @@
+//! Owned handles over the NVIDIA driver. Each method makes its context current on the calling
+//! thread, so any thread may use any handle. Nothing here knows who else uses a piece of memory.
+
+mod context;
+mod driver;
+mod function;
+mod graph;
+mod queue;
+
+pub(crate) use context::Context;
+pub(crate) use driver::gpu_is_present;
+pub(crate) use function::{Dispatch, Function};
+pub(crate) use graph::Graph;
+pub(crate) use queue::{Event, Queue};

@@ -1,0 +1,171 @@
+//! The driver's streams and events.
+
+use super::Context;
+use super::driver::Handle;
+use crate::{Result, lock};
+use cudarc::driver::sys::{CUevent_flags, CUstream_flags};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+/// A driver stream that does not synchronise with the legacy default one.
+pub(crate) struct Queue {
+    pub(crate) context: &'static Context,
+    pub(super) handle: Handle,
+    /// Recorded whenever another queue must wait for this one, so that launches record nothing.
+    fence: Mutex<Event>,
+    retired: AtomicBool,
+}
+
+impl Queue {
+    pub(crate) fn new(context: &'static Context) -> Result<Queue> {
+        let fence = Mutex::new(Event::with_flags(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?);
+        let (driver, mut handle) = (context.enter()?, Handle::NULL);
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the pointer is to a local.
+        let status = unsafe { (driver.cuStreamCreate)(&mut handle, flags) };
+        driver.check(status, "creating a stream")?;
+        Ok(Queue { context, handle, fence, retired: AtomicBool::new(false) })
+    }
+
+    /// Blocks until all that has been queued is done.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the stream lives as long as `self`.
+        driver.check(unsafe { (driver.cuStreamSynchronize)(self.handle) }, "waiting for the GPU")
+    }
+
+    /// Finishes its work. The caller will queue no more.
+    pub(crate) fn retire(&self) {
+        self.retired.store(self.synchronize().is_ok(), Ordering::Release);
+    }
+
+    /// Whether nothing need ever wait for it again.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Acquire)
+    }
+
+    /// Makes later work on this queue wait for all that `other` has been given so far.
+    pub(crate) fn follow(&self, other: &Queue) -> Result<()> {
+        if std::ptr::eq(self, other) || other.is_retired() {
+            return Ok(());
+        }
+        let fence = lock(&other.fence);
+        other.record(&fence)?;
+        self.wait(&fence)
+    }
+
+    /// The event must be of this context.
+    pub(crate) fn record(&self, event: &Event) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: both handles are live.
+        let status = unsafe { (driver.cuEventRecord)(event.handle, self.handle) };
+        driver.check(status, "recording an event")
+    }
+
+    pub(crate) fn wait(&self, event: &Event) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: both handles are live.
+        let status = unsafe { (driver.cuStreamWaitEvent)(self.handle, event.handle, 0) };
+        driver.check(status, "waiting for an event")
+    }
+
+    /// # Safety
+    /// The range is device memory that this queue may write until the work is done.
+    pub(crate) unsafe fn clear(&self, to: u64, bytes: usize) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise.
+        let status = unsafe { (driver.cuMemsetD8Async)(to, 0, bytes, self.handle) };
+        driver.check(status, "clearing memory")
+    }
+
+    /// # Safety
+    /// As for `clear`, and likewise the queue may read `from`.
+    pub(crate) unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise.
+        let status = unsafe { (driver.cuMemcpyDtoDAsync_v2)(to, from, bytes, self.handle) };
+        driver.check(status, "copying on the GPU")
+    }
+
+    /// Copies from the host, and waits.
+    ///
+    /// # Safety
+    /// As for `clear`.
+    pub(crate) unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise, and `from` stays borrowed until the copy is done.
+        let status =
+            unsafe { (driver.cuMemcpyHtoDAsync_v2)(to, from.as_ptr(), from.len(), self.handle) };
+        driver.check(status, "uploading")?;
+        self.synchronize()
+    }
+
+    /// Copies to the host, and waits.
+    ///
+    /// # Safety
+    /// The range is device memory that this queue may read.
+    pub(crate) unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the caller's promise, and `to` stays borrowed until the copy is done.
+        let status =
+            unsafe { (driver.cuMemcpyDtoHAsync_v2)(to.as_mut_ptr(), from, to.len(), self.handle) };
+        driver.check(status, "downloading")?;
+        self.synchronize()
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if let Ok(driver) = self.context.enter() {
+            // SAFETY: the handle is not used again, and the driver lets pending work finish.
+            let _ = unsafe { (driver.cuStreamDestroy_v2)(self.handle) };
+        }
+    }
+}
+
+/// A driver event.
+pub(crate) struct Event {
+    pub(crate) context: &'static Context,
+    handle: Handle,
+}
+
+impl Event {
+    /// One that keeps time.
+    pub(crate) fn new(context: &'static Context) -> Result<Event> {
+        Event::with_flags(context, CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn with_flags(context: &'static Context, flags: CUevent_flags) -> Result<Event> {
+        let (driver, mut handle) = (context.enter()?, Handle::NULL);
+        // SAFETY: the pointer is to a local.
+        let status = unsafe { (driver.cuEventCreate)(&mut handle, flags as u32) };
+        driver.check(status, "creating an event").map(|()| Event { context, handle })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let driver = self.context.enter()?;
+        // SAFETY: the event lives as long as `self`.
+        driver.check(unsafe { (driver.cuEventSynchronize)(self.handle) }, "waiting for the GPU")
+    }
+
+    /// Waits for both events, which are of one context. It is zero if `start` came later.
+    pub(crate) fn since(&self, start: &Event) -> Result<Duration> {
+        start.synchronize()?;
+        self.synchronize()?;
+        let (driver, mut millis) = (self.context.enter()?, 0.0);
+        // SAFETY: both handles are live, and the pointer is to a local.
+        let status = unsafe { (driver.cuEventElapsedTime)(&mut millis, start.handle, self.handle) };
+        driver.check(status, "timing two events")?;
+        Ok(Duration::try_from_secs_f64(f64::from(millis) / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if let Ok(driver) = self.context.enter() {
+            // SAFETY: the handle is not used again, and the driver keeps a pending event alive.
+            let _ = unsafe { (driver.cuEventDestroy_v2)(self.handle) };
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What `#[tile::jit]` tells the runtime about a kernel. Only its expansions use this.
+
+pub use crate::cache::Cache;
+
+use crate::Arg;
+use smallvec::SmallVec;
+use std::any::TypeId;
+use std::fmt;
+use tile_ir::{Kernel, Request};
+
+/// The values of a `Config`'s fields or of a kernel's generic parameters. A flag is 0 or 1.
+pub type Sizes = SmallVec<[usize; 24]>;
+
+/// All that the instances of a kernel's function share. It lives in a static.
+pub struct Definition {
+    /// The function's name.
+    pub name: &'static str,
+    /// Its `Dim` and `const` parameters, in the order declared.
+    pub generics: &'static [Generic],
+    /// Its parameters, in the order declared. Extra arguments for generics follow them in a call.
+    pub params: &'static [Param],
+    /// The fields of its `Config`. The last two are `warps` and `stages`.
+    pub fields: &'static [Generic],
+    /// The candidates for each field.
+    pub candidates: fn() -> Vec<Vec<usize>>,
+    /// Whether it has `fast_math`.
+    pub fast_math: bool,
+    /// Its variants and the tuner's winners.
+    pub cache: Cache,
+}
+
+/// A generic parameter, or a field of a `Config`.
+pub struct Generic {
+    /// Its name.
+    pub name: &'static str,
+    /// Its class.
+    pub class: Class,
+}
+
+/// What a [`Generic`] holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// An extent that is known at launch.
+    Dim,
+    /// A `usize` that is known while compiling.
+    Size,
+    /// A `bool` that is known while compiling.
+    Flag,
+}
+
+/// A parameter of the function.
+pub struct Param {
+    /// Its name.
+    pub name: &'static str,
+    /// The axes of a `Tensor`. A slice or a scalar has `None`.
+    pub axes: Option<&'static [Axis]>,
+}
+
+/// An axis in a parameter's type.
+#[derive(Clone, Copy)]
+pub enum Axis {
+    /// It names this one of [`Definition::generics`].
+    Generic(usize),
+    /// It has this extent.
+    Fixed(usize),
+}
+
+/// A kernel's function with its element types chosen.
+#[derive(Clone, Copy)]
+pub struct Instance {
+    /// The kernel.
+    pub definition: &'static Definition,
+    /// A tuple of its type parameters.
+    pub types: TypeId,
+    /// Evaluates the attributes' expressions.
+    pub evaluate: fn(&Scope) -> Evaluated,
+    /// Runs the body.
+    pub trace: fn(&Request) -> tile_ir::Result<Kernel>,
+}
+
+/// What the attributes' expressions can see.
+pub struct Scope<'a> {
+    /// The call's arguments.
+    pub args: &'a [Arg<'a>],
+    /// For each generic parameter, the extent of the axes that it names, or else 0.
+    pub extents: &'a [usize],
+    /// The values of a `Config`'s fields.
+    pub config: &'a [usize],
+}
+
+/// What those expressions give for one configuration.
+pub struct Evaluated {
+    /// The value of each generic parameter.
+    pub generics: Sizes,
+    /// `grid`, if there is one.
+    pub grid: Option<[usize; 3]>,
+    /// `key`.
+    pub key: Sizes,
+    /// `keep`.
+    pub keep: bool,
+}
+
+/// A kernel's generated `Config`.
+pub trait Config: Copy {
+    /// Its fields.
+    const FIELDS: &'static [Generic];
+    /// Their values.
+    fn to_sizes(self) -> Sizes;
+    /// The inverse of `to_sizes`.
+    fn from_sizes(sizes: &[usize]) -> Self;
+}
+
+/// Gives a list in `#[tile::autotune]` its type.
+pub fn candidates<T>(list: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    list.into_iter()
+}
+
+/// The value of `grid = ..`.
+#[diagnostic::on_unimplemented(
+    message = "a grid is a `usize`, or an array of one to three, and not `{Self}`"
+)]
+pub trait Grid {
+    /// The programs on each axis.
+    fn axes(self) -> [usize; 3];
+}
+
+impl Grid for usize {
+    #[inline]
+    fn axes(self) -> [usize; 3] {
+        [self, 1, 1]
+    }
+}
+
+impl<const N: usize> Grid for [usize; N] {
+    #[inline]
+    fn axes(self) -> [usize; 3] {
+        const { assert!(N <= 3, "a grid has at most three axes") };
+        std::array::from_fn(|axis| self.get(axis).copied().unwrap_or(1))
+    }
+}
+
+impl Generic {
+    /// `name=value`.
+    pub(crate) fn assignment(&self, value: usize) -> String {
+        match self.class {
+            Class::Flag => format!("{}={}", self.name, value != 0),
+            _ => format!("{}={value}", self.name),
+        }
+    }
+}
+
+/// Prints a configuration as `BM=64 warps=4 stages=3`.
+pub struct ShowConfig<'a>(pub &'a [Generic], pub &'a [usize]);
+
+impl fmt::Display for ShowConfig<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let fields = self.0.iter().zip(self.1).map(|(field, &value)| field.assignment(value));
+        f.pad(&Vec::from_iter(fields).join(" "))
+    }
+}

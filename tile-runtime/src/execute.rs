@@ -1,0 +1,230 @@
+//! Hands a program to its device, and reads back what it printed and asserted.
+
+use crate::buffer::Buffer;
+use crate::cuda::Dispatch;
+use crate::error::fail;
+use crate::layout::Layout;
+use crate::operands::{Operands, Tensor};
+use crate::stream::{Engine, SimSettings};
+use crate::variant::{Code, Program};
+use crate::view::read_elements;
+use crate::{Checks, Error, ErrorKind, Result, Stream};
+use std::ops::Range;
+use std::sync::LazyLock;
+use tile_codegen::Output;
+use tile_ir::MAX_RANK;
+use tile_ir::debug::Log;
+use tile_ir::interpret::{self, Interpreter, TensorArg};
+use tile_sim::{Counters, FaultKind, Memory, Module, Region};
+
+/// Passes and the interpreter recurse as deep as a kernel nests.
+pub(crate) const STACK_BYTES: usize = 16 << 20;
+
+/// A program, and the grid to run it on.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub(crate) program: &'a Program,
+    pub(crate) grid: [u32; 3],
+}
+
+/// What an ordinary launch neither asks for nor gets.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// The programs to run, where the device can run only some.
+    pub(crate) part: Option<Range<u64>>,
+    /// Takes what would go to standard output.
+    pub(crate) printed: Option<String>,
+    /// Set by the simulator.
+    pub(crate) counters: Option<Box<Counters>>,
+}
+
+impl<'a> Job<'a> {
+    pub(crate) fn programs(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).product()
+    }
+
+    /// Runs it. If it has a log, this also waits, prints, and reports a failed assertion.
+    ///
+    /// # Safety
+    /// The program was built for this stream's device and for the facts of these operands, whose
+    /// memory the caller has claimed for the stream. The program outlives the work.
+    #[inline]
+    pub(crate) unsafe fn run(
+        &self,
+        stream: &Stream,
+        operands: &mut Operands,
+        extras: &mut Extras,
+    ) -> Result<()> {
+        let Some(log) = &self.program.log else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.submit(stream, operands, extras) };
+        };
+        let buffer = open_log(log, stream)?;
+        operands.tensors.push(Tensor::log(log, buffer.address));
+        // SAFETY: the caller's promise. This stream is the log's writer, since it cleared it.
+        let ran = unsafe { self.submit(stream, operands, extras) };
+        operands.tensors.pop();
+
+        // What was printed before a fault helps to find it, so the log is read in any case.
+        let read = |start, words| read_elements::<u64>(&buffer, &Layout::flat(start, words));
+        let grid = self.grid.map(u64::from);
+        let checked = read(0, log.header_words()).and_then(|header| {
+            let text = log.text(&header, &read(header.len(), log.record_words(&header))?, grid);
+            match &mut extras.printed {
+                Some(printed) => printed.push_str(&text),
+                None => print!("{text}"),
+            }
+            log.failure(&header, grid).map_or(Ok(()), |failure| fail!(Assertion, "{failure}"))
+        });
+        ran.and(checked)
+    }
+
+    /// Runs it, or on a GPU queues it.
+    ///
+    /// # Safety
+    /// As for [`Job::run`], with the log among the operands if there is one.
+    #[inline]
+    pub(crate) unsafe fn submit(
+        &self,
+        stream: &Stream,
+        operands: &Operands,
+        extras: &mut Extras,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (&self.program.code, &stream.engine) {
+                (Code::Cuda { output, function }, Engine::Cuda(owner)) => {
+                    let params = operands.params(&output.params);
+                    Dispatch { function, grid: self.grid, params }.launch(&owner.0)
+                }
+                (Code::Cpu(interpreter), Engine::Cpu { checks }) => {
+                    self.interpret(interpreter, *checks, operands, extras)
+                }
+                (Code::Sim { output, module, tensor_names }, Engine::Sim(settings)) => {
+                    let memory = sim_memory(operands, tensor_names);
+                    self.simulate(output, module, settings, operands, &memory, extras)
+                }
+                _ => fail!(Internal, "a kernel was built for another device than {}", stream.id()),
+            }
+        }
+    }
+
+    /// Its launch on a GPU, if it was built for one.
+    pub(crate) fn dispatch(&self, operands: &Operands) -> Option<Dispatch<'a>> {
+        let Code::Cuda { output, function } = &self.program.code else { return None };
+        Some(Dispatch { function, grid: self.grid, params: operands.params(&output.params) })
+    }
+
+    /// # Safety
+    /// As for [`Job::submit`].
+    unsafe fn interpret(
+        &self,
+        interpreter: &Interpreter,
+        checks: Option<Checks>,
+        operands: &Operands,
+        extras: &Extras,
+    ) -> Result<()> {
+        let tensor = |tensor: &Tensor| {
+            let (mut strides, given) = ([0; MAX_RANK], tensor.layout.strides());
+            strides[..given.len()].copy_from_slice(given);
+            TensorArg { address: tensor.address() as *mut u8, strides }
+        };
+        let launch = interpret::Launch {
+            grid: self.grid.map(u64::from),
+            programs: extras.part.clone(),
+            extents: &Vec::from_iter(operands.dims.iter().map(|&extent| extent as i64)),
+            scalars: &Vec::from_iter(operands.scalars.iter().map(|scalar| scalar.bits)),
+            tensors: &Vec::from_iter(operands.tensors.iter().map(tensor)),
+        };
+        // SAFETY: the caller's claim keeps others away, and borrows keep mutable tensors apart.
+        let ran = on_own_threads(|| unsafe {
+            match checks {
+                Some(checks) => interpreter.check(&launch, checks.0),
+                None => interpreter.run(&launch),
+            }
+        })?;
+        ran.map_err(|error| match error {
+            tile_ir::Error::User { .. } => ErrorKind::Fault.error(error),
+            _ => error.into(),
+        })
+    }
+
+    fn simulate(
+        &self,
+        output: &Output,
+        module: &Module,
+        settings: &SimSettings,
+        operands: &Operands,
+        memory: &Memory,
+        extras: &mut Extras,
+    ) -> Result<()> {
+        let params = operands.params(&output.params).into_iter().flat_map(u64::to_le_bytes);
+        let block = [output.threads as u32, 1, 1];
+        let mut launch = tile_sim::Launch::new(self.grid, block, Vec::from_iter(params));
+        launch.shared_bytes = output.shared_bytes as u32;
+        launch.blocks = extras.part.clone();
+        launch.step_limit = settings.step_limit;
+        launch.tolerate_global_write_races = settings.duplicate_stores;
+        let counters = module.launch(&output.entry, &launch, memory).map_err(sim_error)?;
+        extras.counters = Some(Box::new(counters));
+        Ok(())
+    }
+}
+
+/// An empty log, whose writer is this stream.
+pub(crate) fn open_log(log: &Log, stream: &Stream) -> Result<Buffer> {
+    Buffer::zeroed(stream, log.words() * size_of::<u64>())
+}
+
+/// Each tensor's own bytes and no others, so that the simulator reports an access beside a view.
+///
+/// # Safety
+/// The operands' memory is on the host, and is claimed for as long as the result is used.
+unsafe fn sim_memory<'m>(operands: &Operands, names: &[String]) -> Memory<'m> {
+    let mut memory = Memory::new();
+    for (tensor, name) in operands.tensors.iter().zip(names) {
+        let (layout, span) = (&tensor.layout, tensor.layout.span());
+        if span.is_empty() {
+            continue;
+        }
+        let (start, size) = (tensor.address_of(span.start), tensor.elem.bytes());
+        let axes = layout.shape().iter().zip(layout.strides());
+        let axes = axes.map(|(&extent, &stride)| (extent as u64, stride));
+        let view = tile_sim::View::new(tensor.address() - start, size as u32, axes);
+        // SAFETY: the caller's promise, and a layout's span lies in its buffer.
+        let region =
+            unsafe { Region::from_raw(start, start as *mut u8, span.len() * size, tensor.mutable) };
+        memory.add(region.with_view(view).with_name(name));
+    }
+    memory
+}
+
+fn sim_error(fault: tile_sim::Fault) -> Error {
+    let remedy = match fault.kind {
+        FaultKind::StepLimit => {
+            "\nIf the kernel does end, raise TILE_STEP_LIMIT or call `Device::with_step_limit`."
+        }
+        FaultKind::GlobalRace => {
+            "\nIf a store repeats an index on purpose, call `Device::with_duplicate_stores`."
+        }
+        _ => "",
+    };
+    ErrorKind::Fault.error(format_args!("{fault}{remedy}"))
+}
+
+/// Runs work that uses rayon on a pool of our own, and blocks meanwhile.
+///
+/// The caller holds a claim. A thread of the user's pool might wait for that claim instead of doing
+/// this work; and were the caller one itself, rayon would have it run such a task while it waited.
+fn on_own_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
+    static POOL: LazyLock<Result<rayon::ThreadPool>> = LazyLock::new(|| {
+        let pool = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
+        pool.map_err(|error| ErrorKind::Device.error(error).within("starting the CPU's threads"))
+    });
+    let pool = POOL.as_ref().map_err(Error::clone)?;
+    if rayon::current_thread_index().is_none() {
+        return Ok(pool.install(work));
+    }
+    let done = std::thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
+    Ok(done.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}

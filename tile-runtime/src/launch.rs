@@ -1,0 +1,239 @@
+//! What calling a kernel gives, and all that can be done with it.
+
+use crate::bind::Bound;
+use crate::buffer::Claim;
+use crate::definition::{Config, Instance, Sizes};
+use crate::error::fail;
+use crate::execute::{Extras, Job};
+use crate::operands::Operands;
+use crate::stream::Engine;
+use crate::{Arg, Compiled, Result, Stream, Sweep, Target, call, graph, tune};
+use smallvec::SmallVec;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Range;
+use tile_sim::Counters;
+
+/// A kernel and its arguments, which it borrows for `'a`. `C` is the kernel's `Config`.
+///
+/// A method that fails with anything but an assertion or a fault has left the arguments untouched.
+#[must_use = "a kernel does nothing until it is launched"]
+pub struct Launch<'a, C> {
+    call: Call<'a>,
+    config: PhantomData<C>,
+}
+
+/// The part that does not depend on `C`, so that a user's crate compiles little for each kernel.
+struct Call<'a> {
+    instance: Instance,
+    args: SmallVec<[Arg<'a>; 32]>,
+    pinned: Option<Sizes>,
+}
+
+/// What a launch would give the device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaunchPlan {
+    /// The programs on each axis; all 0 if nothing would run.
+    pub grid: [u32; 3],
+    /// Their product.
+    pub programs: u64,
+}
+
+impl<'a, C: Config + Default> Launch<'a, C> {
+    /// The arguments are in the order of the instance's parameters, and have their kinds and ranks.
+    /// The instance traces a kernel with the signature that it is asked for.
+    #[doc(hidden)]
+    #[inline]
+    pub fn new(instance: Instance, args: &[Arg<'a>]) -> Self {
+        let call = Call { instance, args: SmallVec::from_slice(args), pinned: None };
+        Launch { call, config: PhantomData }
+    }
+
+    /// Pins a configuration, so that nothing is tuned. It need not be among the candidates.
+    #[inline]
+    pub fn config(mut self, config: C) -> Self {
+        self.call.pinned = Some(config.to_sizes());
+        self
+    }
+
+    /// Pins the configuration given so far, or else the default one, with this many warps for each
+    /// program: a power of two up to 32.
+    pub fn warps(self, warps: usize) -> Self {
+        self.pin_from_end(2, warps)
+    }
+
+    /// Pins the configuration given so far, or else the default one, with this many stages in the
+    /// pipeline that feeds a loop's `dot`: from 1 to 8.
+    pub fn stages(self, stages: usize) -> Self {
+        self.pin_from_end(1, stages)
+    }
+
+    fn pin_from_end(mut self, position: usize, value: usize) -> Self {
+        let config = self.call.pinned.get_or_insert_with(|| C::default().to_sizes());
+        let field = config.len() - position;
+        config[field] = value;
+        self
+    }
+
+    /// Runs the kernel on a device or one of its streams. The first launch compiles it, and the first
+    /// for each key tunes it.
+    ///
+    /// On a GPU this returns once the work is queued, unless the kernel prints or asserts.
+    #[inline]
+    pub fn launch(self, stream: &Stream) -> Result<()> {
+        self.call.launch(stream, &mut Extras::default())
+    }
+
+    /// Does all that [`launch`](Self::launch) does but run the kernel: tunes it, compiles it and loads
+    /// it. Gives the configuration that a launch would use.
+    pub fn prepare(self, stream: &Stream) -> Result<C> {
+        self.call.prepare(stream).map(|(config, _)| C::from_sizes(&config))
+    }
+
+    /// Times every configuration, or only the pinned one. It leaves the arguments as they were, and
+    /// does not change the tuner's choice.
+    pub fn sweep(self, stream: &Stream) -> Result<Sweep<C>> {
+        let call = &self.call;
+        let sweep = |bound: &Bound| tune::sweep(bound, stream, call.pinned.as_deref());
+        let rows = call.bound(Some(stream), sweep)?;
+        Ok(Sweep::new(call.instance.definition, stream.id(), rows))
+    }
+
+    /// Compiles the kernel for a GPU that need not be here, from arguments that may be placeholders.
+    /// It uses the pinned configuration, or else the first that `keep` accepts.
+    pub fn compile(self, target: Target) -> Result<Compiled> {
+        self.call.compile(target)
+    }
+
+    /// Launches on a simulator, and gives what that counted. It is an error on any other device.
+    pub fn simulate(self, stream: &Stream) -> Result<Counters> {
+        self.call.simulate(stream)
+    }
+
+    /// As [`prepare`](Self::prepare), but gives the grid.
+    #[doc(hidden)]
+    pub fn plan(self, stream: &Stream) -> Result<LaunchPlan> {
+        let plan = |job: Job| LaunchPlan { grid: job.grid, programs: job.programs() };
+        Ok(self.call.prepare(stream)?.1.map(plan).unwrap_or_default())
+    }
+
+    /// Runs these programs of the grid, numbered with axis 0 fastest. A GPU runs the others too.
+    #[doc(hidden)]
+    pub fn launch_part(self, stream: &Stream, programs: Range<u64>) -> Result<()> {
+        self.call.launch(stream, &mut Extras { part: Some(programs), ..Extras::default() })
+    }
+
+    /// Launches, and appends what the kernel prints to `text`.
+    #[doc(hidden)]
+    pub fn launch_printing_to(self, stream: &Stream, text: &mut String) -> Result<()> {
+        let mut extras = Extras { printed: Some(String::new()), ..Extras::default() };
+        let launched = self.call.launch(stream, &mut extras);
+        text.extend(extras.printed);
+        launched
+    }
+
+    /// Traces, compiles and loads as a first launch would, whatever is cached, and keeps nothing. It
+    /// uses the configuration that [`compile`](Self::compile) would.
+    #[doc(hidden)]
+    pub fn load_uncached(self, stream: &Stream) -> Result<()> {
+        self.call.load_uncached(stream)
+    }
+}
+
+impl Call<'_> {
+    /// Checks the arguments, and does something with them. An error names the kernel.
+    #[inline]
+    fn bound<T>(
+        &self,
+        stream: Option<&Stream>,
+        then: impl FnOnce(&Bound) -> Result<T>,
+    ) -> Result<T> {
+        let done = match &Bound::new(&self.instance, &self.args, stream.map(Stream::id)) {
+            Ok(bound) => then(bound),
+            Err(error) => Err(error.clone()),
+        };
+        done.map_err(|error| {
+            error.within(format_args!("kernel `{}`", self.instance.definition.name))
+        })
+    }
+
+    /// The configuration to use and its job, with the operands filled in.
+    #[inline]
+    fn select(
+        &self,
+        bound: &Bound,
+        stream: &Stream,
+        operands: &mut Operands,
+    ) -> Result<(&[usize], Option<Job<'static>>)> {
+        match &self.pinned {
+            Some(config) => {
+                Ok((config, bound.job(stream, config, &bound.evaluate(config), operands)?))
+            }
+            None => tune::select(bound, stream, operands),
+        }
+    }
+
+    fn launch(&self, stream: &Stream, extras: &mut Extras) -> Result<()> {
+        self.bound(Some(stream), |bound| {
+            let mut operands = Operands::default();
+            let (_, Some(job)) = self.select(bound, stream, &mut operands)? else { return Ok(()) };
+            if graph::is_capturing() {
+                return graph::capture_launch(stream, job, operands, bound.buffers());
+            }
+            let buffers = bound.buffers().map(|(buffer, writes)| (&**buffer, writes));
+            let _claim = Claim::new(stream.queue(), buffers)?;
+            // SAFETY: the job was selected for this device and these operands, whose buffers are on
+            // it and are claimed. A cached program is never dropped.
+            unsafe { job.run(stream, &mut operands, extras) }
+        })
+    }
+
+    fn prepare(&self, stream: &Stream) -> Result<(Sizes, Option<Job<'static>>)> {
+        self.bound(Some(stream), |bound| {
+            let (config, job) = self.select(bound, stream, &mut Operands::default())?;
+            Ok((config.into(), job))
+        })
+    }
+
+    fn simulate(&self, stream: &Stream) -> Result<Counters> {
+        graph::refuse_in_capture("`simulate`")?;
+        if !matches!(stream.engine, Engine::Sim(_)) {
+            fail!(
+                Argument,
+                "only a simulator counts, and this is {}: use `Device::sim`",
+                stream.id()
+            );
+        }
+        let mut extras = Extras::default();
+        self.launch(stream, &mut extras)?;
+        Ok(*extras.counters.unwrap_or_default())
+    }
+
+    /// The configuration to use where nothing can be timed.
+    fn untuned(&self, bound: &Bound) -> Result<&[usize]> {
+        self.pinned.as_deref().map_or_else(|| tune::first_kept(bound), Ok)
+    }
+
+    fn compile(&self, target: Target) -> Result<Compiled> {
+        self.bound(None, |bound| {
+            let config = self.untuned(bound)?;
+            let variant = bound.trace_uncached(config, call::options(config, None)?)?;
+            Compiled::new(&variant, target)
+        })
+    }
+
+    fn load_uncached(&self, stream: &Stream) -> Result<()> {
+        self.bound(None, |bound| {
+            let config = self.untuned(bound)?;
+            let variant = bound.trace_uncached(config, call::options(config, Some(stream))?)?;
+            variant.build(&stream.engine, || ()).map(drop)
+        })
+    }
+}
+
+impl<C> fmt::Debug for Launch<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Launch({})", self.call.instance.definition.name)
+    }
+}

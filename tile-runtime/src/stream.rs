@@ -1,0 +1,153 @@
+//! Streams and events. On the CPU and the simulator, work is done by the time that a call returns.
+
+use crate::cuda::{self, Context, Queue};
+use crate::device::DeviceId;
+use crate::error::fail;
+use crate::graph::refuse_in_capture;
+use crate::{Checks, Result};
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tile_codegen::Target;
+
+/// A queue of work on a device, which runs in order.
+///
+/// Work on different streams may overlap, unless it shares an array that one side writes: then the
+/// later waits for the earlier. A clone is the same stream. Dropping the last waits for its work.
+#[derive(Clone)]
+pub struct Stream {
+    pub(crate) engine: Engine,
+}
+
+/// What does a stream's work.
+#[derive(Clone)]
+pub(crate) enum Engine {
+    Cpu { checks: Option<Checks> },
+    Sim(SimSettings),
+    Cuda(Arc<Owner>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SimSettings {
+    pub(crate) target: Target,
+    pub(crate) step_limit: u64,
+    pub(crate) duplicate_stores: bool,
+}
+
+/// The right to give work to a queue. Buffers hold the queue itself, only to wait for it.
+pub(crate) struct Owner(pub(crate) Arc<Queue>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.retire();
+    }
+}
+
+impl Engine {
+    pub(crate) fn target(&self) -> Option<Target> {
+        match self {
+            Engine::Cpu { .. } => None,
+            Engine::Sim(settings) => Some(settings.target),
+            Engine::Cuda(owner) => Some(owner.0.context.target),
+        }
+    }
+}
+
+impl Stream {
+    pub(crate) fn on_gpu(context: &'static Context) -> Result<Stream> {
+        let queue = Arc::new(Queue::new(context)?);
+        Ok(Stream { engine: Engine::Cuda(Arc::new(Owner(queue))) })
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> DeviceId {
+        match &self.engine {
+            Engine::Cpu { .. } => DeviceId::Cpu,
+            Engine::Sim(settings) => DeviceId::Sim(settings.target),
+            Engine::Cuda(owner) => DeviceId::Cuda(owner.0.context.ordinal),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn queue(&self) -> Option<&Arc<Queue>> {
+        match &self.engine {
+            Engine::Cuda(owner) => Some(&owner.0),
+            _ => None,
+        }
+    }
+
+    /// Waits for its work.
+    pub fn synchronize(&self) -> Result<()> {
+        refuse_in_capture("waiting for a stream")?;
+        self.queue().map_or(Ok(()), |queue| queue.synchronize())
+    }
+
+    /// An event that happens when the work given to this stream so far is done.
+    pub fn record(&self) -> Result<Event> {
+        refuse_in_capture("recording an event")?;
+        Ok(Event(match &self.engine {
+            Engine::Cpu { .. } => Moment::Cpu(Instant::now()),
+            Engine::Sim(_) => Moment::Sim,
+            Engine::Cuda(owner) => {
+                let event = cuda::Event::new(owner.0.context)?;
+                owner.0.record(&event)?;
+                Moment::Cuda(event)
+            }
+        }))
+    }
+
+    /// Makes later work on this stream wait for an event, which may be of any device.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        refuse_in_capture("waiting for an event")?;
+        match (self.queue(), &event.0) {
+            (Some(queue), Moment::Cuda(event)) => queue.wait(event),
+            _ => event.synchronize(),
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Stream({})", self.id())
+    }
+}
+
+/// A point in a stream's work, from [`Stream::record`].
+pub struct Event(Moment);
+
+enum Moment {
+    Cpu(Instant),
+    Sim,
+    Cuda(cuda::Event),
+}
+
+impl Event {
+    /// Waits until it has happened.
+    pub fn synchronize(&self) -> Result<()> {
+        match &self.0 {
+            Moment::Cuda(event) => event.synchronize(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for both events, and gives the device's time from `start` to this one, or zero if
+    /// `start` came later. The simulator keeps no time, so there it is an error.
+    pub fn since(&self, start: &Event) -> Result<Duration> {
+        match (&self.0, &start.0) {
+            (Moment::Cpu(end), Moment::Cpu(start)) => Ok(end.saturating_duration_since(*start)),
+            (Moment::Cuda(end), Moment::Cuda(start))
+                if std::ptr::eq(end.context, start.context) =>
+            {
+                end.since(start)
+            }
+            (Moment::Sim, Moment::Sim) => fail!(Device, "the simulator does not measure time"),
+            _ => fail!(Argument, "the two events are on different devices"),
+        }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Event").finish_non_exhaustive()
+    }
+}

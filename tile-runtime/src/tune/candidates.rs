@@ -1,0 +1,137 @@
+//! Takes each configuration as far as it goes: traced, then built.
+
+use crate::bind::Bound;
+use crate::call::Traced;
+use crate::definition::{Definition, ShowConfig};
+use crate::execute::{Job, STACK_BYTES};
+use crate::operands::Operands;
+use crate::{Error, ErrorKind, Result, Stream};
+use std::fmt::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
+
+/// A configuration, for one launch's arguments.
+pub(super) struct Candidate<'c> {
+    pub(super) config: &'c [usize],
+    pub(super) operands: Operands,
+    pub(super) state: State,
+    pub(super) time: Option<Duration>,
+}
+
+pub(super) enum State {
+    /// `keep` does not accept it.
+    Rejected,
+    /// Its grid is empty.
+    Empty,
+    Failed(Error),
+    Traced(Traced),
+    Built(Traced, Job<'static>),
+}
+
+impl<'c> Candidate<'c> {
+    /// With `obey_keep` false, it is traced even if `keep` rejects it.
+    pub(super) fn trace(
+        bound: &Bound,
+        stream: &Stream,
+        config: &'c [usize],
+        obey_keep: bool,
+    ) -> Candidate<'c> {
+        let (evaluated, mut operands) = (bound.evaluate(config), Operands::default());
+        let state = if obey_keep && !evaluated.keep {
+            State::Rejected
+        } else {
+            match bound.specialize(stream, config, &evaluated, &mut operands) {
+                Ok(traced) => traced.map_or(State::Empty, State::Traced),
+                Err(error) => State::Failed(error),
+            }
+        };
+        Candidate { config, operands, state, time: None }
+    }
+
+    pub(super) fn job(&self) -> Option<Job<'static>> {
+        if let State::Built(_, job) = self.state { Some(job) } else { None }
+    }
+
+    /// Says that an error is this configuration's.
+    pub(super) fn blame(&self, definition: &Definition, error: Error) -> Error {
+        error.within(format_args!("trying {}", ShowConfig(definition.fields, self.config)))
+    }
+}
+
+/// Traces every configuration that `keep` accepts.
+pub(super) fn trace(bound: &Bound, stream: &Stream) -> Result<Vec<Candidate<'static>>> {
+    let configs = bound.definition().configs()?.iter();
+    Ok(configs.map(|config| Candidate::trace(bound, stream, config, true)).collect())
+}
+
+/// Builds those that were traced, on all cores; or with `only_first`, until one succeeds.
+pub(super) fn build(
+    bound: &Bound,
+    stream: &Stream,
+    candidates: &mut [Candidate],
+    only_first: bool,
+) -> Result<()> {
+    let traced = |candidate: &Candidate| match candidate.state {
+        State::Traced(traced) => Some(traced),
+        _ => None,
+    };
+    if !only_first {
+        let unbuilt = candidates.iter().filter_map(traced);
+        let unbuilt = Vec::from_iter(unbuilt.filter(|traced| traced.variant.built().is_none()));
+        // A variant keeps its outcome, which the loop below collects.
+        on_all_cores(&unbuilt, |&traced| drop(bound.build(stream, traced)));
+    }
+    for candidate in candidates {
+        let Some(traced) = traced(candidate) else { continue };
+        candidate.state = match bound.build(stream, traced) {
+            Ok(job) => State::Built(traced, job),
+            Err(error) if error.is_about_the_device() => {
+                return Err(candidate.blame(bound.definition(), error));
+            }
+            Err(error) => State::Failed(error),
+        };
+        if only_first && candidate.job().is_some() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn on_all_cores<T: Sync>(items: &[T], work: impl Fn(&T) + Sync) {
+    let next = AtomicUsize::new(0);
+    let take_turns = || {
+        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
+            work(item);
+        }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| {
+        for _ in 1..cores.min(items.len()) {
+            // A thread that cannot start leaves its share to the others.
+            let _ = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, take_turns);
+        }
+        take_turns();
+    });
+}
+
+/// The error for a launch that no configuration can serve.
+pub(super) fn none_fits(definition: &Definition, candidates: &[Candidate]) -> Error {
+    let failures =
+        Vec::from_iter(candidates.iter().filter_map(|candidate| match &candidate.state {
+            State::Failed(error) => Some((candidate.config, error)),
+            _ => None,
+        }));
+    let mut errors = failures.iter().map(|&(_, error)| error);
+    let Some(first) = errors.clone().next() else {
+        return ErrorKind::Argument.error("`keep` rejects every configuration");
+    };
+    if first.kind() != ErrorKind::Limit && errors.clone().all(|error| error == first) {
+        return first.clone();
+    }
+    let mut message = String::from("no configuration can run:");
+    for &(config, error) in &failures {
+        let _ = write!(message, "\n  {}: {error}", ShowConfig(definition.fields, config));
+    }
+    errors.find(|error| error.kind() != ErrorKind::Limit).unwrap_or(first).kind().error(message)
+}

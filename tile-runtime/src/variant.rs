@@ -1,0 +1,219 @@
+//! A kernel traced for one configuration, and the pipeline that makes it runnable.
+//!
+//! Tracing and compiling are separate steps, so that an empty launch compiles nothing and the tuner
+//! can compile on all cores.
+
+use crate::cuda::Function;
+use crate::error::fail;
+use crate::operands::Tensor;
+use crate::stream::Engine;
+use crate::{Error, ErrorKind, Result, environment, lock};
+use std::sync::{Mutex, OnceLock};
+use tile_codegen::{Facts, Options, Output, Target};
+use tile_ir::debug::Log;
+use tile_ir::interpret::Interpreter;
+use tile_ir::{Generic, Id, Kernel, Request};
+
+/// The most programs on each axis of a CUDA grid. Every device keeps to it.
+const MAX_GRID: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
+/// A block has at most 1024 threads.
+const MAX_WARPS: usize = 32;
+const MAX_STAGES: usize = 8;
+
+/// A verified kernel, and all that its code depends on but the device.
+pub(crate) struct Variant {
+    pub(crate) kernel: Kernel,
+    pub(crate) facts: Facts,
+    pub(crate) options: Options,
+    /// The value of each `const` parameter.
+    pub(crate) constants: Vec<(&'static str, usize)>,
+    program: OnceLock<Result<Program>>,
+    building: Mutex<()>,
+}
+
+/// A variant that is ready to run.
+pub(crate) struct Program {
+    /// If there is one, its tensor follows the kernel's own.
+    pub(crate) log: Option<Log>,
+    pub(crate) code: Code,
+}
+
+pub(crate) enum Code {
+    Cpu(Interpreter),
+    Sim { output: Output, module: tile_sim::Module, tensor_names: Vec<String> },
+    Cuda { output: Output, function: Function },
+}
+
+/// A kernel after the passes that all devices share.
+pub(crate) struct Optimized {
+    pub(crate) kernel: Kernel,
+    log: Option<Log>,
+}
+
+/// Fails on every device for what no GPU could run.
+#[inline]
+pub(crate) fn check_options(options: &Options) -> Result<()> {
+    let Options { warps, stages, .. } = *options;
+    if !warps.is_power_of_two() || warps > MAX_WARPS {
+        fail!(Argument, "`warps` is {warps}, and must be a power of two from 1 to {MAX_WARPS}");
+    }
+    if !(1..=MAX_STAGES).contains(&stages) {
+        fail!(Argument, "`stages` is {stages}, and must be from 1 to {MAX_STAGES}");
+    }
+    Ok(())
+}
+
+impl Variant {
+    pub(crate) fn new(kernel: Kernel, facts: Facts, options: Options) -> Result<Variant> {
+        dump(&kernel, "trace");
+        tile_ir::verify(&kernel)?;
+        let (constants, program, building) = Default::default();
+        Ok(Variant { kernel, facts, options, constants, program, building })
+    }
+
+    /// Notes the `const` parameters that it was traced with.
+    pub(crate) fn traced_for(mut self, request: &Request) -> Variant {
+        for &(name, generic) in &request.generics {
+            if let Generic::Const(value) = generic {
+                self.constants.push((name, value));
+            }
+        }
+        self
+    }
+
+    /// The value of each `const` parameter, then the options.
+    pub(crate) fn settings(&self) -> Vec<(&'static str, usize)> {
+        let options = [("warps", self.options.warps), ("stages", self.options.stages)];
+        [&self.constants[..], &options].concat()
+    }
+
+    /// Checks a launch's extents, and gives its grid: `given`, or else what the body says. An empty
+    /// grid is `None`.
+    #[inline]
+    pub(crate) fn grid(
+        &self,
+        given: Option<[usize; 3]>,
+        dims: &[usize],
+    ) -> Result<Option<[u32; 3]>> {
+        let kernel = &self.kernel;
+        let sized = |axis: Option<tile_ir::GridAxis>| {
+            axis.map_or(1, |axis| dims[axis.dim.index()].div_ceil(axis.tile))
+        };
+        let grid = given.unwrap_or_else(|| kernel.grid.map(sized));
+        if grid.contains(&0) {
+            return Ok(None);
+        }
+        if let Some(limit) = kernel.limits.iter().find(|limit| dims[limit.dim.index()] > limit.max)
+        {
+            let place = kernel.place(limit.loc).map(|place| place + ": ").unwrap_or_default();
+            fail!(
+                Limit,
+                "{place}`{}` is {}, but the kernel takes it whole in a tile of {}: make the tile \
+                 larger, or loop over the axis with `tiles`",
+                kernel.signature.dims[limit.dim],
+                dims[limit.dim.index()],
+                limit.max
+            );
+        }
+        if let Some(axis) = (0..3).find(|&axis| grid[axis] > MAX_GRID[axis]) {
+            fail!(
+                Limit,
+                "the grid needs {} programs on axis {axis}, and the limit is {}: use larger tiles{}",
+                grid[axis],
+                MAX_GRID[axis],
+                if axis == 0 { "" } else { ", or put the longest axis first" }
+            );
+        }
+        Ok(Some(grid.map(|programs| programs as u32)))
+    }
+
+    /// Its program, if an attempt to build one has settled that.
+    #[inline]
+    pub(crate) fn built(&self) -> Option<Result<&Program>> {
+        self.program.get().map(|program| program.as_ref().map_err(Error::clone))
+    }
+
+    /// Builds its program, unless another thread has, in which case `report` is not called. Every
+    /// call must be for one device.
+    pub(crate) fn build(&self, engine: &Engine, report: impl FnOnce()) -> Result<&Program> {
+        let _building = lock(&self.building);
+        if let Some(program) = self.built() {
+            return program;
+        }
+        let program = self.optimize().and_then(|optimized| self.load(optimized, engine));
+        report();
+        match program {
+            // These say nothing about the kernel, so the next launch tries again.
+            Err(error) if error.is_about_the_device() => Err(error),
+            program => self.program.get_or_init(|| program).as_ref().map_err(Error::clone),
+        }
+    }
+
+    pub(crate) fn optimize(&self) -> Result<Optimized> {
+        let mut optimized = self.lower()?;
+        optimized.kernel = tile_ir::optimize(&optimized.kernel)?;
+        dump(&optimized.kernel, "optimize");
+        Ok(optimized)
+    }
+
+    /// Only the pass that no device can do without.
+    pub(crate) fn lower(&self) -> Result<Optimized> {
+        let Some((kernel, log)) = tile_ir::debug::lower(&self.kernel)? else {
+            return Ok(Optimized { kernel: self.kernel.clone(), log: None });
+        };
+        dump(&kernel, "debug");
+        Ok(Optimized { kernel, log: Some(log) })
+    }
+
+    pub(crate) fn generate(&self, optimized: &Optimized, target: Target) -> Result<Output> {
+        let mut facts = self.facts.clone();
+        if let Some(log) = &optimized.log {
+            facts.tensors.push(Tensor::log(log, 0).facts());
+        }
+        let (kernel, name) = (&optimized.kernel, &self.kernel.signature.name);
+        let mut after_pass = |pass: &'static str, kernel: &Kernel| dump(kernel, pass);
+        let output = tile_codegen::compile(kernel, &facts, &self.options, target, &mut after_pass)?;
+        if environment::dumps(name) {
+            eprintln!("// `{name}` as PTX\n{}", output.ptx);
+        }
+        Ok(output)
+    }
+
+    pub(crate) fn load(&self, optimized: Optimized, engine: &Engine) -> Result<Program> {
+        let code = match engine {
+            Engine::Cpu { .. } => Code::Cpu(Interpreter::new(&optimized.kernel)?),
+            Engine::Sim(settings) => {
+                let output = self.generate(&optimized, settings.target)?;
+                let module = tile_sim::Module::parse(&output.ptx_with_lines).map_err(|error| {
+                    ErrorKind::Internal.error(error).within("the simulator refuses the PTX")
+                })?;
+                let tensors = optimized.kernel.signature.tensors.iter();
+                let tensor_names = tensors.map(|(_, tensor)| tensor.name.clone()).collect();
+                Code::Sim { output, module, tensor_names }
+            }
+            Engine::Cuda(owner) => {
+                let context = owner.0.context;
+                let output = self.generate(&optimized, context.target)?;
+                Code::Cuda { function: Function::load(context, &output)?, output }
+            }
+        };
+        Ok(Program { log: optimized.log, code })
+    }
+}
+
+impl Program {
+    /// What the code generator gave. The interpreter needs none.
+    pub(crate) fn output(&self) -> Option<&Output> {
+        match &self.code {
+            Code::Cpu(_) => None,
+            Code::Sim { output, .. } | Code::Cuda { output, .. } => Some(output),
+        }
+    }
+}
+
+fn dump(kernel: &Kernel, pass: &str) {
+    let name = &kernel.signature.name;
+    if environment::dumps(name) {
+        eprintln!("// `{name}` after {pass}\n{kernel}");
+    }
+}
