@@ -1,5 +1,8 @@
 //! What a compilation gives: PTX, how to launch it, and why it is as it is.
 
+use crate::path::Path;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 use tile_ir::{DimId, Loc, ScalarId, TensorId};
 
 /// A compiled kernel.
@@ -60,4 +63,29 @@ pub enum NoteKind {
     Instruction,
     /// A barrier that orders a program's own global accesses.
     Barrier,
+}
+
+/// Collects the decisions of a compilation, each once.
+#[derive(Default)]
+pub(crate) struct Report {
+    notes: Vec<Note>,
+    seen: FxHashSet<Note>,
+    paths: BTreeSet<&'static str>,
+}
+
+impl Report {
+    pub fn note(&mut self, loc: Loc, kind: NoteKind, text: String) {
+        let note = Note { loc, kind, text };
+        if self.seen.insert(note.clone()) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn took(&mut self, path: Path) {
+        self.paths.insert(crate::PATHS[path as usize]);
+    }
+
+    pub fn finish(self) -> (Vec<Note>, Vec<&'static str>) {
+        (self.notes, self.paths.into_iter().collect())
+    }
 }

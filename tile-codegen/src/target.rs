@@ -1,6 +1,11 @@
 //! The GPUs that code is generated for, and the knobs of a compilation.
 
+use crate::layout::LANE_BITS;
 use std::fmt;
+use tile_ir::{Error, Result};
+
+const MAX_WARPS: usize = 32;
+const MAX_STAGES: usize = 8;
 
 /// A GPU architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -49,21 +54,36 @@ impl Target {
         self.table().1 * 1024
     }
 
-    /// The PTX version that its code declares.
+    /// The PTX version that most of its code declares.
     #[doc(hidden)]
     pub fn ptx_version(self) -> (u32, u32) {
         self.table().2
     }
 
+    /// The PTX version for code with or without fp8 instructions.
+    pub(crate) fn ptx_version_for(self, fp8: bool) -> (u32, u32) {
+        self.ptx_version().max(if fp8 { (8, 4) } else { (0, 0) })
+    }
+
+    /// Whether it has `cp.async`, the larger `mma` shapes, bf16 and TF32.
+    pub(crate) fn has_ampere(self) -> bool {
+        self >= Target::Sm80
+    }
+
+    /// Whether it converts and multiplies fp8.
+    pub(crate) fn has_fp8(self) -> bool {
+        self >= Target::Sm89
+    }
+
     /// Shared memory in KiB is from the CUDA programming guide's table of compute capabilities. The
-    /// PTX version is the lowest that has the target and the instructions that we print for it.
+    /// PTX version is the lowest that has the target.
     fn table(self) -> (u32, usize, (u32, u32)) {
         match self {
             Target::Sm75 => (75, 64, (7, 0)),
             Target::Sm80 => (80, 163, (7, 0)),
             Target::Sm86 => (86, 99, (7, 1)),
-            Target::Sm89 => (89, 99, (8, 4)),
-            Target::Sm90 => (90, 227, (8, 4)),
+            Target::Sm89 => (89, 99, (7, 8)),
+            Target::Sm90 => (90, 227, (7, 8)),
             Target::Sm100 => (100, 227, (8, 6)),
             Target::Sm120 => (120, 99, (8, 7)),
         }
@@ -90,5 +110,21 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Options { warps: 4, stages: 3, max_shared_bytes: None }
+    }
+}
+
+impl Options {
+    /// How many bits a thread's index has, if the options are valid.
+    pub(crate) fn thread_bits(&self) -> Result<usize> {
+        let Options { warps, stages, .. } = *self;
+        if !warps.is_power_of_two() || stages == 0 {
+            let message = format!(
+                "`warps` must be a power of two and `stages` at least 1, but they are {warps} and {stages}"
+            );
+            return Err(Error::User { place: None, message });
+        }
+        crate::within(warps, MAX_WARPS, "warps", "use fewer warps")?;
+        crate::within(stages, MAX_STAGES, "stages", "use fewer stages")?;
+        Ok(LANE_BITS + warps.ilog2() as usize)
     }
 }

@@ -1,0 +1,5 @@
+//! What can be known of a kernel's values before any layout is chosen.
+
+pub mod axis;
+pub mod range;
+pub mod usage;

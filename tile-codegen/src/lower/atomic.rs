@@ -1,0 +1,163 @@
+//! Atomics. One thread acts for each element, and barriers extend an ordering to the whole program.
+
+use super::address::Place;
+use super::{Lowerer, Tile};
+use crate::output::NoteKind;
+use crate::path::Path;
+use crate::target::Target;
+use crate::thread::{Class, Kind, Node, Operand, Owners, Reg, Touch, Val, type_suffix};
+use tile_ir::{AtomicOp, BinaryOp, ElemType, InstId, Ordering};
+
+impl Lowerer<'_> {
+    pub(super) fn atomic(&mut self, id: InstId, op: AtomicOp, ordering: Ordering) {
+        let inst = &self.kernel.insts[id];
+        let Some(access) = self.kernel.access(inst) else { unreachable!("an atomic is an access") };
+        let (tensor, layout) =
+            (&self.kernel.signature.tensors[access.tensor], self.plan.access_layout(id));
+        let (elem, shape) = (tensor.elem, self.plan.access_shape(&access));
+        let rows = self.rows(access.values, &shape, &layout);
+        let places = self.owned_places(&access, &layout);
+
+        let result = inst
+            .results
+            .first()
+            .copied()
+            .filter(|&result| !self.plan.usage.users[result].is_empty());
+        let acquires =
+            !matches!(ordering, Ordering::Relaxed | Ordering::Release) && op != AtomicOp::Store;
+        let releases =
+            !matches!(ordering, Ordering::Relaxed | Ordering::Acquire) && op != AtomicOp::Load;
+        if releases || ordering == Ordering::SeqCst {
+            self.b.barrier();
+        }
+        if ordering == Ordering::SeqCst {
+            self.b.effect(Val::TRUE, "fence.sc.gpu", &[]);
+        }
+        let commutes = result.is_none() && combination(op).is_some();
+        let owners =
+            if commutes { Some(Owners::Commuting(op)) } else { self.plan.owners(&access, &layout) };
+        self.b.touch(Touch::Global {
+            tensor: access.tensor,
+            writes: op != AtomicOp::Load,
+            owners,
+            loc: self.b.loc,
+        });
+
+        let semantics = [["relaxed", "release"], ["acquire", "acq_rel"]][usize::from(acquires)]
+            [usize::from(releases)];
+        let native = native_opcode(op, elem, semantics, self.plan.target);
+        self.report.took(if native.is_some() { Path::AtomicNative } else { Path::AtomicLoop });
+        let how = native.clone().unwrap_or("a loop around atom.cas".into());
+        self.note(NoteKind::Instruction, format!("atomic {} on {}: {how}", op.name(), tensor.name));
+        let mut olds = Vec::new();
+        for (place, values) in places.into_iter().zip(rows) {
+            let old = self.b.variable(Val::Imm(0), Class::of_raw(elem));
+            if let Some(opcode) = native.clone() {
+                let values = values.iter().map(|&value| self.raw_bits(value, elem).into());
+                let operands: Vec<Operand> = [place.operand()].into_iter().chain(values).collect();
+                let results = if op == AtomicOp::Store { &[][..] } else { &[old] };
+                self.b.emit(place.guard, Kind::Effect, opcode, results, &operands);
+            } else {
+                self.exchange_loop(
+                    place,
+                    old,
+                    elem,
+                    semantics,
+                    &mut |this, seen| match combination(op) {
+                        Some(op) => this.combine_rounded(op, elem, seen, values[0]),
+                        None => values[0],
+                    },
+                );
+            }
+            olds.push(old);
+        }
+        if acquires {
+            self.b.barrier();
+        }
+        if let Some(result) = result {
+            let vals: Vec<Val> = olds.into_iter().map(|old| self.typed_bits(old, elem)).collect();
+            let tile = Tile::new(elem, &shape, &layout, vals);
+            let tile = if layout.free_mask() == 0 { tile } else { self.share_from_owners(&tile) };
+            self.settle(result, tile);
+        }
+    }
+
+    fn combine_rounded(&mut self, op: BinaryOp, elem: ElemType, a: Val, b: Val) -> Val {
+        let wide = if elem.is_small_float() { ElemType::F32 } else { elem };
+        let [a, b] = [a, b].map(|x| self.cast(x, elem, wide));
+        let result = self.binary(op, wide, a, b);
+        self.cast(result, wide, elem)
+    }
+
+    /// Replaces a cell by a function of it, and leaves what it held in `old`.
+    fn exchange_loop(
+        &mut self,
+        place: Place,
+        old: Reg,
+        elem: ElemType,
+        semantics: &str,
+        next: &mut dyn FnMut(&mut Self, Val) -> Val,
+    ) {
+        let (class, condition) = (Class::of_raw(elem), self.b.reg(place.guard, Class::Pred));
+        let bits = class.name();
+        self.b.open(false);
+        self.b.emit(
+            Val::TRUE,
+            Kind::Effect,
+            format!("ld.relaxed.gpu.global.{bits}"),
+            &[old],
+            &[place.operand()],
+        );
+        self.b.open(true);
+        self.b.settle(&[old]);
+        let current = self.typed_bits(old, elem);
+        let new = next(self, current);
+        let (new, seen) = (self.raw_bits(new, elem), self.b.fresh(class));
+        let operands = [place.operand(), old.into(), new.into()];
+        self.b.emit(
+            Val::TRUE,
+            Kind::Effect,
+            format!("atom.{semantics}.gpu.global.cas.{bits}"),
+            &[seen],
+            &operands,
+        );
+        let again = self.b.pure(Class::Pred, format!("setp.ne.{bits}"), &[seen.into(), old.into()]);
+        self.b.assign(&[old], &[seen.into()]);
+        let body = self.b.close();
+        self.b.push(Node::Loop { body, again });
+        self.b.close_if(condition);
+        self.b.settle(&[old]);
+    }
+}
+
+fn combination(op: AtomicOp) -> Option<BinaryOp> {
+    Some(match op {
+        AtomicOp::Add => BinaryOp::Add,
+        AtomicOp::Min => BinaryOp::Min,
+        AtomicOp::Max => BinaryOp::Max,
+        AtomicOp::And => BinaryOp::And,
+        AtomicOp::Or => BinaryOp::Or,
+        AtomicOp::Xor => BinaryOp::Xor,
+        _ => return None,
+    })
+}
+
+fn native_opcode(op: AtomicOp, elem: ElemType, semantics: &str, target: Target) -> Option<String> {
+    let bits = Class::of_raw(elem).name();
+    let operation = match (op, elem) {
+        (AtomicOp::Load, _) => return Some(format!("ld.{semantics}.gpu.global.{bits}")),
+        (AtomicOp::Store, _) => return Some(format!("st.{semantics}.gpu.global.{bits}")),
+        (AtomicOp::CompareExchange, _) => format!("cas.{bits}"),
+        (AtomicOp::Add, ElemType::F16) => "add.noftz.f16".into(),
+        (AtomicOp::Add, ElemType::BF16) if target >= Target::Sm90 => "add.noftz.bf16".into(),
+        _ if elem.bytes() < 4 => return None,
+        (AtomicOp::Swap, _) => format!("exch.{bits}"),
+        (AtomicOp::Add, _) => {
+            format!("add.{}", type_suffix(if elem.is_int() { elem.unsigned() } else { elem }))
+        }
+        _ if elem.is_float() => return None,
+        (AtomicOp::Min | AtomicOp::Max, _) => format!("{}.{}", op.name(), type_suffix(elem)),
+        _ => format!("{}.{bits}", op.name()),
+    };
+    Some(format!("atom.{semantics}.gpu.global.{operation}"))
+}

@@ -1,0 +1,89 @@
+//! Moves a tile from one layout to another.
+
+use super::shared::SharedTile;
+use super::{Lowerer, Tile};
+use crate::layout::shared::SharedLayout;
+use crate::layout::{Bit, Layout};
+use crate::output::NoteKind;
+use crate::path::Path;
+use crate::thread::Val;
+use tile_ir::Type;
+
+/// A larger tile is exchanged in rounds where it can be, which leaves room for other programs.
+const EXCHANGE_BYTES: usize = 32 << 10;
+
+impl Lowerer<'_> {
+    pub(super) fn convert(&mut self, tile: &Tile, to: &Layout) -> Tile {
+        if !tile.layout.covers(to) {
+            let result = self.exchange(tile, to);
+            let ty = Type::new(tile.elem, &tile.shape);
+            self.note(
+                NoteKind::Conversion,
+                format!("{ty} changes threads through swizzled shared memory"),
+            );
+            return result;
+        }
+        // Each thread has its elements already, and only picks among its registers.
+        let picks: Vec<(usize, Bit)> =
+            to.bases().filter(|&(position, _)| tile.layout.0[position].is_none()).collect();
+        let vals: Vec<Val> =
+            to.offsets(&tile.shape).iter().map(|coord| self.pick(tile, coord, &picks)).collect();
+        Tile::new(tile.elem, &tile.shape, to, vals)
+    }
+
+    fn pick(&mut self, tile: &Tile, coord: &[usize], picks: &[(usize, Bit)]) -> Val {
+        let Some((&(position, bit), rest)) = picks.split_first() else { return tile.at(coord) };
+        self.report.took(Path::ConvertSelect);
+        let (clear, set) =
+            (self.pick(tile, coord, rest), self.pick(tile, &bit.set_in(coord), rest));
+        let is_clear = self.b.thread_bits_clear(1 << position);
+        self.b.select(tile.elem, is_clear, clear, set)
+    }
+
+    /// Gives every holder of a duplicate the value that its first holder has.
+    pub(super) fn share_from_owners(&mut self, tile: &Tile) -> Tile {
+        self.report.took(Path::ShareFromOwners);
+        self.exchange(tile, &tile.layout)
+    }
+
+    fn exchange(&mut self, tile: &Tile, to: &Layout) -> Tile {
+        self.exchange_all(std::slice::from_ref(tile), to).remove(0)
+    }
+
+    /// Passes tiles of one shape and layout through shared memory, with one barrier a round for all.
+    pub(super) fn exchange_all(&mut self, tiles: &[Tile], to: &Layout) -> Vec<Tile> {
+        let (shape, from) = (&tiles[0].shape, &tiles[0].layout);
+        let plan = |tile: &Tile| {
+            SharedLayout::exchange(shape, tile.elem.bytes(), [from, to], EXCHANGE_BYTES)
+        };
+        let plans: Vec<(SharedLayout, Vec<Bit>)> = tiles.iter().map(plan).collect();
+        let rounds = plans.iter().map(|(_, bits)| 1usize << bits.len()).max().unwrap_or(1);
+        self.report.took(if rounds > 1 { Path::ConvertRounds } else { Path::ConvertShared });
+        let mut results = vec![vec![Val::Imm(0); to.local_count(shape)]; tiles.len()];
+        for round in 0..rounds {
+            let mut written = Vec::new();
+            for (index, (layout, bits)) in
+                plans.iter().enumerate().filter(|(_, (_, bits))| round < 1 << bits.len())
+            {
+                let chosen = move |coord: &[usize]| {
+                    bits.iter()
+                        .enumerate()
+                        .all(|(at, bit)| bit.is_set(coord) == (round >> at & 1 == 1))
+                };
+                let ty = Type::new(tiles[index].elem, shape);
+                let shared = SharedTile::new(&ty, layout.clone(), self.b.buffer(layout.bytes));
+                self.write_shared(&shared, &tiles[index], &chosen);
+                written.push((index, shared, chosen));
+            }
+            self.b.barrier();
+            for (index, shared, chosen) in written {
+                self.read_some(&shared, to, &chosen, &mut results[index]);
+            }
+        }
+        tiles
+            .iter()
+            .zip(results)
+            .map(|(tile, vals)| Tile::new(tile.elem, shape, to, vals))
+            .collect()
+    }
+}

@@ -1,0 +1,265 @@
+//! Matrix products, on tensor cores or by fused multiply-adds, one step along K at a time.
+
+use super::shared::SharedTile;
+use super::{Home, Lowerer, Tile};
+use crate::analysis::usage::Timing;
+use crate::layout::shared::SharedLayout;
+use crate::layout::{Bit, Coord, Layout, moved};
+use crate::output::NoteKind;
+use crate::path::Path;
+use crate::plan::dot::Mma;
+use crate::thread::{Class, Operand, Reg, Val};
+use tile_ir::{ElemType, Inst, Op, Value};
+
+/// An operand that a loop does not change stays in registers if it takes at most 32 of them.
+const MAX_HOISTED_BYTES: usize = 32 * 4;
+/// The most multiply-adds in one thread's share of a product without tensor cores.
+const MAX_FMA: usize = 1 << 15;
+/// Without tensor cores, a step along K is one 16-byte read of `f32`.
+const FMA_DEPTH: usize = 4;
+
+/// Where an operand's fragments come from.
+enum Source {
+    Registers(Tile),
+    Shared(SharedTile),
+}
+
+/// One operand of a product.
+struct Factor<'l> {
+    layout: &'l Layout,
+    /// The axis that is summed.
+    axis: usize,
+    /// With tensor cores, the bits that tell an instruction's registers apart, in its order.
+    registers: Option<Vec<Bit>>,
+}
+
+impl Lowerer<'_> {
+    pub(super) fn dot(&mut self, inst: &Inst) {
+        let (layouts, mma) =
+            (self.plan.dot_layouts(inst), Mma::of(self.kernel, inst, self.plan.target));
+        let acc = self.get(inst.args[2], &layouts.acc);
+        let (rows, columns) = (acc.shape.len() - 2, acc.shape.len() - 1);
+        let total = self.kernel.shape(inst.args[0])[columns];
+        let depth = mma.map_or(FMA_DEPTH.min(1 << total.trailing_zeros()), |mma| mma.depth);
+        if mma.is_none() {
+            let remedy =
+                "use more warps or smaller tiles, or a type and a depth that tensor cores take";
+            self.check(crate::within(
+                acc.vals.len() * total,
+                MAX_FMA,
+                "multiply-adds of one `dot` in each thread",
+                remedy,
+            ));
+        }
+        let far = |axis, mma: Mma| Bit::new(axis, mma.word().ilog2() + 2);
+        let factors = [
+            Factor {
+                layout: &layouts.a,
+                axis: columns,
+                registers: mma.map(|mma| vec![Bit::new(rows, 3), far(columns, mma)]),
+            },
+            Factor {
+                layout: &layouts.b,
+                axis: rows,
+                registers: mma.map(|mma| vec![far(rows, mma)]),
+            },
+        ];
+        let sources = [0, 1].map(|side| self.source(inst.args[side], &factors[side]));
+        let mut sums = acc.vals.to_vec();
+        for start in (0..total).step_by(depth).take(if self.error.is_some() { 0 } else { total }) {
+            let [a, b] = [0, 1].map(|side| self.step(&sources[side], &factors[side], start, depth));
+            match mma {
+                Some(mma) => self.mma_step(mma, &a, &b, &acc, &mut sums),
+                None => self.fma_step(&a, &b, &acc, &mut sums),
+            }
+        }
+        self.report.took(mma.map_or(Path::DotFma, |mma| mma.path));
+        let [left, right] =
+            sources.map(
+                |source| if let Source::Shared(_) = source { "shared memory" } else { "registers" },
+            );
+        let how = mma.map_or("multiply-adds, without tensor cores".into(), Mma::opcode);
+        self.note(
+            NoteKind::Instruction,
+            format!(
+                "dot: {how}; {} sums in each thread; left from {left}, right from {right}",
+                sums.len()
+            ),
+        );
+        self.settle(inst.results[0], Tile { vals: sums.into(), ..acc });
+    }
+
+    fn source(&mut self, value: Value, factor: &Factor) -> Source {
+        if self.plan.usage.timing[value] != Timing::Free
+            && self.plan.layout(value) == *factor.layout
+            && self.in_ring(value).is_none()
+        {
+            self.report.took(Path::OperandRegisters);
+            return Source::Registers(self.get(value, factor.layout));
+        }
+        let here = self.b.scope();
+        let (tile, depth) =
+            self.in_ring(value).map_or_else(|| self.stage(value), |tile| (tile, here.depth));
+        let small = factor.layout.local_count(&tile.shape) * tile.elem.bytes() <= MAX_HOISTED_BYTES;
+        let hoist = |this: &mut Self| {
+            (small && this.b.scope() != here).then(|| this.read_factor(&tile, factor))
+        };
+        match self.before_loops(depth, hoist).0 {
+            Some(fragments) => {
+                self.report.took(Path::OperandHoisted);
+                Source::Registers(fragments)
+            }
+            None => Source::Shared(tile),
+        }
+    }
+
+    /// The slot that holds a value, looking through transposes.
+    fn in_ring(&self, value: Value) -> Option<SharedTile> {
+        match (&self.homes[value], self.kernel.def(value)) {
+            (Some(Home::Shared(tile)), _) => Some(tile.clone()),
+            (None, Some(Inst { op: Op::Permute(order), args, .. })) => {
+                Some(self.in_ring(args[0])?.permuted(order))
+            }
+            _ => None,
+        }
+    }
+
+    /// Writes a value to shared memory, once, outside the loops that do not change it. Also gives
+    /// the depth of the scope in which that happened.
+    fn stage(&mut self, value: Value) -> (SharedTile, usize) {
+        if let (None, Some(Inst { op: Op::Permute(order), args, .. })) =
+            (&self.homes[value], self.kernel.def(value))
+        {
+            let (tile, depth) = self.stage(args[0]);
+            return (tile.permuted(order), depth);
+        }
+        if let Some((tile, scope)) =
+            self.staged.get(&value).filter(|(_, scope)| self.b.is_open(*scope))
+        {
+            return (tile.clone(), scope.depth);
+        }
+        self.report.took(Path::OperandStaged);
+        let (tile, depth) = match &self.homes[value] {
+            Some(Home::Registers(tile, depth)) => (tile.clone(), *depth),
+            _ => (self.get(value, &self.plan.layout(value)), self.b.scope().depth),
+        };
+        // Rows run along the axis on which a thread, or else its neighbour, holds the next element.
+        let axes = 0..tile.shape.len();
+        let leading = tile.layout.0[0].map(|bit| bit.axis);
+        let inner = leading
+            .or_else(|| axes.max_by_key(|&axis| tile.layout.vector_log2(&tile.shape, axis)))
+            .unwrap_or(0);
+        let layout = SharedLayout::panels(&tile.shape, tile.elem.bytes(), inner);
+        let ty = self.kernel.ty(value);
+        self.note(
+            NoteKind::Staging,
+            format!("{ty} is staged in {} bytes of swizzled shared memory", layout.bytes),
+        );
+        let (shared, scope) = self.before_loops(depth, |this| {
+            let buffer = this.b.buffer(layout.bytes);
+            let shared = SharedTile::new(ty, layout, buffer);
+            this.write_shared(&shared, &tile, &|_| true);
+            this.b.barrier();
+            shared
+        });
+        self.staged.insert(value, (shared.clone(), scope));
+        (shared, scope.depth)
+    }
+
+    fn read_factor(&mut self, tile: &SharedTile, factor: &Factor) -> Tile {
+        match &factor.registers {
+            Some(preferred) => self.read_fragments(tile, factor.layout, preferred),
+            None => self.read_shared(tile, factor.layout),
+        }
+    }
+
+    /// An operand's elements for one step along K.
+    fn step(&mut self, source: &Source, factor: &Factor, start: usize, depth: usize) -> Tile {
+        match source {
+            Source::Shared(tile) => {
+                self.read_factor(&tile.block(factor.axis, start, depth), factor)
+            }
+            Source::Registers(tile) => {
+                let mut shape = tile.shape.clone();
+                shape[factor.axis] = depth;
+                let element =
+                    |coord: Coord| tile.at(&moved(&coord, factor.axis, coord[factor.axis] + start));
+                Tile::new(
+                    tile.elem,
+                    &shape,
+                    factor.layout,
+                    factor.layout.offsets(&shape).into_iter().map(element).collect::<Vec<_>>(),
+                )
+            }
+        }
+    }
+
+    fn mma_step(&mut self, mma: Mma, a: &Tile, b: &Tile, acc: &Tile, sums: &mut [Val]) {
+        let (rows, columns) = (acc.shape.len() - 2, acc.shape.len() - 1);
+        let (lower, right) = (Bit::new(rows, 3), Bit::new(columns, 0));
+        // Where the tile lacks a bit of the fragment, both halves are the same elements.
+        let both = |bit: Bit, coord: &Coord| {
+            [
+                coord.clone(),
+                if bit.exists_in(&acc.shape) { bit.set_in(coord) } else { coord.clone() },
+            ]
+        };
+        let is_first = |coord: &Coord| {
+            ![lower, right].iter().any(|bit| bit.exists_in(&acc.shape) && bit.is_set(coord))
+        };
+        let (opcode, starts) = (mma.opcode(), (0..mma.depth).step_by(4 * mma.word()));
+        for coord in acc.layout.offsets(&acc.shape).into_iter().filter(is_first) {
+            let halves = both(lower, &coord);
+            let cells: Vec<usize> = halves
+                .iter()
+                .flat_map(|row| both(right, row))
+                .map(|cell| acc.layout.register(&acc.shape, &cell))
+                .collect();
+            let left = starts
+                .clone()
+                .flat_map(|k| halves.iter().map(move |row| (row, k)))
+                .map(|(row, k)| self.word(mma, a, row, columns, k))
+                .collect();
+            let above = starts.clone().map(|k| self.word(mma, b, &coord, rows, k)).collect();
+            let before = cells.iter().map(|&cell| self.b.reg(sums[cell], Class::B32)).collect();
+            let after = self.b.pinned(
+                Class::B32,
+                4,
+                opcode.clone(),
+                &[left, above, before].map(Operand::Vector),
+            );
+            cells.into_iter().zip(after).rev().for_each(|(cell, reg)| sums[cell] = reg.into());
+        }
+    }
+
+    /// The register of an operand that starts at `k` along the summed axis.
+    fn word(&mut self, mma: Mma, tile: &Tile, coord: &[usize], axis: usize, k: usize) -> Reg {
+        let vals: Vec<Val> = (k..k + mma.word()).map(|k| tile.at(&moved(coord, axis, k))).collect();
+        let word = self.b.pack_regs(mma.elem, &vals)[0];
+        // The tensor cores would cut the low bits off.
+        if mma.elem == ElemType::F32 {
+            self.b.pure(Class::B32, "cvt.rna.tf32.f32", &[word.into()])
+        } else {
+            word
+        }
+    }
+
+    fn fma_step(&mut self, a: &Tile, b: &Tile, acc: &Tile, sums: &mut [Val]) {
+        let (rows, columns) = (acc.shape.len() - 2, acc.shape.len() - 1);
+        let [a, b] = [a, b].map(|tile| Tile {
+            vals: tile.vals.iter().map(|&val| self.cast(val, tile.elem, acc.elem)).collect(),
+            ..tile.clone()
+        });
+        let coords = acc.layout.offsets(&acc.shape);
+        for k in 0..a.shape[columns] {
+            for (coord, sum) in coords.iter().zip(&mut *sums) {
+                let args = [a.at(&moved(coord, columns, k)), b.at(&moved(coord, rows, k)), *sum];
+                *sum = if acc.elem.is_float() {
+                    self.float("fma.rn", acc.elem, &args)
+                } else {
+                    self.b.op(Class::B32, "mad.lo.s32", &args)
+                };
+            }
+        }
+    }
+}

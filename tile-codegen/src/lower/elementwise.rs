@@ -1,0 +1,243 @@
+//! Sources, arithmetic and the operations that run a scalar region on each element.
+
+use super::{Lowerer, Tile};
+use crate::analysis::range::Range;
+use crate::layout::Layout;
+use crate::output::Param;
+use crate::path::Path;
+use crate::thread::{Class, Kind, Operand, Operands, Reg, Val, print, type_suffix};
+use smallvec::SmallVec;
+use tile_ir::{
+    ApproxOp, BinaryOp, CompareOp, DimId, ElemType, Inst, Op, RegionId, ScalarId, UnaryOp,
+};
+
+/// One element of each of several tiles.
+pub(super) type Row = SmallVec<[Val; 3]>;
+
+impl Lowerer<'_> {
+    pub(super) fn elementwise(&mut self, inst: &Inst, layout: &Layout) -> Tile {
+        let ty = self.kernel.ty(inst.results[0]);
+        let vals: Vec<Val> = if let Op::Arange(_) = inst.op {
+            let position = self.position(layout, 0);
+            layout
+                .offsets(&ty.shape)
+                .iter()
+                .map(|coord| self.b.offset(position, coord[0] as i64))
+                .collect()
+        } else {
+            let elem = inst.args.last().map_or(ty.elem, |&arg| self.kernel.elem(arg));
+            self.rows(&inst.args, &ty.shape, layout)
+                .iter()
+                .map(|args| self.element(&inst.op, elem, args))
+                .collect()
+        };
+        Tile::new(ty.elem, &ty.shape, layout, vals)
+    }
+
+    /// For each element that a thread holds of `shape`, the matching elements of some values.
+    pub(super) fn rows(
+        &mut self,
+        values: &[tile_ir::Value],
+        shape: &[usize],
+        layout: &Layout,
+    ) -> Vec<Row> {
+        let columns: Vec<_> =
+            values.iter().map(|&value| self.get_all(value, shape, layout)).collect();
+        (0..layout.local_count(shape))
+            .map(|at| columns.iter().map(|column| column[at]).collect())
+            .collect()
+    }
+
+    /// `elem` is the type of the last operand.
+    fn element(&mut self, op: &Op, elem: ElemType, args: &[Val]) -> Val {
+        match *op {
+            Op::Const(constant) => Val::constant(constant),
+            Op::Param(id) => self.scalar_param(id),
+            Op::Extent(id) => self.extent(id),
+            Op::ProgramId(axis) | Op::NumPrograms(axis) => {
+                let sizes = Range::of_grid(axis);
+                let (name, range) = if *op == Op::ProgramId(axis) {
+                    ("ctaid", Range::new(0, sizes.hi - 1))
+                } else {
+                    ("nctaid", sizes)
+                };
+                let reg = self.b.special(format!("%{name}.{}", ["x", "y", "z"][axis]));
+                self.b.atom(reg, range, 0)
+            }
+            Op::Unary(op) => self.unary(op, elem, args[0]),
+            Op::Binary(op) => self.binary(op, elem, args[0], args[1]),
+            Op::Compare(op) => self.compare(op, elem, args[0], args[1]),
+            Op::Fma => self.float("fma.rn", elem, args),
+            Op::Approx(op) => self.float(approx_opcode(op), elem, args),
+            Op::Select => self.b.select(elem, args[0], args[1], args[2]),
+            Op::Cast(to) => self.cast(args[0], elem, to),
+            Op::Bitcast(to) => self.bitcast(args[0], elem, to),
+            _ => {
+                self.fail(&format!("{op:?} has no element-wise form"));
+                Val::Imm(0)
+            }
+        }
+    }
+
+    pub(super) fn extent(&mut self, id: DimId) -> Val {
+        let facts = self.plan.facts.dims[id];
+        self.index_param(Param::Extent(id), Range::of_extent(facts), facts.align_log2)
+    }
+
+    fn scalar_param(&mut self, id: ScalarId) -> Val {
+        let (elem, facts) = (self.kernel.signature.scalars[id].elem, self.plan.facts.scalars[id]);
+        if elem == ElemType::I64 {
+            return self.index_param(
+                Param::Scalar(id),
+                Range::of_scalar(facts, elem),
+                facts.align_log2,
+            );
+        }
+        let word = self.param(Param::Scalar(id), Class::of_word(elem));
+        if elem.is_int() && elem.bytes() >= 4 {
+            // A cast to an index finds the facts on the register.
+            self.b.atom(
+                word,
+                if facts.small { Range::of_scalar(facts, elem) } else { Range::I64 },
+                facts.align_log2.into(),
+            );
+        }
+        self.b.unpack(elem, &[word], 1)[0]
+    }
+
+    fn float_operands(&mut self, elem: ElemType, args: &[Val]) -> Operands {
+        let operand = |&arg: &Val| match arg {
+            Val::Imm(bits) if elem == ElemType::F32 => Operand::F32(bits as u32),
+            Val::Imm(bits) => Operand::F64(bits as u64),
+            _ => self.b.operand(arg),
+        };
+        args.iter().map(operand).collect()
+    }
+
+    /// An `f32` or `f64` instruction. Naming its rounding keeps ptxas from fusing it with another.
+    pub(super) fn float(&mut self, name: &str, elem: ElemType, args: &[Val]) -> Val {
+        if elem.is_small_float() {
+            self.fail("arithmetic on a small float was not expanded");
+        }
+        let operands = self.float_operands(elem, args);
+        self.b.pure(Class::of(elem), [name, ".", elem.name()].concat(), &operands).into()
+    }
+
+    fn unary(&mut self, op: UnaryOp, elem: ElemType, x: Val) -> Val {
+        let rounding = match (op, elem) {
+            (_, ElemType::Bool) => return self.b.not(x),
+            (UnaryOp::Neg, ElemType::I64) => return self.b.add_scaled(Val::Imm(0), x, -1),
+            (UnaryOp::Not, ElemType::I64) => return self.b.add_scaled(Val::Imm(-1), x, -1),
+            _ if elem.is_int() => return self.b.integer_unary(op, elem, x),
+            (UnaryOp::Sqrt, _) => return self.float("sqrt.rn", elem, &[x]),
+            (UnaryOp::Floor, _) => "rmi",
+            (UnaryOp::Ceil, _) => "rpi",
+            (UnaryOp::Trunc, _) => "rzi",
+            (UnaryOp::RoundEven, _) => "rni",
+            _ => return self.float(op.name(), elem, &[x]),
+        };
+        self.float(&format!("cvt.{rounding}.{elem}"), elem, &[x])
+    }
+
+    pub(super) fn binary(&mut self, op: BinaryOp, elem: ElemType, a: Val, b: Val) -> Val {
+        match (op, elem) {
+            (BinaryOp::And, ElemType::Bool) => self.b.and(a, b),
+            (BinaryOp::Or, ElemType::Bool) => self.b.or(a, b),
+            (_, ElemType::Bool) => self.b.xor(a, b),
+            (_, ElemType::I64) => self.b.index_binary(op, a, b),
+            _ if elem.is_int() => self.b.integer_binary(op, elem, a, b),
+            (BinaryOp::Min | BinaryOp::Max, _) => self.float(op.name(), elem, &[a, b]),
+            (BinaryOp::CopySign, _) => self.float("copysign", elem, &[b, a]),
+            _ => self.float(&[op.name(), ".rn"].concat(), elem, &[a, b]),
+        }
+    }
+
+    pub(super) fn compare(&mut self, op: CompareOp, elem: ElemType, a: Val, b: Val) -> Val {
+        match elem {
+            ElemType::I64 => self.b.index_compare(op, a, b),
+            ElemType::Bool => {
+                let [a, b] = [a, b].map(|x| self.cast(x, elem, ElemType::U32));
+                self.b.integer_compare(op, ElemType::U32, a, b)
+            }
+            _ if elem.is_int() => self.b.integer_compare(op, elem, a, b),
+            _ => {
+                let relation = if op == CompareOp::Ne { "neu" } else { op.name() };
+                let operands = self.float_operands(elem, &[a, b]);
+                self.b
+                    .pure(Class::Pred, format!("setp.{relation}.{}", type_suffix(elem)), &operands)
+                    .into()
+            }
+        }
+    }
+
+    /// Runs a scalar region on one thread's own values. Its branches may diverge.
+    pub(super) fn scalar_region(&mut self, region: RegionId, args: &[Val]) -> Row {
+        let (body, loc) = (&self.kernel.regions[region], self.b.loc);
+        body.params.iter().zip(args).for_each(|(&param, &arg)| self.settle_scalar(param, arg));
+        self.region(region);
+        self.b.loc = loc;
+        body.yields.iter().map(|&value| self.scalar(value)).collect()
+    }
+
+    pub(super) fn map(&mut self, inst: &Inst) {
+        let (shape, layout) =
+            (self.kernel.shape(inst.results[0]), self.plan.layout(inst.results[0]));
+        let apply = |this: &mut Self, args: &Row| match &inst.op {
+            Op::InlinePtx { text } => this.inline_ptx(inst, text, args),
+            _ => this.scalar_region(inst.regions[0], args),
+        };
+        let rows: Vec<Row> =
+            self.rows(&inst.args, shape, &layout).iter().map(|args| apply(self, args)).collect();
+        self.settle_rows(&inst.results, &layout, &rows);
+    }
+
+    /// Gives each of some values its column of `rows`.
+    pub(super) fn settle_rows(&mut self, values: &[tile_ir::Value], layout: &Layout, rows: &[Row]) {
+        for (column, &value) in values.iter().enumerate() {
+            let (ty, vals) =
+                (self.kernel.ty(value), rows.iter().map(|row| row[column]).collect::<Vec<_>>());
+            self.settle(value, Tile::new(ty.elem, &ty.shape, layout, vals));
+        }
+    }
+
+    fn inline_ptx(&mut self, inst: &Inst, text: &str, args: &[Val]) -> Row {
+        let kernel = self.kernel;
+        let names = vec![String::new(); inst.results.len() + args.len()];
+        self.check(
+            print::substitute(text, &names)
+                .map(drop)
+                .map_err(|message| kernel.error(inst.loc, message)),
+        );
+        self.report.took(Path::InlinePtx);
+        let operands: Operands = inst
+            .args
+            .iter()
+            .zip(args)
+            .map(|(&arg, &val)| self.raw_bits(val, kernel.elem(arg)).into())
+            .collect();
+        let results: Vec<Reg> = inst
+            .results
+            .iter()
+            .map(|&result| self.b.fresh(Class::of_raw(kernel.elem(result))))
+            .collect();
+        self.b.emit(Val::TRUE, Kind::Inline, text.to_string(), &results, &operands);
+        inst.results
+            .iter()
+            .zip(results)
+            .map(|(&result, reg)| self.typed_bits(reg, kernel.elem(result)))
+            .collect()
+    }
+}
+
+fn approx_opcode(op: ApproxOp) -> &'static str {
+    match op {
+        ApproxOp::Exp2 => "ex2.approx.ftz",
+        ApproxOp::Log2 => "lg2.approx.ftz",
+        ApproxOp::Recip => "rcp.approx.ftz",
+        ApproxOp::Sqrt => "sqrt.approx.ftz",
+        ApproxOp::Rsqrt => "rsqrt.approx.ftz",
+        ApproxOp::Sin => "sin.approx.ftz",
+        ApproxOp::Cos => "cos.approx.ftz",
+        ApproxOp::Tanh => "tanh.approx",
+    }
+}

@@ -1,0 +1,287 @@
+//! Reductions and scans.
+//!
+//! Both halve the axis, lowest bit first, which keeps the operands of the user's function in order.
+//! The basis on that bit says how: within a thread, by a shuffle, or through shared memory. Threads
+//! that hold one result compute it from the same operands, so their copies agree to the bit.
+
+use super::elementwise::Row;
+use super::{Lowerer, Tile};
+use crate::layout::{Bit, LANE_BITS, Layout, moved};
+use crate::output::NoteKind;
+use crate::path::Path;
+use crate::thread::Val;
+use tile_ir::{ElemType, Inst, RegionId, Shape};
+
+/// With more partials than this from other warps, lanes divide them rather than each read all.
+const MAX_PARTIALS_READ: usize = 8;
+
+#[derive(Clone, Copy)]
+struct Fold {
+    region: RegionId,
+    axis: usize,
+    commutative: bool,
+    reverse: bool,
+}
+
+/// Several tiles of one shape and layout, element by element.
+#[derive(Clone)]
+struct Partials {
+    elems: Vec<ElemType>,
+    shape: Shape,
+    layout: Layout,
+    rows: Vec<Row>,
+}
+
+impl Partials {
+    fn at(&self, coord: &[usize], axis: usize, position: usize) -> &Row {
+        &self.rows[self.layout.register(&self.shape, &moved(coord, axis, position))]
+    }
+
+    /// The same columns, with this side along an axis, and no rows yet.
+    fn resized(&self, axis: usize, side: usize, layout: Layout) -> Partials {
+        let mut shape = self.shape.clone();
+        shape[axis] = side;
+        Partials { elems: self.elems.clone(), shape, layout, rows: Vec::new() }
+    }
+
+    /// The thread bit whose basis is the lowest bit of an axis.
+    fn lowest(&self, axis: usize) -> Option<usize> {
+        self.layout.position(Bit::new(axis, 0))
+    }
+
+    fn tiles(&self) -> Vec<Tile> {
+        let column = |at: usize| self.rows.iter().map(|row| row[at]).collect::<Vec<_>>();
+        self.elems
+            .iter()
+            .enumerate()
+            .map(|(at, &elem)| Tile::new(elem, &self.shape, &self.layout, column(at)))
+            .collect()
+    }
+
+    fn from_tiles(tiles: &[Tile]) -> Partials {
+        let rows = (0..tiles[0].vals.len())
+            .map(|at| tiles.iter().map(|tile| tile.vals[at]).collect())
+            .collect();
+        Partials {
+            elems: tiles.iter().map(|tile| tile.elem).collect(),
+            shape: tiles[0].shape.clone(),
+            layout: tiles[0].layout.clone(),
+            rows,
+        }
+    }
+}
+
+impl Lowerer<'_> {
+    pub(super) fn reduce(&mut self, inst: &Inst, axis: usize, commutative: bool) {
+        let fold = Fold { region: inst.regions[0], axis, commutative, reverse: false };
+        let mut x = self.partials(inst, "reduction", axis);
+        if commutative {
+            x = self.fold_registers(&x, fold);
+        } else {
+            self.report.took(Path::FoldOrdered);
+        }
+        while x.shape[axis] > 1 {
+            x = match x.lowest(axis) {
+                _ if x.layout.axis_mask(axis) == 0 => self.fold_registers(&x, fold),
+                Some(LANE_BITS..) => self.leave_warps(&x, axis, true),
+                _ => self.halve(&x, fold).0,
+            };
+        }
+        self.settle_rows(&inst.results, &x.layout, &x.rows);
+    }
+
+    pub(super) fn scan(&mut self, inst: &Inst, axis: usize, reverse: bool) {
+        self.report.took(Path::Scan);
+        let fold = Fold { region: inst.regions[0], axis, commutative: false, reverse };
+        let x = self.partials(inst, "scan", axis);
+        let before = self.exclusive(&x, fold);
+        let rows: Vec<Row> = before
+            .rows
+            .iter()
+            .zip(&x.rows)
+            .map(|(before, own)| self.extend(&x.elems, fold, before, own))
+            .collect();
+        self.settle_rows(&inst.results, &x.layout, &rows);
+    }
+
+    /// The operands, in the layout of the first that has one.
+    fn partials(&mut self, inst: &Inst, what: &str, axis: usize) -> Partials {
+        let is_free = |arg: &&tile_ir::Value| {
+            self.plan.usage.timing[**arg] == crate::analysis::usage::Timing::Free
+        };
+        let layout =
+            self.plan.layout(*inst.args.iter().find(|arg| !is_free(arg)).unwrap_or(&inst.args[0]));
+        let count = |wanted: fn(usize) -> bool| {
+            layout.bases().filter(|&(at, bit)| bit.axis == axis && wanted(at)).count()
+        };
+        let (lanes, warps) = (count(|at| at < LANE_BITS), count(|at| at >= LANE_BITS));
+        let held = layout.local_shape(self.kernel.shape(inst.args[0]))[axis];
+        let across = if warps > 0 {
+            format!(", {} warps through shared memory", 1 << warps)
+        } else {
+            String::new()
+        };
+        self.note(NoteKind::Instruction, format!("{what} along axis {axis}: {held} in each thread, {lanes} rounds of shuffles{across}"));
+        Partials::from_tiles(
+            &inst.args.iter().map(|&arg| self.get(arg, &layout)).collect::<Vec<_>>(),
+        )
+    }
+
+    fn combine(&mut self, fold: Fold, earlier: &[Val], later: &[Val]) -> Row {
+        self.scalar_region(fold.region, &[earlier, later].concat())
+    }
+
+    fn select_row(&mut self, elems: &[ElemType], condition: Val, a: &[Val], b: &[Val]) -> Row {
+        elems
+            .iter()
+            .zip(a.iter().zip(b))
+            .map(|(&elem, (&a, &b))| self.b.select(elem, condition, a, b))
+            .collect()
+    }
+
+    fn tree(&mut self, fold: Fold, rows: &[&Row]) -> Row {
+        if let [only] = rows {
+            return (*only).clone();
+        }
+        let (earlier, later) = rows.split_at(rows.len() / 2);
+        let (earlier, later) = (self.tree(fold, earlier), self.tree(fold, later));
+        self.combine(fold, &earlier, &later)
+    }
+
+    /// Folds all that a thread holds along the axis, and renumbers what is left with lanes lowest.
+    /// Unless the function commutes, no thread bit may lie on the axis.
+    fn fold_registers(&mut self, x: &Partials, fold: Fold) -> Partials {
+        self.report.took(Path::FoldRegisters);
+        let (axis, mask) = (fold.axis, x.layout.axis_mask(fold.axis));
+        let mut layout = x.layout.clone();
+        let on_axis = layout.0.iter_mut().flatten().filter(|bit| bit.axis == axis);
+        on_axis.zip(0..).for_each(|(bit, number)| bit.bit = number);
+        let mut result = x.resized(axis, 1 << mask.count_ones(), layout);
+        for coord in result.layout.offsets(&result.shape) {
+            let line: Vec<&Row> = (0..x.shape[axis])
+                .filter(|at| at & mask == 0)
+                .map(|at| x.at(&coord, axis, at))
+                .collect();
+            result.rows.push(self.tree(fold, &line));
+        }
+        result
+    }
+
+    /// Combines neighbours within a thread or a warp. Also gives the earlier one of each pair.
+    fn halve(&mut self, x: &Partials, fold: Fold) -> (Partials, Vec<Row>) {
+        let axis = fold.axis;
+        let layout = x.layout.map(|bit| {
+            if bit.axis == axis { Some(Bit::new(axis, bit.bit.checked_sub(1)?)) } else { Some(bit) }
+        });
+        let (mut result, mut earliers) = (x.resized(axis, x.shape[axis] / 2, layout), Vec::new());
+        for coord in result.layout.offsets(&result.shape) {
+            let [first, second] = [fold.reverse, !fold.reverse]
+                .map(|odd| x.at(&coord, axis, 2 * coord[axis] + usize::from(odd)));
+            let (earlier, later) = match x.lowest(axis) {
+                None => (first.clone(), second.clone()),
+                Some(lane) => {
+                    self.report.took(Path::FoldLanes);
+                    let other: Row = x
+                        .elems
+                        .iter()
+                        .zip(first)
+                        .map(|(&elem, &val)| self.b.shuffle(elem, val, 1 << lane))
+                        .collect();
+                    let is_later =
+                        if fold.commutative { Val::FALSE } else { self.is_later(x, fold, &coord) };
+                    (
+                        self.select_row(&x.elems, is_later, &other, first),
+                        self.select_row(&x.elems, is_later, first, &other),
+                    )
+                }
+            };
+            result.rows.push(self.combine(fold, &earlier, &later));
+            earliers.push(earlier);
+        }
+        (result, earliers)
+    }
+
+    /// Whether an element is the later one of its pair.
+    fn is_later(&mut self, x: &Partials, fold: Fold, coord: &[usize]) -> Val {
+        let is_even = match x.lowest(fold.axis) {
+            Some(lane) => self.b.thread_bits_clear(1 << lane),
+            None => Val::Imm(coord[fold.axis].is_multiple_of(2).into()),
+        };
+        if fold.reverse { is_even } else { self.b.not(is_even) }
+    }
+
+    /// Gives every warp what the others hold along an axis.
+    fn leave_warps(&mut self, x: &Partials, axis: usize, use_lanes: bool) -> Partials {
+        self.report.took(Path::FoldWarps);
+        let mut layout = x.layout.clone();
+        let (lanes, warps) = layout.0.split_at_mut(LANE_BITS);
+        let freed: Vec<Bit> =
+            warps.iter_mut().filter_map(|basis| basis.take_if(|bit| bit.axis == axis)).collect();
+        if use_lanes && 1 << freed.len() > MAX_PARTIALS_READ {
+            lanes
+                .iter_mut()
+                .filter(|basis| basis.is_none())
+                .zip(freed)
+                .for_each(|(basis, bit)| *basis = Some(bit));
+        }
+        Partials::from_tiles(&self.exchange_all(&x.tiles(), &layout))
+    }
+
+    /// For each element, the fold of all before it, and in one more column whether there are any.
+    fn exclusive(&mut self, x: &Partials, fold: Fold) -> Partials {
+        let (axis, side) = (fold.axis, x.shape[fold.axis]);
+        let mut result =
+            Partials { elems: [&x.elems[..], &[ElemType::Bool]].concat(), ..x.clone() };
+        let flagged = |row: &[Val], any: Val| row.iter().copied().chain([any]).collect::<Row>();
+        if side % 2 == 1 {
+            for mut coord in x.layout.offsets(&x.shape).into_iter().filter(|coord| coord[axis] == 0)
+            {
+                let mut before = None;
+                for step in 0..side {
+                    coord[axis] = if fold.reverse { side - 1 - step } else { step };
+                    let register = x.layout.register(&x.shape, &coord);
+                    result.rows[register] =
+                        before.unwrap_or_else(|| flagged(&x.rows[register], Val::FALSE));
+                    before = Some(flagged(
+                        &self.extend(&x.elems, fold, &result.rows[register], &x.rows[register]),
+                        Val::TRUE,
+                    ));
+                }
+            }
+        } else if let Some(LANE_BITS..) = x.lowest(axis) {
+            let everywhere = self.leave_warps(x, axis, false);
+            let tiles = self.exclusive(&everywhere, fold).tiles();
+            result = Partials::from_tiles(
+                &tiles.iter().map(|tile| self.convert(tile, &x.layout)).collect::<Vec<_>>(),
+            );
+        } else {
+            let (pairs, earliers) = self.halve(x, fold);
+            let before = self.exclusive(&pairs, fold);
+            for (register, mut coord) in x.layout.offsets(&x.shape).into_iter().enumerate() {
+                let is_later = self.is_later(x, fold, &coord);
+                coord[axis] /= 2;
+                let pair = pairs.layout.register(&pairs.shape, &coord);
+                result.rows[register] = before.rows[pair].clone();
+                if is_later != Val::FALSE {
+                    let joined = flagged(
+                        &self.extend(&x.elems, fold, &before.rows[pair], &earliers[pair]),
+                        Val::TRUE,
+                    );
+                    result.rows[register] =
+                        self.select_row(&result.elems, is_later, &joined, &before.rows[pair]);
+                }
+            }
+        }
+        result
+    }
+
+    /// `before` combined with `own`, or `own` alone if the last column of `before` says that it is empty.
+    fn extend(&mut self, elems: &[ElemType], fold: Fold, before: &[Val], own: &[Val]) -> Row {
+        let (before, any) = (&before[..elems.len()], before[elems.len()]);
+        if any == Val::FALSE {
+            return own.into();
+        }
+        let joined = self.combine(fold, before, own);
+        self.select_row(elems, any, &joined, own)
+    }
+}

@@ -1,0 +1,274 @@
+//! Lowers a planned kernel to the program of one thread.
+//!
+//! An eager value gets a *home* where it is defined: registers in some layout, or a slot of a ring.
+//! Consumers ask [`Lowerer::get`] for a value in the layout that they need, which converts a value
+//! that has a home, and computes one that has none.
+
+mod address;
+mod atomic;
+mod cast;
+mod control;
+mod convert;
+mod dot;
+mod elementwise;
+mod fold;
+mod gather;
+mod global;
+mod ring;
+mod shape;
+mod shared;
+
+use crate::analysis::range::Range;
+use crate::analysis::usage::Timing;
+use crate::layout::Layout;
+use crate::output::{NoteKind, Param, Report};
+use crate::plan::Plan;
+use crate::thread::{Builder, Class, Operand, Program, Reg, ScopeId, Val, print};
+use rustc_hash::FxHashMap;
+use shared::SharedTile;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use tile_ir::{ElemType, Error, InstId, Kernel, Op, RegionId, Result, Shape, Table, Value};
+
+/// The most values that a thread's program may compute. The driver needs minutes for this many.
+const MAX_PROGRAM_SIZE: usize = 1 << 20;
+
+pub struct Lowered {
+    pub program: Program,
+    pub params: Vec<Param>,
+    pub report: Report,
+}
+
+pub fn lower(plan: &Plan) -> Result<Lowered> {
+    let (homes, computed, staged, loaded, params, report) = Default::default();
+    let (kernel, b) = (plan.kernel, Builder::new(plan.thread_bits));
+    let mut lowerer =
+        Lowerer { kernel, plan, b, homes, computed, staged, loaded, params, report, error: None };
+    lowerer.region(Kernel::BODY);
+    let Lowerer { b, params, report, error, .. } = lowerer;
+    error.map_or(
+        Ok(Lowered { program: b.finish(), params: params.into_iter().collect(), report }),
+        Err,
+    )
+}
+
+/// A tile as one thread holds it.
+#[derive(Clone)]
+struct Tile {
+    elem: ElemType,
+    shape: Shape,
+    layout: Layout,
+    /// In the order of `layout.offsets(shape)`.
+    vals: Rc<[Val]>,
+}
+
+impl Tile {
+    fn new(elem: ElemType, shape: &[usize], layout: &Layout, vals: impl Into<Rc<[Val]>>) -> Tile {
+        Tile { elem, shape: shape.into(), layout: layout.clone(), vals: vals.into() }
+    }
+
+    /// The element at this offset from the thread's own position.
+    fn at(&self, coord: &[usize]) -> Val {
+        self.vals[self.layout.register(&self.shape, coord)]
+    }
+}
+
+#[derive(Clone)]
+enum Home {
+    /// With the depth of the scope that computed it.
+    Registers(Tile, usize),
+    Shared(SharedTile),
+}
+
+struct Lowerer<'a> {
+    kernel: &'a Kernel,
+    plan: &'a Plan<'a>,
+    b: Builder,
+    homes: Table<Value, Option<Home>>,
+    /// What `get` has made so far.
+    computed: FxHashMap<(Value, Layout), (Tile, ScopeId)>,
+    /// The operands of products that have been written to shared memory.
+    staged: FxHashMap<Value, (SharedTile, ScopeId)>,
+    /// The elements of read-only tensors that this thread has loaded, by place and fill.
+    loaded: FxHashMap<(address::Place, Val), (Val, ScopeId)>,
+    params: BTreeSet<Param>,
+    report: Report,
+    /// Once this is set, lowering only winds down.
+    error: Option<Error>,
+}
+
+impl Lowerer<'_> {
+    fn region(&mut self, region: RegionId) {
+        for &id in &self.kernel.regions[region].insts {
+            self.check(crate::within(
+                self.b.size(),
+                MAX_PROGRAM_SIZE,
+                "instructions or more",
+                "unroll less, or use smaller tiles",
+            ));
+            if self.error.is_some() {
+                return;
+            }
+            self.b.loc = self.kernel.insts[id].loc;
+            self.inst(id);
+        }
+    }
+
+    fn inst(&mut self, id: InstId) {
+        let inst = &self.kernel.insts[id];
+        match inst.op {
+            _ if inst
+                .results
+                .first()
+                .is_some_and(|&result| self.plan.usage.timing[result] != Timing::Eager) => {}
+            Op::Load(_) if matches!(self.homes[inst.results[0]], Some(Home::Shared(_))) => {}
+            Op::Load(_) => {
+                let tile = self.load(id, &self.plan.access_layout(id));
+                self.settle(inst.results[0], tile);
+            }
+            Op::Store(_) => self.store(id),
+            Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
+            Op::If => self.branch(inst),
+            Op::For => self.counted_loop(inst),
+            Op::While => self.open_loop(inst),
+            Op::Exit => self.b.effect(Val::TRUE, "exit", &[]),
+            Op::Map | Op::InlinePtx { .. } => self.map(inst),
+            Op::Reduce { axis, commutative } => self.reduce(inst, axis, commutative),
+            Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),
+            Op::Dot(_) => self.dot(inst),
+            Op::Print { .. } | Op::Assert { .. } => self.fail("the kernel still prints or asserts"),
+            _ => {
+                let tile = self.compute(id, &self.plan.layout(inst.results[0]));
+                self.settle(inst.results[0], tile);
+            }
+        }
+    }
+
+    /// The result of an instruction that has no effect, in `layout` if it is arithmetic or a view.
+    fn compute(&mut self, id: InstId, layout: &Layout) -> Tile {
+        let inst = &self.kernel.insts[id];
+        match inst.op {
+            Op::Load(_) => self.load(id, layout),
+            Op::Broadcast(_) | Op::Permute(_) | Op::Reshape(_) => self.rearrange(inst, layout),
+            Op::Slice { .. } | Op::Concat { .. } => self.cut_or_join(inst, layout),
+            Op::Gather { axis } => self.gather(inst, axis, layout),
+            Op::Scatter { axis, add } => self.scatter(inst, axis, add, layout),
+            _ => self.elementwise(inst, layout),
+        }
+    }
+
+    fn settle(&mut self, value: Value, tile: Tile) {
+        self.homes[value] = Some(Home::Registers(tile, self.b.scope().depth));
+    }
+
+    fn settle_scalar(&mut self, value: Value, val: Val) {
+        self.settle(
+            value,
+            Tile::new(
+                self.kernel.elem(value),
+                &[],
+                &Layout::replicated(self.plan.thread_bits),
+                [val],
+            ),
+        );
+    }
+
+    /// A value in `layout`, less the bits that its shape lacks.
+    fn get(&mut self, value: Value, layout: &Layout) -> Tile {
+        let ty = self.kernel.ty(value);
+        let key = (value, layout.project(&ty.shape));
+        match (&self.homes[value], self.computed.get(&key)) {
+            (Some(Home::Registers(tile, _)), _) if tile.layout == key.1 => return tile.clone(),
+            (_, Some((tile, scope))) if self.b.is_open(*scope) => return tile.clone(),
+            _ => {}
+        }
+        let (tile, scope) = match (self.homes[value].clone(), self.kernel.def_id(value)) {
+            (Some(Home::Registers(tile, depth)), _) => {
+                self.before_loops(depth, |this| this.convert(&tile, &key.1))
+            }
+            (Some(Home::Shared(tile)), _) => (self.read_shared(&tile, &key.1), self.b.scope()),
+            (None, Some(id)) if self.error.is_none() => (self.compute(id, &key.1), self.b.scope()),
+            _ => {
+                self.fail("a value is used that was never computed");
+                return Tile::new(
+                    ty.elem,
+                    &ty.shape,
+                    &key.1,
+                    vec![Val::Imm(0); key.1.local_count(&ty.shape)],
+                );
+            }
+        };
+        self.computed.insert(key, (tile.clone(), scope));
+        tile
+    }
+
+    /// A value broadcast to `shape`: one element for each that a thread holds of that shape.
+    fn get_all(&mut self, value: Value, shape: &[usize], layout: &Layout) -> Rc<[Val]> {
+        let tile = self.get(value, layout);
+        if tile.shape[..] == *shape {
+            return tile.vals;
+        }
+        let (from, to) = (tile.layout.local_shape(&tile.shape), layout.local_shape(shape));
+        let mut registers = vec![0];
+        for (axis, &side) in to.iter().enumerate() {
+            let own = from.get(axis).copied().unwrap_or(1);
+            registers = registers
+                .iter()
+                .flat_map(|outer| (0..side).map(move |at| outer * own + at % own))
+                .collect();
+        }
+        registers.into_iter().map(|register| tile.vals[register]).collect()
+    }
+
+    fn scalar(&mut self, value: Value) -> Val {
+        self.get(value, &Layout::replicated(self.plan.thread_bits)).vals[0]
+    }
+
+    /// Does some work before the loops that are open inside the scope at `depth`.
+    fn before_loops<T>(&mut self, depth: usize, work: impl FnOnce(&mut Self) -> T) -> (T, ScopeId) {
+        let loops = self.b.suspend_loops(depth);
+        let result = (work(self), self.b.scope());
+        self.b.resume_loops(loops);
+        result
+    }
+
+    /// The thread's own position along an axis, to which its elements' offsets are added.
+    fn position(&mut self, layout: &Layout, axis: usize) -> Val {
+        let images = layout
+            .bases()
+            .filter(|(_, bit)| bit.axis == axis)
+            .map(|(position, bit)| (position, 1 << bit.bit));
+        let (bits, mask) = (self.b.thread_xor(images), layout.axis_mask(axis));
+        self.b.described(bits, Range::new(0, mask as i64), mask.trailing_zeros())
+    }
+
+    /// Reads the low 16, 32 or 64 bits of a parameter.
+    fn param(&mut self, param: Param, class: Class) -> Reg {
+        self.params.insert(param);
+        let place = Operand::Name(format!("[{}]", print::param_name(self.kernel, param)).into());
+        self.b.pure(class, format!("ld.param.{}", class.name()), &[place])
+    }
+
+    /// An `i64` parameter, in 32 bits if its range allows.
+    fn index_param(&mut self, param: Param, range: Range, align: u8) -> Val {
+        let reg = self.param(param, if range.within(Range::I32) { Class::B32 } else { Class::B64 });
+        self.b.atom(reg, range, align.into())
+    }
+
+    fn note(&mut self, kind: NoteKind, text: String) {
+        self.report.note(self.b.loc, kind, text);
+    }
+
+    fn check(&mut self, result: Result<()>) {
+        self.error = self.error.take().or(result.err());
+    }
+
+    fn fail(&mut self, message: &str) {
+        if self.error.is_none() {
+            self.error = Some(Error::Internal {
+                pass: "lower",
+                message: format!("{message}\n{}", self.kernel),
+            });
+        }
+    }
+}

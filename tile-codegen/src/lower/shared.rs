@@ -1,0 +1,284 @@
+//! Writes tiles to shared memory and reads them back, in the widest instructions that fit.
+
+use super::address::width_suffix;
+use super::{Lowerer, Tile};
+use crate::layout::shared::{SharedLayout, VECTOR_BYTES};
+use crate::layout::{Bit, Coord, LANE_BITS, Layout};
+use crate::path::Path;
+use crate::thread::print::SHARED_SYMBOL;
+use crate::thread::{BufferId, Class, Operand, Reg, Touch, Val};
+use tile_ir::{ElemType, Shape, Type};
+
+/// A tile in shared memory, or a block of one.
+#[derive(Clone)]
+pub(super) struct SharedTile {
+    pub elem: ElemType,
+    pub shape: Shape,
+    pub layout: SharedLayout,
+    /// Where this block starts in the whole tile: a multiple of its shape.
+    pub origin: Coord,
+    pub buffer: BufferId,
+    /// The whole tile starts at the sum of these two, in bytes from the buffer's start.
+    pub offset: usize,
+    pub slot: Val,
+}
+
+impl SharedTile {
+    pub fn new(ty: &Type, layout: SharedLayout, buffer: BufferId) -> SharedTile {
+        let origin = Coord::from_elem(0, ty.shape.len());
+        SharedTile {
+            elem: ty.elem,
+            shape: ty.shape.clone(),
+            layout,
+            origin,
+            buffer,
+            offset: 0,
+            slot: Val::Imm(0),
+        }
+    }
+
+    pub fn permuted(&self, order: &[usize]) -> SharedTile {
+        let [shape, origin] = [&self.shape, &self.origin]
+            .map(|sides| order.iter().map(|&axis| sides[axis]).collect());
+        SharedTile { shape, origin, layout: self.layout.permuted(order), ..*self }
+    }
+
+    /// `len` is a power of two that divides the side and `start`.
+    pub fn block(&self, axis: usize, start: usize, len: usize) -> SharedTile {
+        let mut block = self.clone();
+        (block.origin[axis], block.shape[axis]) = (self.origin[axis] + start, len);
+        block
+    }
+
+    /// A thread's elements, in groups of at most `max_bytes` that are adjacent and aligned here.
+    pub fn vectors(&self, layout: &Layout, max_bytes: usize) -> Vec<Vec<Coord>> {
+        let most =
+            (max_bytes.min(self.layout.vector_bytes) / self.elem.bytes()).max(1).ilog2() as usize;
+        let run = self.layout.run(&self.shape, self.elem.bytes());
+        let bits: Vec<Bit> =
+            run.into_iter().take(most).take_while(|&bit| layout.is_local(bit)).collect();
+        groups(layout, &self.shape, &bits)
+    }
+}
+
+/// A thread's elements, in groups that differ only in these local bits, the first changing fastest.
+fn groups(layout: &Layout, shape: &[usize], bits: &[Bit]) -> Vec<Vec<Coord>> {
+    let firsts =
+        layout.offsets(shape).into_iter().filter(|coord| !bits.iter().any(|bit| bit.is_set(coord)));
+    let double = |mut group: Vec<Coord>, bit: &Bit| {
+        group.extend(group.clone().iter().map(|coord| bit.set_in(coord)));
+        group
+    };
+    firsts.map(|first| bits.iter().fold(vec![first], double)).collect()
+}
+
+/// The part of a shared address that depends on the thread, and the bits that it can have.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    bits: Val,
+    span: usize,
+}
+
+impl Lowerer<'_> {
+    /// For threads whose index bits stand for these coordinate bits.
+    pub(super) fn cursor(
+        &mut self,
+        tile: &SharedTile,
+        bases: impl Iterator<Item = (usize, Bit)>,
+    ) -> Cursor {
+        let images: Vec<(usize, usize)> =
+            bases.map(|(position, bit)| (position, tile.layout.image(bit))).collect();
+        Cursor {
+            span: images.iter().fold(0, |span, (_, image)| span | image),
+            bits: self.b.thread_xor(images),
+        }
+    }
+
+    /// Only the bits that a thread's own can meet need an XOR. The rest is the instruction's offset.
+    pub(super) fn shared_address(
+        &mut self,
+        tile: &SharedTile,
+        cursor: Cursor,
+        coord: &[usize],
+    ) -> Operand {
+        let coord: Coord =
+            coord.iter().zip(&tile.origin).map(|(offset, origin)| offset + origin).collect();
+        let (within, atom) = tile.layout.offset(&coord);
+        let bits = match within & cursor.span {
+            0 => cursor.bits,
+            flipped => self.b.op(Class::B32, "xor.b32", &[cursor.bits, Val::Imm(flipped as i64)]),
+        };
+        let offset = tile.offset + atom + (within & !cursor.span);
+        match tile.slot {
+            Val::Imm(slot) => {
+                Operand::Shared(self.shared_base(&[bits]), tile.buffer, offset + slot as usize)
+            }
+            slot => Operand::Shared(self.shared_base(&[bits, slot]), tile.buffer, offset),
+        }
+    }
+
+    /// The start of shared memory plus some 32-bit offsets.
+    pub(super) fn shared_base(&mut self, offsets: &[Val]) -> Reg {
+        let mut address = Val::from(self.b.special(SHARED_SYMBOL));
+        for &offset in offsets.iter().filter(|&&offset| offset != Val::Imm(0)) {
+            address = self.b.op(Class::B32, "add.s32", &[address, offset]);
+        }
+        self.b.reg(address, Class::B32)
+    }
+
+    pub(super) fn store_shared(
+        &mut self,
+        guard: Val,
+        address: Operand,
+        elem: ElemType,
+        vals: &[Val],
+    ) {
+        let words = self.b.pack_regs(elem, vals);
+        let opcode =
+            format!("st.shared.{}", width_suffix(vals.len() * elem.bytes(), Class::of_word(elem)));
+        self.b.effect(guard, opcode, &[address, Operand::list(&words)]);
+    }
+
+    pub(super) fn load_shared(
+        &mut self,
+        address: Operand,
+        elem: ElemType,
+        count: usize,
+    ) -> Vec<Val> {
+        let (class, bytes) = (Class::of_word(elem), count * elem.bytes());
+        let opcode = format!("ld.shared.{}", width_suffix(bytes, class));
+        let words = self.b.pinned(class, bytes.div_ceil(elem.bytes().max(4)), opcode, &[address]);
+        self.b.unpack(elem, &words, count)
+    }
+
+    /// Writes the elements that `chosen` accepts, each from one thread.
+    pub(super) fn write_shared(
+        &mut self,
+        to: &SharedTile,
+        tile: &Tile,
+        chosen: &dyn Fn(&[usize]) -> bool,
+    ) {
+        let (is_owner, cursor) = (
+            self.b.thread_bits_clear(tile.layout.free_mask()),
+            self.cursor(to, tile.layout.bases()),
+        );
+        for members in
+            to.vectors(&tile.layout, VECTOR_BYTES).iter().filter(|members| chosen(&members[0]))
+        {
+            let vals: Vec<Val> = members.iter().map(|coord| tile.at(coord)).collect();
+            let address = self.shared_address(to, cursor, &members[0]);
+            self.store_shared(is_owner, address, tile.elem, &vals);
+        }
+    }
+
+    /// Reads the elements that `chosen` accepts into their registers' places in `vals`.
+    pub(super) fn read_some(
+        &mut self,
+        from: &SharedTile,
+        layout: &Layout,
+        chosen: &dyn Fn(&[usize]) -> bool,
+        vals: &mut [Val],
+    ) {
+        let cursor = self.cursor(from, layout.bases());
+        for members in
+            from.vectors(layout, VECTOR_BYTES).iter().filter(|members| chosen(&members[0]))
+        {
+            let address = self.shared_address(from, cursor, &members[0]);
+            for (coord, val) in
+                members.iter().zip(self.load_shared(address, from.elem, members.len()))
+            {
+                vals[layout.register(&from.shape, coord)] = val;
+            }
+        }
+        self.b.touch(Touch::Read(from.buffer));
+    }
+
+    pub(super) fn read_shared(&mut self, from: &SharedTile, layout: &Layout) -> Tile {
+        let mut vals = vec![Val::Imm(0); layout.local_count(&from.shape)];
+        self.read_some(from, layout, &|_| true, &mut vals);
+        Tile::new(from.elem, &from.shape, layout, vals)
+    }
+
+    /// Reads an operand of `mma`, by `ldmatrix` if its rows of 16 bytes divide the layout.
+    /// `preferred` lists local bits in the order in which the instruction wants its registers.
+    pub(super) fn read_fragments(
+        &mut self,
+        from: &SharedTile,
+        layout: &Layout,
+        preferred: &[Bit],
+    ) -> Tile {
+        let Some(Matrices { word, rows, transposed }) = Matrices::of(from, layout) else {
+            return self.read_shared(from, layout);
+        };
+        self.report.took(if transposed { Path::LdmatrixTransposed } else { Path::Ldmatrix });
+        let mut selectors: Vec<Bit> = Vec::new();
+        for bit in preferred.iter().copied().chain(Bit::all(&from.shape)) {
+            if bit.exists_in(&from.shape)
+                && layout.is_local(bit)
+                && !word.contains(&bit)
+                && !selectors.contains(&bit)
+            {
+                selectors.push(bit);
+            }
+        }
+        selectors.truncate(2);
+        // Each lane names one row: three bits choose it within a matrix, and two the matrix.
+        let lanes = rows.into_iter().chain(selectors.iter().copied().map(Some)).enumerate();
+        let warps = layout.bases().filter(|&(position, _)| position >= LANE_BITS);
+        let cursor =
+            self.cursor(from, lanes.filter_map(|(lane, bit)| Some((lane, bit?))).chain(warps));
+        let count = 1 << selectors.len();
+        let opcode = format!(
+            "ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16",
+            if transposed { ".trans" } else { "" }
+        );
+        let mut vals = vec![Val::Imm(0); layout.local_count(&from.shape)];
+        for members in groups(layout, &from.shape, &[word, selectors].concat()) {
+            let address = self.shared_address(from, cursor, &members[0]);
+            let words = self.b.pinned(Class::B32, count, opcode.clone(), &[address]);
+            for (coord, val) in members.iter().zip(self.b.unpack(from.elem, &words, members.len()))
+            {
+                vals[layout.register(&from.shape, coord)] = val;
+            }
+        }
+        self.b.touch(Touch::Read(from.buffer));
+        Tile::new(from.elem, &from.shape, layout, vals)
+    }
+}
+
+/// How a layout divides into the 8 × 16-byte matrices of `ldmatrix`.
+struct Matrices {
+    /// The local bits that fill one register.
+    word: Vec<Bit>,
+    /// The bits that choose a row of a matrix.
+    rows: [Option<Bit>; 3],
+    transposed: bool,
+}
+
+impl Matrices {
+    fn of(tile: &SharedTile, layout: &Layout) -> Option<Matrices> {
+        let (size, lanes) = (tile.elem.bytes(), &layout.0[..LANE_BITS]);
+        let run = tile.layout.run(&tile.shape, size);
+        if size > 4 || size << run.len() < VECTOR_BYTES {
+            return None;
+        }
+        let are = |lanes: &[Option<Bit>], bits: &[Bit]| {
+            lanes.iter().copied().eq(bits.iter().copied().map(Some))
+        };
+        let (word, columns) = run.split_at(run.len() - 2);
+        if are(&lanes[..2], columns) && word.iter().all(|&bit| layout.is_local(bit)) {
+            return Some(Matrices {
+                word: word.to_vec(),
+                rows: [lanes[2], lanes[3], lanes[4]],
+                transposed: false,
+            });
+        }
+        let pair = Bit::new(lanes[0]?.axis, 0);
+        let fits = size == 2 && are(&lanes[2..], &run) && layout.is_local(pair);
+        fits.then(|| Matrices {
+            word: vec![pair],
+            rows: [Some(pair), lanes[0], lanes[1]],
+            transposed: true,
+        })
+    }
+}

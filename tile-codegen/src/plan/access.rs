@@ -1,0 +1,166 @@
+//! Coalescing: which axis of a global access is contiguous, and which layouts serve it well.
+
+use super::Plan;
+use crate::analysis::axis::AxisInfo;
+use crate::analysis::range::Range;
+use crate::facts::StrideFacts;
+use crate::layout::shared::VECTOR_BYTES;
+use crate::layout::{Bit, LANE_BITS, Layout};
+use crate::thread::Owners;
+use tile_ir::{Access, BinaryOp, Inst, Op, Shape};
+
+/// Global memory moves in sectors of 32 bytes.
+const SECTOR_BYTES: usize = 32;
+
+/// How the addresses of an access run.
+pub struct Pattern {
+    pub shape: Shape,
+    /// The tile's axes, the most contiguous first.
+    pub order: Shape,
+    /// Whether neighbours along the first are neighbours in memory.
+    pub contiguous: bool,
+    /// The most elements that one instruction can move, as a power of two.
+    pub vector_log2: u32,
+    /// Why that is under 16 bytes.
+    pub limit: Option<String>,
+    elem_bytes: usize,
+}
+
+/// What the accesses of one shape and contiguous axis allow, so that they can share a layout.
+#[derive(Clone, Copy)]
+pub(super) struct Vectors {
+    longest_log2: u32,
+    /// Longer vectors would leave gaps between lanes in the access with the widest type.
+    gapless_log2: u32,
+}
+
+impl Plan<'_> {
+    pub fn access_shape(&self, access: &Access) -> Shape {
+        self.kernel.common_shape(&[access.indices, &[access.mask]].concat())
+    }
+
+    pub fn pattern(&self, access: &Access) -> Pattern {
+        let (tensor, shape) = (&self.facts.tensors[access.tensor], self.access_shape(access));
+        let elem_bytes = self.kernel.signature.tensors[access.tensor].elem.bytes();
+        let mut offset = AxisInfo::constant(0);
+        let mut unit_indices = Vec::new();
+        for (&index, stride) in access.indices.iter().zip(tensor.strides) {
+            let term = match stride {
+                StrideFacts::Zero => continue,
+                StrideFacts::Unit => {
+                    unit_indices.push(index);
+                    self.axes[index].clone()
+                }
+                StrideFacts::Other { align_log2, .. } => AxisInfo::binary(
+                    BinaryOp::Mul,
+                    &self.axes[index],
+                    &AxisInfo::uniform(Range::I64, align_log2.into()),
+                ),
+            };
+            offset = AxisInfo::binary(BinaryOp::Add, &offset, &term);
+        }
+        let unit_shape = self.kernel.common_shape(&unit_indices);
+        let varies = |axis: usize| unit_shape.get(axis).is_some_and(|&side| side > 1);
+        let mut order: Shape = (0..shape.len()).collect();
+        order.sort_by_key(|&axis| {
+            std::cmp::Reverse((offset.along(axis).contiguity, varies(axis), shape[axis] > 1, axis))
+        });
+
+        let along = order.first().map_or(Default::default(), |&axis| offset.along(axis));
+        let elem_log2 = elem_bytes.ilog2();
+        let base_log2 = u32::from(tensor.align_log2).saturating_sub(elem_log2);
+        let bytes = |log2: u32| elem_bytes << log2.min(4);
+        let bounds = [
+            (VECTOR_BYTES.ilog2() - elem_log2, None),
+            (
+                along.contiguity,
+                Some(match along.contiguity {
+                    0 => "no axis is known to be contiguous".into(),
+                    log2 => format!("only runs of {} elements are contiguous", 1u64 << log2),
+                }),
+            ),
+            (
+                base_log2,
+                Some(format!("the view starts at a multiple of only {} bytes", bytes(base_log2))),
+            ),
+            (
+                along.divisibility,
+                Some(format!(
+                    "a stride or an offset is a multiple of only {} bytes",
+                    bytes(along.divisibility)
+                )),
+            ),
+        ];
+        let (vector_log2, limit) =
+            bounds.into_iter().min_by_key(|bound| bound.0).unwrap_or_default();
+        Pattern { shape, order, contiguous: along.contiguity > 0, vector_log2, limit, elem_bytes }
+    }
+
+    pub(super) fn record_vectors(&mut self, inst: &Inst) {
+        let Some(pattern) = self.kernel.access(inst).map(|access| self.pattern(&access)) else {
+            return;
+        };
+        if pattern.vector_log2 > 0 && !matches!(inst.op, Op::Atomic { .. }) {
+            let own = Vectors {
+                longest_log2: pattern.vector_log2,
+                gapless_log2: (VECTOR_BYTES / pattern.elem_bytes).ilog2(),
+            };
+            let all = self.vectors.entry((pattern.shape, pattern.order[0])).or_insert(own);
+            all.longest_log2 = all.longest_log2.max(own.longest_log2);
+            all.gapless_log2 = all.gapless_log2.min(own.gapless_log2);
+        }
+    }
+
+    /// The layout for an access and the arithmetic around it, which other accesses will share.
+    pub(super) fn shared_layout(&self, pattern: &Pattern) -> Layout {
+        let vectors = pattern
+            .order
+            .first()
+            .and_then(|&axis| self.vectors.get(&(pattern.shape.clone(), axis)));
+        self.coalesced(pattern, vectors.map_or(0, |all| all.longest_log2.min(all.gapless_log2)))
+    }
+
+    /// Shortens the vector before it leaves threads idle.
+    fn coalesced(&self, pattern: &Pattern, vector_log2: u32) -> Layout {
+        let spare_bits = Bit::all(&pattern.shape).len().saturating_sub(self.thread_bits);
+        self.blocked(&pattern.shape, &pattern.order, vector_log2.min(spare_bits as u32))
+    }
+
+    /// The layout in which a ring's slot is filled. Copies hold no registers, so vectors come first.
+    pub fn copy_layout(&self, pattern: &Pattern) -> Layout {
+        self.blocked(&pattern.shape, &pattern.order, pattern.vector_log2)
+    }
+
+    /// `wanted` if the access can go straight to or from it, else the access's own best layout.
+    pub(super) fn serve(&self, inst: &Inst, pattern: &Pattern, wanted: &Layout) -> Layout {
+        let own = self.coalesced(pattern, pattern.vector_log2);
+        let duplicated = wanted.free_mask().count_ones() > own.free_mask().count_ones();
+        if duplicated || !pattern.contiguous || matches!(inst.op, Op::Atomic { .. }) {
+            return wanted.clone();
+        }
+        let axis = pattern.order[0];
+        let held = wanted.vector_log2(&pattern.shape, axis);
+        let sector_log2 = (SECTOR_BYTES / pattern.elem_bytes).ilog2().max(held + 1);
+        let is_lane = |bit| wanted.position(bit).is_some_and(|position| position < LANE_BITS);
+        let adjacent = Bit::of_axis(&pattern.shape, axis)
+            .filter(|bit| (held..sector_log2).contains(&bit.bit))
+            .all(is_lane);
+        // A thread's neighbours that need several instructions leave gaps in each. The L1 cache closes those of loads.
+        let most = if matches!(inst.op, Op::Load(_)) {
+            pattern.vector_log2.max(2) + 1
+        } else {
+            pattern.vector_log2 + 1
+        };
+        if adjacent && held <= most { wanted.clone() } else { own }
+    }
+
+    /// Which thread makes the access to each element, if the element's index alone decides that.
+    pub fn owners(&self, access: &Access, layout: &Layout) -> Option<Owners> {
+        let source = |bit: Bit| {
+            let mirrors = |&index| bit.bit < self.axes[index].along(bit.axis).aligned_run();
+            access.indices.iter().position(mirrors).map(|axis| Bit { axis, ..bit })
+        };
+        let owners = layout.map(source);
+        (owners.free_mask() == layout.free_mask()).then_some(Owners::Threads(owners.0))
+    }
+}

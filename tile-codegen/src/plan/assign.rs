@@ -1,0 +1,182 @@
+//! Gives each tile a layout, once.
+//!
+//! Anchors propose layouts, the strongest first: products, then the largest tiles, accesses before
+//! others. A proposal spreads to every value that can take it without moving data and has none yet.
+//! It spreads down to smaller tiles but never up, so conversions land on the smaller side of a
+//! broadcast or a reduction, and on the memory side of a cast.
+
+use super::Plan;
+use crate::analysis::usage::Timing;
+use crate::layout::Layout;
+use crate::prepare::common_block;
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use tile_ir::{Def, InstId, Kernel, Op, RegionId, Table, Value};
+
+type Proposals = VecDeque<(Value, Layout)>;
+
+impl Plan<'_> {
+    pub(super) fn assign_layouts(&mut self) {
+        let kernel = self.kernel;
+        let mut anchors = Vec::new();
+        let mut owners = Table::<RegionId, Option<InstId>>::default();
+        kernel.walk(Kernel::BODY, &mut |id, inst| {
+            inst.regions.iter().for_each(|&region| owners[region] = Some(id));
+            let access =
+                kernel.access(inst).map(|access| self.access_shape(&access).iter().product());
+            let count =
+                inst.args.iter().chain(&inst.results).map(|&value| kernel.ty(value).count()).max();
+            let is_dot = matches!(inst.op, Op::Dot(_));
+            anchors.push((
+                Reverse((is_dot, if is_dot { None } else { access.or(count) }, access.is_some())),
+                id,
+            ));
+        });
+        anchors.sort_by_key(|anchor| anchor.0);
+        for (_, id) in anchors {
+            let inst = &kernel.insts[id];
+            let mut proposals = Proposals::new();
+            if let Some(access) = kernel.access(inst) {
+                let layout = self.shared_layout(&self.pattern(&access));
+                self.reach_access(id, &layout, true, &mut proposals);
+            } else if let Op::Dot(_) = inst.op {
+                proposals.push_back((inst.results[0], self.accumulator_layout(inst)));
+            } else if let Op::Reduce { .. } = inst.op {
+                self.reach_inst(id, inst.args[0], &self.layout(inst.args[0]), &mut proposals);
+            } else {
+                proposals.extend(inst.results.iter().map(|&result| (result, self.layout(result))));
+            }
+            self.spread(proposals, &owners);
+        }
+    }
+
+    fn spread(&mut self, mut proposals: Proposals, owners: &Table<RegionId, Option<InstId>>) {
+        let kernel = self.kernel;
+        while let Some((value, layout)) = proposals.pop_front() {
+            if kernel.ty(value).is_scalar()
+                || self.usage.timing[value] == Timing::Free
+                || self.layouts[value].is_some()
+            {
+                continue;
+            }
+            let layout = layout.project(kernel.shape(value));
+            self.layouts[value] = Some(layout.clone());
+            let definer = match kernel.values[value].def {
+                Def::Result(inst, _) => Some(inst),
+                Def::Param(region, _) => owners[region],
+            };
+            for id in definer.into_iter().chain(self.usage.users[value].clone()) {
+                self.reach_inst(id, value, &layout, &mut proposals);
+            }
+        }
+    }
+
+    /// Proposes what follows for an instruction's other values when `from` has this layout.
+    fn reach_inst(&mut self, id: InstId, from: Value, layout: &Layout, proposals: &mut Proposals) {
+        let kernel = self.kernel;
+        let inst = &kernel.insts[id];
+        let (shape, is_result) = (kernel.shape(from), inst.results.contains(&from));
+        if let Some(access) = kernel.access(inst) {
+            if self.access_shape(&access) == *shape {
+                self.reach_access(
+                    id,
+                    layout,
+                    is_result || access.values.contains(&from),
+                    proposals,
+                );
+            }
+            return;
+        }
+        let mut propose = |values: &[Value], layout: &Layout| {
+            proposals.extend(values.iter().map(|&value| (value, layout.clone())))
+        };
+        match inst.op {
+            Op::If | Op::For | Op::While => {
+                let regions = inst.regions.iter().map(|&region| &kernel.regions[region]);
+                let mut lists = vec![&inst.results];
+                lists.extend(
+                    regions
+                        .flat_map(|region| [&region.params, &region.yields])
+                        .filter(|list| !list.is_empty()),
+                );
+                lists.extend((inst.op != Op::If).then_some(&inst.args));
+                // The values that are one variable stand equally far from the end of each list.
+                for back in 1..=inst.results.len() {
+                    let variable: Vec<Value> =
+                        lists.iter().map(|list| list[list.len() - back]).collect();
+                    if variable.contains(&from) {
+                        propose(&variable, layout);
+                    }
+                }
+            }
+            Op::Dot(_) if is_result || inst.args[2] == from => {
+                propose(&[inst.args[2], inst.results[0]], layout)
+            }
+            Op::Permute(ref order) if is_result => propose(&inst.args, &layout.unpermuted(order)),
+            Op::Permute(ref order) => propose(&inst.results, &layout.permuted(order)),
+            Op::Reshape(_) => {
+                let other = if is_result { inst.args[0] } else { inst.results[0] };
+                if let Some(layout) = layout.reshaped(shape, kernel.shape(other)) {
+                    propose(&[other], &layout);
+                }
+            }
+            Op::Slice { .. } | Op::Concat { .. } => {
+                let block = common_block(kernel, inst);
+                let layout = if layout.project(&block) == *layout {
+                    layout.clone()
+                } else {
+                    layout.refit(&block)
+                };
+                if is_result || layout.free_mask() == 0 {
+                    propose(&[&inst.args[..], &inst.results].concat(), &layout);
+                }
+            }
+            Op::Reduce { .. } if !is_result => {
+                propose(&[&inst.args[..], &inst.results].concat(), layout)
+            }
+            Op::Dot(_) | Op::Reduce { .. } => {}
+            _ if inst.results.first().is_some_and(|&result| kernel.shape(result) == shape) => {
+                let fits = |value: &&Value| {
+                    kernel
+                        .shape(**value)
+                        .iter()
+                        .zip(shape)
+                        .all(|(&side, &full)| side == full || side == 1)
+                };
+                propose(
+                    &inst
+                        .args
+                        .iter()
+                        .chain(&inst.results)
+                        .filter(fits)
+                        .copied()
+                        .collect::<Vec<_>>(),
+                    layout,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn reach_access(
+        &mut self,
+        id: InstId,
+        wanted: &Layout,
+        from_data: bool,
+        proposals: &mut Proposals,
+    ) {
+        let inst = &self.kernel.insts[id];
+        let Some(access) = self.kernel.access(inst).filter(|_| self.access_layouts[id].is_none())
+        else {
+            return;
+        };
+        let layout = self.serve(inst, &self.pattern(&access), wanted);
+        proposals.extend(
+            access.indices.iter().chain([&access.mask]).map(|&value| (value, layout.clone())),
+        );
+        let data = if from_data { wanted } else { &layout };
+        proposals
+            .extend(access.values.iter().chain(&inst.results).map(|&value| (value, data.clone())));
+        self.access_layouts[id] = Some(layout);
+    }
+}

@@ -1,0 +1,114 @@
+//! The decisions that need the whole kernel in view: layouts, tensor-core instructions and rings.
+//!
+//! A plan decides only speed. Lowering converts wherever a value is not in the layout that its
+//! consumer needs, so every choice of layouts gives the right result.
+
+pub mod access;
+mod assign;
+pub mod dot;
+pub mod ring;
+
+use crate::analysis::axis::{self, AxisInfo};
+use crate::analysis::usage::Usage;
+use crate::facts::Facts;
+use crate::layout::{Blocking, Layout};
+use crate::target::Target;
+use rustc_hash::FxHashMap;
+use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, Value};
+
+/// The most elements of one tile that a thread may hold. Far fewer fit its registers, but spilling
+/// is only slow; beyond this the driver takes too long to compile the kernel.
+const MAX_LOCAL_ELEMENTS: usize = 1024;
+
+pub struct Plan<'a> {
+    pub kernel: &'a Kernel,
+    pub facts: &'a Facts,
+    pub target: Target,
+    pub thread_bits: usize,
+    pub stages: usize,
+    pub axes: Table<Value, AxisInfo>,
+    pub usage: Usage,
+    /// Per shape, the axes along which some tile of that shape is reduced or scanned.
+    folded: FxHashMap<Shape, Shape>,
+    /// Per shape and contiguous axis, what its accesses allow.
+    vectors: FxHashMap<(Shape, usize), access::Vectors>,
+    layouts: Table<Value, Option<Layout>>,
+    access_layouts: Table<InstId, Option<Layout>>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        kernel: &'a Kernel,
+        facts: &'a Facts,
+        target: Target,
+        thread_bits: usize,
+        stages: usize,
+    ) -> Result<Self> {
+        let (axes, usage) = (axis::analyse(kernel, facts), Usage::of(kernel));
+        let (folded, vectors, layouts, access_layouts) = Default::default();
+        let mut plan = Plan {
+            kernel,
+            facts,
+            target,
+            thread_bits,
+            stages,
+            axes,
+            usage,
+            folded,
+            vectors,
+            layouts,
+            access_layouts,
+        };
+        kernel.walk(Kernel::BODY, &mut |_, inst| match inst.op {
+            Op::Reduce { axis, .. } | Op::Scan { axis, .. } => {
+                plan.folded.entry(kernel.shape(inst.args[0]).clone()).or_default().push(axis);
+            }
+            _ => plan.record_vectors(inst),
+        });
+        plan.assign_layouts();
+        plan.check_sizes().map(|()| plan)
+    }
+
+    /// The layout in which a value is best computed.
+    pub fn layout(&self, value: Value) -> Layout {
+        self.layouts[value].clone().unwrap_or_else(|| self.plain_layout(self.kernel.shape(value)))
+    }
+
+    /// The layout in which a load, store or atomic touches memory.
+    pub fn access_layout(&self, inst: InstId) -> Layout {
+        self.access_layouts[inst].clone().unwrap_or_else(|| Layout::replicated(self.thread_bits))
+    }
+
+    /// For a tile that nothing has an opinion on.
+    fn plain_layout(&self, shape: &[usize]) -> Layout {
+        self.blocked(shape, &(0..shape.len()).rev().collect::<Shape>(), 0)
+    }
+
+    fn blocked(&self, shape: &[usize], order: &[usize], vector_log2: u32) -> Layout {
+        let folded = self.folded.get(shape).map_or(&[][..], |axes| axes);
+        Layout::blocked(shape, self.thread_bits, &Blocking { order, vector_log2, folded })
+    }
+
+    fn check_sizes(&self) -> Result<()> {
+        let kernel = self.kernel;
+        let (mut most, mut worst) = (0, None);
+        kernel.walk(Kernel::BODY, &mut |id, inst| {
+            let access = kernel
+                .access(inst)
+                .map(|access| (self.access_shape(&access), self.access_layout(id)));
+            let results =
+                inst.results.iter().map(|&value| (kernel.shape(value).clone(), self.layout(value)));
+            for (shape, layout) in results.chain(access) {
+                if layout.local_count(&shape) > most {
+                    (most, worst) = (layout.local_count(&shape), Some((shape, inst.loc)));
+                }
+            }
+        });
+        let Some((shape, loc)) = worst else { return Ok(()) };
+        let place = kernel.place(loc).map_or(String::new(), |place| format!(" at {place}"));
+        let remedy = format!(
+            "the tile {shape:?}{place} is too large; use more warps, a loop over smaller tiles, or sides with more factors of 2"
+        );
+        crate::within(most, MAX_LOCAL_ELEMENTS, "elements of one tile in each thread", &remedy)
+    }
+}

@@ -1,0 +1,50 @@
+//! Finds the loads of a loop that can be fetched some trips ahead, into a ring in shared memory.
+
+use super::Plan;
+use crate::analysis::usage::{MAX_CHAIN, is_arithmetic, is_view};
+use rustc_hash::FxHashMap;
+use tile_ir::{ElemType, Inst, InstId, Op, Value};
+
+impl Plan<'_> {
+    /// The loads in a `For` that feed a `Dot`, whose tensor nothing writes, and whose addresses
+    /// follow from the counter alone.
+    pub fn ring_loads(&self, repeat: &Inst) -> Vec<InstId> {
+        let kernel = self.kernel;
+        let body = &kernel.regions[repeat.regions[0]];
+        let is_pure_load = |inst: &Inst| matches!(inst.op, Op::Load(tensor) if !kernel.signature.tensors[tensor].mutable);
+        // For the values of this loop, the length of the chain that computes them ahead, if there is one.
+        let mut chains: FxHashMap<Value, Option<u8>> =
+            body.params[1..].iter().map(|&param| (param, None)).collect();
+        let mut loads = Vec::new();
+        for &id in &body.insts {
+            let inst = &kernel.insts[id];
+            let longest = inst.args.iter().try_fold(0, |most, arg| {
+                Some(chains.get(arg).copied().unwrap_or(Some(0))?.max(most))
+            });
+            let pure = is_arithmetic(inst) || is_view(kernel, inst) || is_pure_load(inst);
+            let chain =
+                longest.filter(|&length| pure && length < MAX_CHAIN).map(|length| length + 1);
+            chains.extend(inst.results.iter().map(|&result| (result, chain)));
+            if chain.is_some() && is_pure_load(inst) && self.suits_ring(inst, &body.insts) {
+                loads.push(id);
+            }
+        }
+        loads
+    }
+
+    fn suits_ring(&self, load: &Inst, body: &[InstId]) -> bool {
+        let kernel = self.kernel;
+        let (ty, fill) = (kernel.ty(load.results[0]), load.args[load.args.len() - 1]);
+        let feeds = |user: &Inst, value| {
+            let same_size = kernel.ty(value).count() <= 8 * ty.count();
+            matches!(user.op, Op::Dot(_)) && user.args[..2].contains(&value) && same_size
+        };
+        let has_dot = body.iter().any(|&id| matches!(kernel.insts[id].op, Op::Dot(_)));
+        let fills_zero = kernel.constant(fill).is_some_and(|constant| constant.bits == 0);
+        has_dot
+            && fills_zero
+            && !ty.is_scalar()
+            && ty.elem != ElemType::Bool
+            && self.reaches(load.results[0], feeds)
+    }
+}

@@ -1,0 +1,186 @@
+//! The program of one thread: PTX instructions on mutable registers, in structured control flow.
+//!
+//! Lowering writes it through [`Builder`]. Then [`finish`] removes dead code, places the buffers in
+//! shared memory and adds the barriers that their reuse, and global memory's order, call for.
+
+mod allocate;
+mod barriers;
+mod builder;
+mod condition;
+mod dead_code;
+mod index;
+mod integer;
+mod pack;
+pub mod print;
+#[cfg(test)]
+mod tests;
+
+pub use builder::{Builder, ScopeId, Val};
+pub use integer::type_suffix;
+
+use crate::layout::Bit;
+use smallvec::SmallVec;
+use std::borrow::Cow;
+use tile_ir::{Arena, AtomicOp, ElemType, Loc, TensorId, id};
+
+id!(
+    /// A register.
+    Reg
+);
+id!(
+    /// A piece of shared memory whose place is decided last.
+    BufferId
+);
+
+/// What a register holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    Pred,
+    B16,
+    B32,
+    B64,
+}
+
+impl Class {
+    pub const ALL: [Class; 4] = [Class::Pred, Class::B16, Class::B32, Class::B64];
+
+    /// Narrow integers are kept extended to 32 bits, and fp8 as `u8` is.
+    pub fn of(elem: ElemType) -> Class {
+        match elem {
+            ElemType::Bool => Class::Pred,
+            ElemType::F16 | ElemType::BF16 => Class::B16,
+            _ if elem.bytes() == 8 => Class::B64,
+            _ => Class::B32,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["pred", "b16", "b32", "b64"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    Reg(Reg),
+    Int(i64),
+    F32(u32),
+    F64(u64),
+    /// A special register, a parameter or a symbol.
+    Name(Cow<'static, str>),
+    Vector(SmallVec<[Reg; 4]>),
+    Global(Reg, i64),
+    /// The register, plus the buffer's place, plus the offset.
+    Shared(Reg, BufferId, usize),
+}
+
+impl Operand {
+    /// One register as itself, and more as a vector.
+    pub fn list(regs: &[Reg]) -> Operand {
+        if let [reg] = regs { Operand::Reg(*reg) } else { Operand::Vector(regs.into()) }
+    }
+
+    pub fn regs(&self) -> &[Reg] {
+        match self {
+            Operand::Reg(reg) | Operand::Global(reg, _) | Operand::Shared(reg, ..) => {
+                std::slice::from_ref(reg)
+            }
+            Operand::Vector(regs) => regs,
+            _ => &[],
+        }
+    }
+}
+
+impl From<Reg> for Operand {
+    fn from(reg: Reg) -> Operand {
+        Operand::Reg(reg)
+    }
+}
+
+impl From<i64> for Operand {
+    fn from(value: i64) -> Operand {
+        Operand::Int(value)
+    }
+}
+
+pub type Opcode = Cow<'static, str>;
+pub type Operands = SmallVec<[Operand; 3]>;
+
+#[derive(Clone, Debug)]
+pub struct Instr {
+    pub guard: Option<Reg>,
+    pub opcode: Opcode,
+    /// Printed first, as a vector if there are several.
+    pub results: SmallVec<[Reg; 4]>,
+    pub operands: Operands,
+    pub kind: Kind,
+    pub loc: Loc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Only its results matter.
+    Value,
+    /// It stays even if its results are unused.
+    Effect,
+    /// The opcode is the user's text, in which `$0`, `$1` and so on name results, then operands.
+    Inline,
+}
+
+/// Which thread of a program accesses which element of a tensor. Two accesses with equal owners need
+/// no barrier between them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owners {
+    /// Each bit of the thread index is this bit of the element's index, or 0.
+    Threads(SmallVec<[Option<Bit>; 10]>),
+    /// Atomics of one commutative kind, whose results nobody reads.
+    Commuting(AtomicOp),
+}
+
+/// Marks a group of memory accesses. All threads pass a mark together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Touch {
+    /// Stands before the first write of a buffer's new contents.
+    Fill(BufferId),
+    /// Stands after reads of a buffer.
+    Read(BufferId),
+    /// Stands before accesses to a mutable tensor.
+    Global { tensor: TensorId, writes: bool, owners: Option<Owners>, loc: Loc },
+}
+
+#[derive(Clone, Debug)]
+pub enum Node {
+    Instr(Instr),
+    Touch(Touch),
+    Barrier(Loc),
+    If {
+        condition: Reg,
+        then: Vec<Node>,
+        otherwise: Vec<Node>,
+    },
+    /// Runs its body, and again while `again` holds.
+    Loop {
+        body: Vec<Node>,
+        again: Reg,
+    },
+}
+
+pub struct Program {
+    pub nodes: Vec<Node>,
+    pub classes: Arena<Reg, Class>,
+    /// The size of each buffer.
+    pub buffers: Arena<BufferId, usize>,
+}
+
+/// Where the buffers lie, and the barriers that order global accesses.
+pub struct Finished {
+    pub offsets: Arena<BufferId, usize>,
+    pub shared_bytes: usize,
+    pub global_barriers: Vec<(TensorId, Loc)>,
+}
+
+pub fn finish(program: &mut Program) -> Finished {
+    dead_code::remove(program);
+    let (offsets, shared_bytes) = allocate::place_buffers(program);
+    let global_barriers = barriers::insert(program, &offsets);
+    Finished { offsets, shared_bytes, global_barriers }
+}

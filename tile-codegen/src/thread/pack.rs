@@ -1,0 +1,139 @@
+//! Moves between elements and the words in which memory and tensor cores hold them.
+//!
+//! A word has 32 bits, or 64 for 64-bit elements, with the first element lowest. Each narrow element
+//! remembers where it came from, so that unpacking and packing again costs nothing.
+
+use super::{Builder, Class, Operand, Reg, Val};
+use tile_ir::ElemType;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// Some bytes of a word. The size matters, since a widening cast keeps the register.
+    Part { word: Reg, byte: usize, size: usize },
+    /// This `f32`, rounded to this type.
+    Rounded(Reg, ElemType),
+}
+
+impl Class {
+    /// Of the words that hold this type.
+    pub fn of_word(elem: ElemType) -> Class {
+        if elem.bytes() == 8 { Class::B64 } else { Class::B32 }
+    }
+}
+
+impl Builder {
+    fn origin(&self, val: Val) -> Option<Origin> {
+        if let Val::Reg(reg) = val { self.known[reg].origin } else { None }
+    }
+
+    /// The words for some elements. Bits beyond the last element are unspecified.
+    pub fn pack(&mut self, elem: ElemType, vals: &[Val]) -> Vec<Val> {
+        if elem.bytes() >= 4 {
+            return vals.to_vec();
+        }
+        vals.chunks(4 / elem.bytes()).map(|chunk| self.pack_word(elem, chunk)).collect()
+    }
+
+    /// `pack`, into registers.
+    pub fn pack_regs(&mut self, elem: ElemType, vals: &[Val]) -> Vec<Reg> {
+        self.pack(elem, vals).into_iter().map(|word| self.reg(word, Class::of_word(elem))).collect()
+    }
+
+    fn pack_word(&mut self, elem: ElemType, vals: &[Val]) -> Val {
+        let constant = |word: i64, val: &Val| match val {
+            Val::Imm(bits) => Some(word << elem.bits() | bits & ((1 << elem.bits()) - 1)),
+            _ => None,
+        };
+        if let Some(word) = vals.iter().rev().try_fold(0, constant) {
+            return Val::Imm(word);
+        }
+        let size = elem.bytes();
+        if let Some(Origin::Part { word, .. }) = self.origin(vals[0])
+            && (0..vals.len()).all(|at| {
+                self.origin(vals[at]) == Some(Origin::Part { word, byte: at * size, size })
+            })
+        {
+            return word.into();
+        }
+        match (Class::of(elem), vals) {
+            (Class::Pred, _) => {
+                let bytes: Vec<Val> = vals
+                    .iter()
+                    .map(|&val| self.select(ElemType::U8, val, Val::Imm(1), Val::Imm(0)))
+                    .collect();
+                self.pack_word(ElemType::U8, &bytes)
+            }
+            (Class::B16, &[only]) => self.op(Class::B32, "cvt.u32.u16", &[only]),
+            (Class::B16, &[low, high]) => match (self.origin(low), self.origin(high)) {
+                (Some(Origin::Rounded(low, a)), Some(Origin::Rounded(high, b))) if a == b => self
+                    .pure(Class::B32, format!("cvt.rn.{a}x2.f32"), &[high.into(), low.into()])
+                    .into(),
+                _ => {
+                    let halves = [low, high].map(|half| self.reg(half, Class::B16));
+                    self.pure(Class::B32, "mov.b32", &[Operand::list(&halves)]).into()
+                }
+            },
+            (_, &[only]) => only,
+            _ => {
+                // Each digit of a selector names a byte: 0 to 3 of the first operand, 4 to 7 of the second.
+                let (low, high) = vals.split_at(vals.len() / 2);
+                let selector = if low.len() * elem.bytes() == 1 { 0x0040 } else { 0x5410 };
+                let args =
+                    [self.pack_word(elem, low), self.pack_word(elem, high), Val::Imm(selector)];
+                self.op(Class::B32, "prmt.b32", &args)
+            }
+        }
+    }
+
+    /// The first `count` elements of some words, which must not change afterwards.
+    pub fn unpack(&mut self, elem: ElemType, words: &[Reg], count: usize) -> Vec<Val> {
+        if elem.bytes() >= 4 {
+            return words.iter().map(|&word| word.into()).collect();
+        }
+        (0..count)
+            .map(|at| self.part(elem, words[at * elem.bytes() / 4], at * elem.bytes() % 4).into())
+            .collect()
+    }
+
+    fn part(&mut self, elem: ElemType, word: Reg, byte: usize) -> Reg {
+        let reg = match Class::of(elem) {
+            Class::Pred => {
+                let bits =
+                    self.pure(Class::B32, "and.b32", &[word.into(), (0xFF << (8 * byte)).into()]);
+                return self.pure(Class::Pred, "setp.ne.u32", &[bits.into(), 0.into()]);
+            }
+            Class::B16 => self.pure_many::<2>(Class::B16, "mov.b32", &[word.into()])[byte / 2],
+            _ => {
+                let operands =
+                    [word.into(), (8 * byte as i64).into(), i64::from(elem.bits()).into()];
+                self.pure(
+                    Class::B32,
+                    if elem.is_signed() { "bfe.s32" } else { "bfe.u32" },
+                    &operands,
+                )
+            }
+        };
+        self.known[reg].origin = Some(Origin::Part { word, byte, size: elem.bytes() });
+        reg
+    }
+
+    /// Rounds an `f32` to `f16` or `bf16`. With `pairs`, the target can round two at once.
+    pub fn round_to_half(&mut self, elem: ElemType, x: Val, pairs: bool) -> Val {
+        let source = self.reg(x, Class::B32);
+        let half = self.pure(Class::B16, format!("cvt.rn.{elem}.f32"), &[source.into()]);
+        self.known[half].origin = pairs.then_some(Origin::Rounded(source, elem));
+        half.into()
+    }
+
+    /// A `bf16` is the upper half of the `f32` of the same value.
+    pub fn widen_bf16(&mut self, x: Val) -> Val {
+        let low = match (x, self.origin(x)) {
+            (Val::Imm(bits), _) => return Val::Imm(bits << 16),
+            (_, Some(Origin::Part { word, byte: 2, .. })) => {
+                return self.op(Class::B32, "and.b32", &[word.into(), Val::Imm(0xFFFF_0000)]);
+            }
+            _ => self.pack_word(ElemType::BF16, &[x]),
+        };
+        self.op(Class::B32, "shl.b32", &[low, Val::Imm(16)])
+    }
+}
