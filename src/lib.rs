@@ -1,1 +1,102 @@
-//! A block-level GPU kernel language for Rust.
+//! A block-level GPU kernel language for Rust that needs only the NVIDIA driver.
+//!
+//! A kernel is a function under [`#[tile::jit]`](jit). Each of its programs loads [`Tile`]s from
+//! [`Tensor`]s, works on them whole, and stores them. Threads, shared memory and barriers are the
+//! compiler's job.
+//!
+//! ```
+//! use tile::prelude::*;
+//!
+//! #[tile::jit(BLOCK = 1024)]
+//! fn scale<N: Dim, const BLOCK: usize>(x: &mut Tensor<f32, (N,)>, by: f32) {
+//!     let n = N::program_tile::<BLOCK>(0);
+//!     x.store(n, x.load(n) * by);
+//! }
+//!
+//! # fn main() -> tile::Result<()> {
+//! let dev = Device::best()?;
+//! let mut x = dev.upload(&[1.0, 2.0, 3.0], [3])?;
+//! scale(&mut x, 2.0).launch(&dev)?;
+//! assert_eq!(x.to_vec()?, [2.0, 4.0, 6.0]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod collective;
+mod debug;
+mod dim;
+mod dot;
+mod elem;
+mod flow;
+mod host;
+mod index;
+mod math;
+mod operators;
+pub mod random;
+mod rearrange;
+mod reduce;
+mod shape;
+mod sort;
+mod syntax;
+mod tensor;
+mod tile;
+mod trace;
+
+pub use flow::steps::{Enumerate, Steps};
+pub use host::root::*;
+pub use index::{Pairs, When};
+pub use prelude::*;
+pub use shape::size;
+pub use tile_macros::{autotune, derive, func, jit, print};
+
+/// What most programs need: `use tile::prelude::*`.
+pub mod prelude {
+    pub use crate::collective::Collective;
+    pub use crate::dim::{Dim, Span, num_programs, program_id, swizzle2d};
+    pub use crate::dot::{dot, dot_fast_sum, dot_tf32};
+    pub use crate::elem::{Elem, Float, Int, Logical, Num};
+    pub use crate::flow::steps::unroll;
+    pub use crate::flow::value::Value;
+    pub use crate::host::prelude::*;
+    pub use crate::index::{Maskable, pairs};
+    pub use crate::rearrange::Gather;
+    pub use crate::shape::size::Half;
+    pub use crate::shape::{Axis, Block, Flag, One, Shape, Size};
+    pub use crate::sort::Order;
+    pub use crate::tensor::{Flat, Tensor};
+    pub use crate::tile::{Scalar, Tile, arange, full, scalar, zeros};
+    pub use half::{bf16, f16};
+    pub use std::sync::atomic::Ordering;
+    pub use tile_ir::{f8e4m3, f8e5m2};
+    pub use tile_macros::{Value, shape};
+}
+
+/// The rules by which rustc checks a kernel. Name them in the bounds of generic code; only Tile
+/// implements them.
+pub mod bounds {
+    pub use crate::debug::{Printable, Truth};
+    pub use crate::dot::{Accumulates, MatMul};
+    pub use crate::elem::{Fits, Host};
+    pub use crate::flow::steps::Iterate;
+    pub use crate::flow::{Carries, CompileTime, Condition, RunTime, Stage};
+    pub use crate::index::{Along, At, Paired, Position, SameAxis};
+    pub use crate::operators::Number;
+    pub use crate::rearrange::{Indices, SameSide};
+    pub use crate::shape::rules::{Append, Broadcast, HasAxis, Insert, Last, Meet};
+    pub use crate::syntax::{As, Compare, Equate, Known, Literal, Unset};
+    pub use crate::tile::{Fill, Operand, SameElem, SameSize, TileOf, Within};
+}
+
+/// What macro expansions name. It may change in any release.
+#[doc(hidden)]
+pub mod __rt {
+    pub use crate::debug::print;
+    pub use crate::flow::steps::{Items, Trips, range};
+    pub use crate::flow::value::Parts;
+    pub use crate::flow::{Join, Keep, Probe, carry, exit, never_returns};
+    pub use crate::host::rt::*;
+    pub use crate::shape::{Bool, Param};
+    pub use crate::syntax::integer;
+    pub use crate::tensor::{is_present, scalar_param, tensor_param};
+    pub use crate::trace::{Call, trace};
+}

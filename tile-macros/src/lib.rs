@@ -1,1 +1,92 @@
-//! The attribute macros of Tile.
+//! `#[tile::jit]` and its companions. A body is rewritten in place: rustc checks the result, and
+//! running it records the IR. The macros know no types, and nothing of what an operation means.
+
+mod body;
+mod kernel;
+mod print;
+mod signature;
+mod sizes;
+mod source;
+mod value;
+
+use proc_macro::TokenStream;
+use quote::{ToTokens, quote};
+use syn::punctuated::Punctuated;
+use syn::{Error, ItemFn, parse_macro_input, parse_quote};
+
+/// Makes a kernel of a function. Calling it gives a `Launch`, and a module of the same name holds its
+/// `Config`.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `grid = n`, `grid = [x, y, z]` | How many programs run. Without it, `program_tile` decides. |
+/// | `BM = 64` | Makes a `const` parameter a `Config` field with this default. |
+/// | `fast_math` | Uses the fast form of every function. |
+#[proc_macro_attribute]
+pub fn jit(options: TokenStream, item: TokenStream) -> TokenStream {
+    let expanded = kernel::expand(options.into(), parse_macro_input!(item));
+    expanded.unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Lets a function that kernels call use comparisons, casts and control flow on device values.
+///
+/// In its signature, element types and `usize` are device scalars, and `&[T]` is a tensor. Calls are
+/// inlined while tracing. A function that only does arithmetic on tiles needs no attribute.
+#[proc_macro_attribute]
+pub fn func(options: TokenStream, item: TokenStream) -> TokenStream {
+    let mut function = parse_macro_input!(item as ItemFn);
+    signature::stage_helper(&mut function);
+    let error = (!options.is_empty()).then(|| {
+        let options = proc_macro2::TokenStream::from(options);
+        Error::new_spanned(options, "`func` takes no options: write `#[tile::func]`")
+            .into_compile_error()
+    });
+    quote!(#error #function).into()
+}
+
+/// Lists candidates for a kernel's `const` parameters, `warps` and `stages`, as in `BM = [64, 128]`.
+///
+/// The first launch for each `key = [..]` times the combinations that `keep = ..` accepts.
+#[proc_macro_attribute]
+pub fn autotune(options: TokenStream, item: TokenStream) -> TokenStream {
+    defer(quote!(autotune), options.into(), item)
+}
+
+/// Computes `const` parameters on the host, as in `#[tile::derive(BN = N.next_power_of_two())]`.
+#[proc_macro_attribute]
+pub fn derive(options: TokenStream, item: TokenStream) -> TokenStream {
+    defer(quote!(derive), options.into(), item)
+}
+
+/// Attributes expand from the top. One written above `jit` moves itself below, for `jit` to read.
+fn defer(name: impl ToTokens, options: proc_macro2::TokenStream, item: TokenStream) -> TokenStream {
+    let mut function = parse_macro_input!(item as ItemFn);
+    let is_jit = |path: &syn::Path| path.segments.last().is_some_and(|last| last.ident == "jit");
+    if !function.attrs.iter().any(|attribute| is_jit(attribute.path())) {
+        return quote!(::core::compile_error!("only a kernel takes this: add `#[tile::jit]`");)
+            .into();
+    }
+    function.attrs.push(parse_quote!(#[tile::#name(#options)]));
+    function.into_token_stream().into()
+}
+
+/// Lets run-time loops and branches carry a struct or an enum whose fields are `Value`s.
+#[proc_macro_derive(Value)]
+pub fn value(item: TokenStream) -> TokenStream {
+    value::derive(&parse_macro_input!(item)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// A shape with numbers in it, as in `shape![BM, 64, 1]`. Rust cannot parse `(BM, 64)` as a type.
+#[proc_macro]
+pub fn shape(axes: TokenStream) -> TokenStream {
+    sizes::shape(parse_macro_input!(axes with Punctuated::parse_terminated)).into()
+}
+
+/// Prints a line from the device, once for each program that reaches it.
+///
+/// `{}` and `{name}` take tiles, scalars and compile-time values: `tile::print!("{i}: {}", x + 1)`.
+#[proc_macro]
+pub fn print(arguments: TokenStream) -> TokenStream {
+    let arguments = parse_macro_input!(arguments with Punctuated::parse_terminated);
+    print::expand(arguments).unwrap_or_else(Error::into_compile_error).into()
+}

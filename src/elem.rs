@@ -1,0 +1,178 @@
+//! Element types, and the compile-time numbers that adapt to them.
+
+use crate::trace::{self, Raw};
+use half::{bf16, f16};
+use std::panic::RefUnwindSafe;
+use tile_ir::{Constant, ElemType, Element, f8e4m3, f8e5m2};
+
+/// Any Rust number, without loss.
+#[derive(Clone, Copy, Debug)]
+pub enum Exact {
+    /// An integer or a `bool`.
+    Int(i128),
+    /// A float.
+    Float(f64),
+}
+
+/// A plain Rust number or `bool`, known while the kernel is compiled.
+// It has no type parameter, so that coherence sees that `impl<H: Host>` does not cover `Tile`.
+pub trait Host: Copy + PartialOrd + RefUnwindSafe + 'static {
+    #[doc(hidden)]
+    fn exact(self) -> Exact;
+    /// As `as` converts.
+    #[doc(hidden)]
+    fn from_exact(value: Exact) -> Self;
+}
+
+/// What a tile or a tensor holds: `bool`, an integer of 8 to 64 bits, or a float.
+#[diagnostic::on_unimplemented(
+    message = "a tile or a tensor cannot hold `{Self}`",
+    label = "not an element type",
+    note = "write `bool`, `i8` to `i64`, `u8` to `u64`, `f8e4m3`, `f8e5m2`, `f16`, `bf16`, `f32` or `f64`; an index is an `i64`"
+)]
+pub trait Elem: Host + Element {
+    /// The same for two types exactly when `bitcast` converts between them.
+    #[doc(hidden)]
+    type Bits;
+}
+
+/// `bool` and the integers: the types that take `&`, `|`, `^` and `!`.
+#[diagnostic::on_unimplemented(
+    message = "bit operations take integers and `bool`, not `{Self}`",
+    note = "to work on a float's bits, write `.bitcast()` first"
+)]
+pub trait Logical: Elem {}
+
+/// The integers and the floats.
+#[diagnostic::on_unimplemented(
+    message = "this takes numbers, not `{Self}`",
+    note = "to count with a mask, write `.cast::<i32>()` first"
+)]
+pub trait Num: Elem {}
+
+/// The integers.
+#[diagnostic::on_unimplemented(
+    message = "this takes integers, not `{Self}`",
+    note = "write `.cast::<i64>()` first"
+)]
+pub trait Int: Num + Logical {}
+
+/// The floats, from fp8 to `f64`.
+#[diagnostic::on_unimplemented(
+    message = "this takes floats, not `{Self}`",
+    note = "write `.cast::<f32>()` first"
+)]
+pub trait Float: Num {}
+
+/// A compile-time `Self` may stand for a `T`. Its range is checked while tracing.
+#[diagnostic::on_unimplemented(
+    message = "a `{Self}` constant does not fit a tile of `{T}`",
+    label = "not a constant of this kind",
+    note = "integers fit any number, floats only floats, and `bool` only `bool`: change the constant, or `.cast()` the tile"
+)]
+pub trait Fits<T>: Host {}
+
+macro_rules! primitive {
+    ($kind:ident: $($host:ty),*) => {$(
+        impl Host for $host {
+            fn exact(self) -> Exact {
+                Exact::$kind(self as _)
+            }
+            fn from_exact(value: Exact) -> Self {
+                match value {
+                    Exact::Int(value) => value as _,
+                    Exact::Float(value) => value as _,
+                }
+            }
+        }
+    )*};
+}
+primitive!(Int: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+primitive!(Float: f32, f64);
+
+macro_rules! small_float {
+    ($($host:ty),*) => {$(
+        impl Host for $host {
+            fn exact(self) -> Exact {
+                Exact::Float(self.into())
+            }
+            fn from_exact(value: Exact) -> Self {
+                Self::from_f32(f32::from_exact(value))
+            }
+        }
+    )*};
+}
+small_float!(f8e4m3, f8e5m2, f16, bf16);
+
+impl Host for bool {
+    fn exact(self) -> Exact {
+        Exact::Int(self.into())
+    }
+    fn from_exact(value: Exact) -> Self {
+        f64::from_exact(value) != 0.0
+    }
+}
+
+macro_rules! implement {
+    ($class:ident: $($elem:ty),*) => {$(impl $class for $elem {})*};
+}
+implement!(Logical: bool, i8, i16, i32, i64, u8, u16, u32, u64);
+implement!(Int: i8, i16, i32, i64, u8, u16, u32, u64);
+implement!(Float: f8e4m3, f8e5m2, f16, bf16, f32, f64);
+implement!(Num: i8, i16, i32, i64, u8, u16, u32, u64, f8e4m3, f8e5m2, f16, bf16, f32, f64);
+
+macro_rules! same_size {
+    ($bits:ty: $($elem:ty),*) => {$(impl Elem for $elem { type Bits = $bits; })*};
+}
+same_size!(bool: bool);
+same_size!(u8: i8, u8, f8e4m3, f8e5m2);
+same_size!(u16: i16, u16, f16, bf16);
+same_size!(u32: i32, u32, f32);
+same_size!(u64: i64, u64, f64);
+
+// Over a whole class, so that `x > 0` and `x * 0.5` also check in generic code. A literal without
+// a suffix falls back to `i32` or `f64`, and is then rounded to the tile's type.
+macro_rules! fits {
+    ($class:ident: $($host:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: $class> Fits<T> for $host {}
+    )*};
+}
+fits!(Num: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+fits!(Float: f8e4m3, f8e5m2, f16, bf16, f32, f64);
+#[diagnostic::do_not_recommend]
+impl Fits<bool> for bool {}
+
+/// A constant of the user's, which must lie in the range of `elem`.
+#[track_caller]
+pub(crate) fn constant(elem: ElemType, value: Exact) -> Raw {
+    trace::here();
+    let constant = match value {
+        Exact::Int(value) if !elem.is_float() => {
+            let (least, most) = elem.int_range();
+            if !(least..=most).contains(&value) {
+                trace::fail(format!(
+                    "{value} does not fit `{elem}`, which holds {least} to {most}: change the \
+                     constant, or `.cast()` the tile to a type that holds it"
+                ));
+            }
+            Constant::int(elem, value)
+        }
+        Exact::Int(value) => in_range(Constant::int(elem, value), value as f64),
+        Exact::Float(value) => in_range(Constant::float(elem, value), value),
+    };
+    Raw::constant(constant)
+}
+
+/// Refuses a float that rounding has made infinite, or that fp8 has clamped.
+fn in_range(rounded: Constant, value: f64) -> Constant {
+    let (elem, got) = (rounded.elem, rounded.as_float().unwrap_or(value));
+    let is_clamped = elem.bytes() == 1 && got.abs() > 1.0 && value.abs() > got.abs() * 1.125;
+    if got.is_infinite() != value.is_infinite() || is_clamped {
+        trace::fail(format!(
+            "{value:e} does not fit `{elem}`: write `{elem}::MIN` or `{elem}::MAX`, or `.cast()` \
+             the tile to `f32` first"
+        ));
+    }
+    rounded
+}

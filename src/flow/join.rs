@@ -1,0 +1,437 @@
+//! The state of one `if`, loop or block while it is traced.
+
+use super::meeting::{Arrival, Carried, Meeting, RESULT, Snapshot, restore};
+use super::steps::Plan;
+use super::{Carries, Decision};
+use crate::trace::event::{Construct, Event};
+use crate::trace::{self, Raw, Trace};
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::panic::RefUnwindSafe;
+use tile_ir::{ElemType, Loc, Op, Type};
+
+/// Names a variable that a join carries.
+pub fn carry<'a, M: Carries<V>, V>(_: M, name: &'static str, value: &'a mut V) -> Carried<'a> {
+    Carried(name, M::view(value))
+}
+
+/// A kernel's `return`.
+#[track_caller]
+pub fn exit((): ()) {
+    trace::here();
+    Raw::effect(Op::Exit, &[]);
+}
+
+/// What follows a function that no path leaves.
+#[track_caller]
+pub fn never_returns() -> ! {
+    trace::here();
+    trace::fail("this function never returns: end its loop with `break` or `return`")
+}
+
+/// Tells by method resolution whether a type may change behind `&`.
+pub struct Probe<T: ?Sized>(PhantomData<T>);
+
+impl<T: ?Sized> Probe<T> {
+    /// A probe for the type of a variable.
+    pub fn of(_: &T) -> Self {
+        Probe(PhantomData)
+    }
+}
+
+impl<T: ?Sized + RefUnwindSafe> Probe<T> {
+    /// It holds no cell.
+    pub fn is_frozen(&self) -> bool {
+        true
+    }
+}
+
+/// What a [`Probe`] falls back to.
+pub struct Thawed;
+
+impl Thawed {
+    /// It may hold a cell.
+    pub fn is_frozen(&self) -> bool {
+        false
+    }
+}
+
+impl<T: ?Sized> Deref for Probe<T> {
+    type Target = Thawed;
+    fn deref(&self) -> &Thawed {
+        &Thawed
+    }
+}
+
+enum Kind {
+    /// A compile-time `if`.
+    Known(bool),
+    /// A run-time `if`: the arm being traced, and the last that reached its end.
+    Branch { side: bool, arrived: bool, condition: Raw },
+    /// A function, a labelled block or an unrolled loop.
+    Block,
+    /// A run-time loop.
+    Loop(Head),
+}
+
+/// What a run-time loop knows at the start of a trip.
+struct Head {
+    counter: Option<Raw>,
+    /// The place kept for the `Set` of the first values.
+    entry: Arrival,
+    /// The place kept for the `Get` of `params`.
+    reads: usize,
+    params: Vec<Raw>,
+    /// The paths that go round again.
+    repeats: Vec<Arrival>,
+}
+
+/// A [`Join`] without its types.
+struct State {
+    kind: Kind,
+    loc: Loc,
+    /// The variables as they were on entry.
+    entry: Snapshot,
+    exit: Meeting,
+    /// The end of the current trip of a loop.
+    trip: Option<Meeting>,
+    /// Whether the last trip reached its end.
+    continues: bool,
+    /// Why the join must not turn out to be a run-time one.
+    objection: Option<String>,
+}
+
+/// A point where paths meet. `M` says whether it carries values, and `V` is its result.
+pub struct Join<M, V> {
+    state: State,
+    result: Option<V>,
+    mode: PhantomData<M>,
+}
+
+#[allow(missing_docs)]
+impl<M: Carries<V>, V> Join<M, V> {
+    #[track_caller]
+    pub fn branch(_: M, decision: Decision, vars: &mut [Carried]) -> Self {
+        Join { state: State::branch(decision, vars), result: None, mode: PhantomData }
+    }
+
+    #[track_caller]
+    pub fn block(_: M) -> Self {
+        Join { state: State::new(Kind::Block, &mut []), result: None, mode: PhantomData }
+    }
+
+    #[track_caller]
+    pub fn repeat(_: M, plan: Plan, vars: &mut [Carried]) -> Self {
+        Join { state: State::repeat(plan, vars), result: None, mode: PhantomData }
+    }
+
+    /// Notes a variable that the code mentions and the join does not carry.
+    pub fn watch(&mut self, name: &str, ty: &str, is_frozen: bool) {
+        self.state.watch(name, ty, is_frozen);
+    }
+
+    /// Whether to trace the arm that runs when the condition is `side`.
+    pub fn enter(&mut self, side: bool, vars: &mut [Carried]) -> bool {
+        self.state.enter(side, vars)
+    }
+
+    /// The end of an arm or a block.
+    pub fn arrive(&mut self, result: V, vars: &mut [Carried]) {
+        self.state.arrive(Carried(RESULT, M::view(self.result.insert(result))), vars, false);
+    }
+
+    /// `break` and `return`.
+    pub fn jump(&mut self, result: V, vars: &mut [Carried]) {
+        self.state.arrive(Carried(RESULT, M::view(self.result.insert(result))), vars, true);
+    }
+
+    pub fn counter(&self) -> Option<Raw> {
+        self.state.counter()
+    }
+
+    pub fn open_trip(&mut self) {
+        self.state.open_trip();
+    }
+
+    /// The end of a loop's body.
+    pub fn end_trip(&mut self, (): (), vars: &mut [Carried]) {
+        self.state.end_trip(vars, false);
+    }
+
+    /// `continue`.
+    pub fn skip_trip(&mut self, (): (), vars: &mut [Carried]) {
+        self.state.end_trip(vars, true);
+    }
+
+    /// Whether to trace another trip.
+    pub fn close_trip(&mut self, vars: &mut [Carried]) -> bool {
+        self.state.close_trip(vars)
+    }
+
+    /// `None` if no path arrived, which makes the code that follows unreachable.
+    pub fn close(mut self, vars: &mut [Carried]) -> Option<V> {
+        let result = Carried(RESULT, self.result.as_mut().and_then(M::view));
+        self.state.close(result, vars);
+        self.result
+    }
+}
+
+impl<M> Join<M, ()> {
+    /// The path that runs out of items.
+    pub fn exhaust(&mut self, vars: &mut [Carried]) {
+        if self.state.exhaust(vars) {
+            self.result = Some(());
+        }
+    }
+}
+
+impl State {
+    #[track_caller]
+    fn new(kind: Kind, vars: &mut [Carried]) -> State {
+        trace::here();
+        let entry = Snapshot::of(vars);
+        let (loc, exit) = trace::with(|trace| (trace.draft.loc, Meeting::new(trace)));
+        State { kind, loc, entry, exit, trip: None, continues: true, objection: None }
+    }
+
+    /// Works on the trace, at the join's own line.
+    fn with<R>(&mut self, work: impl FnOnce(&mut State, &mut Trace) -> R) -> R {
+        trace::with(|trace| {
+            trace.draft.loc = self.loc;
+            work(self, trace)
+        })
+    }
+
+    #[track_caller]
+    fn branch(decision: Decision, vars: &mut [Carried]) -> State {
+        let condition = match decision {
+            Decision::Known(side) => return State::new(Kind::Known(side), vars),
+            Decision::Device(condition) => condition,
+        };
+        let mut state = State::new(Kind::Branch { side: true, arrived: true, condition }, vars);
+        state.with(|state, trace| {
+            let condition = trace.value(condition);
+            state.exit.opening = trace.open(Construct::If { condition, only: None });
+        });
+        state
+    }
+
+    #[track_caller]
+    fn repeat(plan: Plan, vars: &mut [Carried]) -> State {
+        let mut state = State::new(Kind::Block, vars);
+        let bounds = match plan {
+            Plan::Unrolled => return state,
+            Plan::Forever => None,
+            Plan::Counted(bounds) => Some(bounds),
+        };
+        let head = state.with(|state, trace| {
+            let entry = Arrival::record(trace, state.entry.clone(), Snapshot::default());
+            let (exit, bounds) = (state.exit.label, bounds.map(|all| all.map(|b| trace.value(b))));
+            let counter = bounds.map(|_| trace.fresh(Type::scalar(ElemType::I64)));
+            trace.open(bounds.zip(counter).map_or(Construct::Loop(exit), |(bounds, counter)| {
+                Construct::For { exit, bounds, counter: counter.value }
+            }));
+            let param = |&raw: &Raw| {
+                let is_set = raw != Raw::unset();
+                if is_set { trace.fresh(trace.draft.kernel.ty(raw.value).clone()) } else { raw }
+            };
+            let params = entry.vars.raws.iter().map(param).collect();
+            Head { counter, entry, reads: trace.event(Event::Nothing), params, repeats: Vec::new() }
+        });
+        restore(vars, &head.params);
+        state.kind = Kind::Loop(head);
+        state
+    }
+
+    fn watch(&mut self, name: &str, ty: &str, is_frozen: bool) {
+        const CELLS: [&str; 4] = ["core::cell::", "::Mutex<", "::RwLock<", "sync::atomic::Atomic"];
+        let is_code = ty.contains("{{closure}}") || ty.contains("fn(") || ty.contains("dyn ");
+        let is_cell = CELLS.iter().any(|cell| ty.contains(cell));
+        if is_cell || !(is_frozen || ty.contains("dyn ")) {
+            self.objection = Some(format!(
+                "`{name}` can change behind `&`, which would happen once, while tracing, however \
+                 often the device runs this code: keep that state in a `let mut` variable"
+            ));
+        } else if !is_code
+            && ty.matches("&mut ").count() > ty.matches("&mut tile::tensor::").count()
+        {
+            self.objection = Some(format!(
+                "`{name}` holds a `&mut` that this run-time code cannot follow: declare it as \
+                 `let {name}: &mut _ = ..`, or use the variable that it points to"
+            ));
+        }
+    }
+
+    fn object(&self, trace: &Trace) {
+        if let Some(objection) = &self.objection {
+            trace.fail(objection);
+        }
+    }
+
+    fn enter(&mut self, arm: bool, vars: &mut [Carried]) -> bool {
+        match &mut self.kind {
+            Kind::Known(side) => return *side == arm,
+            Kind::Branch { side, .. } => *side = arm,
+            _ => {}
+        }
+        let now = Snapshot::of(vars);
+        self.with(|state, trace| {
+            state.object(trace);
+            if !arm {
+                state.entry.check(&now, trace);
+                trace.hide(state.exit.horizon);
+                trace.event(Event::Else);
+            }
+        });
+        restore(vars, &self.entry.raws);
+        true
+    }
+
+    fn arrive(&mut self, result: Carried, vars: &mut [Carried], jumps: bool) {
+        match &mut self.kind {
+            Kind::Known(_) => return,
+            Kind::Branch { side, arrived, .. } => *arrived = *side,
+            _ => {}
+        }
+        let (vars, result) = (Snapshot::of(vars), Snapshot::of(&mut [result]));
+        self.with(|state, trace| {
+            state.exit.arrivals.push(Arrival::record(trace, vars, result));
+            if jumps {
+                trace.event(Event::Jump(state.exit.label));
+            }
+        });
+    }
+
+    fn counter(&self) -> Option<Raw> {
+        if let Kind::Loop(head) = &self.kind { head.counter } else { None }
+    }
+
+    fn open_trip(&mut self) {
+        self.with(|state, trace| {
+            trace.count();
+            state.trip = Some(Meeting::new(trace));
+        });
+    }
+
+    fn end_trip(&mut self, vars: &mut [Carried], jumps: bool) {
+        let vars = Snapshot::of(vars);
+        self.with(|state, trace| {
+            let trip = state.trip.as_mut().expect("a trip is open");
+            trip.arrivals.push(Arrival::record(trace, vars, Snapshot::default()));
+            if jumps {
+                trace.event(Event::Jump(trip.label));
+            }
+        });
+    }
+
+    /// Ends a block, unless tracing has simply run through it.
+    fn end_block(&self, meeting: &Meeting, trace: &mut Trace) -> bool {
+        if meeting.dissolve(trace) {
+            return false;
+        }
+        self.object(trace);
+        trace.record.events[meeting.opening] =
+            Event::Open(Construct::Block(meeting.label), self.loc);
+        trace.hide(meeting.horizon);
+        trace.event(Event::End);
+        true
+    }
+
+    fn close_trip(&mut self, vars: &mut [Carried]) -> bool {
+        let trip = self.trip.take().expect("a trip is open");
+        self.continues = !trip.arrivals.is_empty();
+        let is_run_time = self.with(|state, trace| state.end_block(&trip, trace));
+        if let Kind::Loop(head) = &mut self.kind {
+            head.repeats = trip.arrivals;
+            return false;
+        }
+        if is_run_time {
+            self.merge_vars(&trip, vars);
+        }
+        self.continues
+    }
+
+    fn merge_vars(&self, meeting: &Meeting, vars: &mut [Carried]) {
+        let now = Snapshot::of(vars);
+        let merged = trace::with(|trace| {
+            meeting.arrivals.iter().take(1).for_each(|arrival| arrival.vars.check(&now, trace));
+            meeting.merge(trace, |arrival| &arrival.vars)
+        });
+        restore(vars, &merged);
+    }
+
+    fn exhaust(&mut self, vars: &mut [Carried]) -> bool {
+        if let Kind::Loop(_) = self.kind {
+            return true;
+        }
+        if self.continues {
+            self.arrive(Carried(RESULT, None), vars, false);
+        }
+        self.continues
+    }
+
+    fn close(mut self, result: Carried, vars: &mut [Carried]) {
+        match std::mem::replace(&mut self.kind, Kind::Block) {
+            Kind::Known(_) => return,
+            Kind::Branch { arrived, condition, .. } => {
+                let now = Snapshot::of(vars);
+                self.with(|state, trace| {
+                    state.entry.check(&now, trace);
+                    let only = (state.exit.arrivals.len() == 1).then_some(arrived);
+                    let construct = Construct::If { condition: condition.value, only };
+                    trace.record.events[state.exit.opening] = Event::Open(construct, state.loc);
+                    trace.end(state.exit.horizon);
+                });
+                self.merge_vars(&self.exit, vars);
+            }
+            Kind::Block => {
+                if !self.with(|state, trace| state.end_block(&state.exit, trace)) {
+                    return;
+                }
+                self.merge_vars(&self.exit, vars);
+            }
+            Kind::Loop(head) => {
+                let now = Snapshot::of(vars);
+                let after = self.with(|state, trace| state.close_loop(&head, &now, trace));
+                restore(vars, &after);
+            }
+        }
+        let merged = trace::with(|trace| self.exit.merge(trace, |arrival| &arrival.result));
+        restore(&mut [result], &merged);
+    }
+
+    /// Gives each carried value a variable, which only the paths of a loop that changes it set.
+    fn close_loop(&self, head: &Head, now: &Snapshot, trace: &mut Trace) -> Vec<Raw> {
+        self.object(trace);
+        trace.end(self.exit.horizon);
+        let paths = Vec::from_iter(head.repeats.iter().chain(&self.exit.arrivals));
+        paths.iter().map(|path| &path.vars).chain([now]).for_each(|at| self.entry.check(at, trace));
+        let (mut after, mut first_reads, mut last_reads) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (&first, &param)) in self.entry.raws.iter().zip(&head.params).enumerate() {
+            let at = |path: &Arrival| path.vars.raws[index];
+            let changed = paths.iter().map(|path| at(path)).find(|&raw| raw != param);
+            let Some(like) = changed.into_iter().chain([first]).find(|&raw| raw != Raw::unset())
+            else {
+                after.push(first);
+                continue;
+            };
+            let var = trace.variable(like);
+            head.entry.set(trace, var, first);
+            if first != Raw::unset() {
+                first_reads.push((param.value, var));
+            }
+            if changed.is_none() {
+                after.push(first);
+                continue;
+            }
+            paths.iter().for_each(|path| path.set(trace, var, at(path)));
+            let last = trace.fresh(trace.record.vars[var].clone());
+            last_reads.push((last.value, var));
+            let mut exits = self.exit.arrivals.iter().map(at).chain(head.counter.map(|_| first));
+            after.push(if exits.any(|raw| raw == Raw::unset()) { Raw::unset() } else { last });
+        }
+        trace.record.events[head.reads] = Event::Get(first_reads);
+        trace.event(Event::Get(last_reads));
+        after
+    }
+}

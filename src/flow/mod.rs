@@ -1,0 +1,129 @@
+//! What `if`, loops, `break`, `continue` and `return` expand to. The macro crate has the rules.
+//!
+//! A condition's *type* says when it is decided: `bool` while tracing, `Scalar<bool>` on the device.
+
+mod join;
+mod meeting;
+pub(crate) mod steps;
+pub(crate) mod value;
+
+pub use join::{Join, Probe, carry, exit, never_returns};
+
+use crate::elem::Elem;
+use crate::tile::{Fill, Scalar, scalar};
+use crate::trace::Raw;
+use value::Value;
+
+/// Marks what is decided while the kernel is compiled.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CompileTime;
+
+/// Marks what is decided on the device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RunTime;
+
+/// Code decided at this time may change or yield a `V`. Only run time demands a [`Value`].
+pub trait Carries<V>: Copy {
+    #[doc(hidden)]
+    fn view(value: &mut V) -> Option<&mut dyn Value>;
+}
+
+impl<V> Carries<V> for CompileTime {
+    fn view(_: &mut V) -> Option<&mut dyn Value> {
+        None
+    }
+}
+
+impl<V: Value> Carries<V> for RunTime {
+    fn view(value: &mut V) -> Option<&mut dyn Value> {
+        Some(value)
+    }
+}
+
+/// A condition without its type.
+#[derive(Clone, Copy)]
+pub enum Decision {
+    /// Decided while tracing.
+    Known(bool),
+    /// Decided on the device.
+    Device(Raw),
+}
+
+/// What `if`, `while`, `&&` and `||` take: a `bool` or a `Scalar<bool>`.
+#[diagnostic::on_unimplemented(
+    message = "a condition needs one truth value, not `{Self}`",
+    label = "not a `bool` or a `Scalar<bool>`",
+    note = "to choose for each element, write `mask.select(a, b)`, `&` and `|`",
+    note = "to decide once, write `mask.any::<0>()` or `mask.all::<0>()`"
+)]
+pub trait Condition: Sized {
+    /// When it is decided.
+    type Time;
+    #[doc(hidden)]
+    fn decide(self) -> (Self::Time, Decision);
+    /// Ties the time of a `while` to that of its condition.
+    #[doc(hidden)]
+    fn timed(self, _: Self::Time) -> Self {
+        self
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Condition for bool {
+    type Time = CompileTime;
+    fn decide(self) -> (CompileTime, Decision) {
+        (CompileTime, Decision::Known(self))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Condition for Scalar<bool> {
+    type Time = RunTime;
+    #[track_caller]
+    fn decide(self) -> (RunTime, Decision) {
+        (RunTime, Decision::Device(self.raw()))
+    }
+}
+
+/// Keeps an `X` as it is under a compile-time condition, and makes it a device scalar otherwise.
+/// Serves `if c { 0.5 } else { 2.0 }` and the right side of `&&` and `||`.
+pub trait Stage<X, V> {
+    #[doc(hidden)]
+    fn stage(self, value: X) -> V;
+}
+
+impl<X> Stage<X, X> for CompileTime {
+    fn stage(self, value: X) -> X {
+        value
+    }
+}
+
+impl<T: Elem, X: Fill<T, ()>> Stage<X, Scalar<T>> for RunTime {
+    #[track_caller]
+    fn stage(self, value: X) -> Scalar<T> {
+        scalar(value)
+    }
+}
+
+/// As [`Stage`], for an integer literal, whose type Rust infers.
+pub trait Keep<X> {
+    /// `X`, or a scalar of it.
+    type Output;
+    /// Stages the literal.
+    fn keep(self, value: X) -> Self::Output;
+}
+
+impl<X> Keep<X> for CompileTime {
+    type Output = X;
+    fn keep(self, value: X) -> X {
+        value
+    }
+}
+
+impl<X: Elem> Keep<X> for RunTime {
+    type Output = Scalar<X>;
+    #[track_caller]
+    fn keep(self, value: X) -> Scalar<X> {
+        crate::syntax::integer(value)
+    }
+}

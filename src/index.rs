@@ -1,0 +1,319 @@
+//! What indexes a tensor, and the shape of the tile that it then gives.
+//!
+//! Each axis takes an index of its own, and their shapes follow one another, so two rank-1 indices
+//! give every row with every column. [`pairs`] broadcasts them against each other instead.
+
+use crate::dim::{Dim, Span};
+use crate::elem::{self, Fits, Host, Int};
+use crate::flow::value::{Parts, Value};
+use crate::shape::rules::{Append, Broadcast};
+use crate::shape::{Axis, Shape};
+use crate::tensor::Flat;
+use crate::tile::{Operand, Scalar, Tile};
+use crate::trace::{self, Raw};
+use std::ops::RangeFull;
+use tile_ir::ElemType;
+
+/// One position: an integer scalar of any type, or a Rust integer.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not one position",
+    label = "not an integer or an integer scalar",
+    note = "write `as i64` on a float, and reduce a tile first"
+)]
+pub trait Position: Copy {
+    #[doc(hidden)]
+    fn position(self) -> Raw;
+}
+
+#[diagnostic::do_not_recommend]
+impl<H: Host + Fits<i64>> Position for H {
+    #[track_caller]
+    fn position(self) -> Raw {
+        elem::constant(ElemType::I64, self.exact())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<I: Int> Position for Scalar<I> {
+    #[track_caller]
+    fn position(self) -> Raw {
+        self.raw().cast(ElemType::I64)
+    }
+}
+
+/// The indices and masks of an access, each with the number of axes that follow its own.
+#[derive(Default)]
+pub struct Place {
+    indices: Vec<(Raw, usize)>,
+    masks: Vec<(Raw, usize)>,
+    rank: usize,
+}
+
+impl Place {
+    fn of(index: Raw) -> Place {
+        let index = index.cast(ElemType::I64);
+        Place { indices: vec![(index, 0)], masks: Vec::new(), rank: index.shape().len() }
+    }
+
+    /// With the next tensor axis, whose sides come after these.
+    fn then(mut self, next: Place) -> Place {
+        self.indices.iter_mut().chain(&mut self.masks).for_each(|part| part.1 += next.rank);
+        let rank = self.rank + next.rank;
+        Place { rank, ..self.beside(next) }
+    }
+
+    /// With the next tensor axis, whose sides broadcast with these.
+    fn beside(mut self, next: Place) -> Place {
+        self.indices.extend(next.indices);
+        self.masks.extend(next.masks);
+        Place { rank: self.rank.max(next.rank), ..self }
+    }
+
+    fn when(mut self, mask: Raw) -> Place {
+        self.masks.push((mask, 0));
+        Place { rank: self.rank.max(mask.shape().len()), ..self }
+    }
+
+    /// The operands of an access with these values.
+    pub(crate) fn operands(self, values: &[Raw]) -> Vec<Raw> {
+        let place = |&(part, after): &(Raw, usize)| part.with_rank(self.rank, after);
+        let mut operands: Vec<Raw> = self.indices.iter().map(place).collect();
+        let mask = self.masks.iter().map(place).reduce(|a, b| a & b);
+        operands.push(mask.unwrap_or_else(|| Raw::int(ElemType::Bool, 1)));
+        let mut shape = vec![1; self.rank];
+        for operand in &operands {
+            shape.iter_mut().zip(operand.shape()).for_each(|(side, own)| *side = own.max(*side));
+        }
+        trace::with(|trace| trace.check_size(&shape));
+        operands.extend(values.iter().map(|value| value.with_rank(self.rank, 0)));
+        operands
+    }
+}
+
+/// Two tensor axes that are the same.
+#[diagnostic::on_unimplemented(
+    message = "a span along `{Self}` cannot index the axis `{A}`",
+    label = "the indices go in the order of the tensor's axes",
+    note = "to use these positions on another axis, write `.index()` on the span"
+)]
+pub trait SameAxis<A> {}
+
+#[diagnostic::do_not_recommend]
+impl<A> SameAxis<A> for A {}
+
+/// What indexes the one tensor axis `A`: an integer, an integer scalar or tile, a [`Span`] along it,
+/// or `..` if its size is `const`. A scalar drops the axis, and the others give their own sides.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot index the axis `{A}`",
+    label = "not an integer, an integer tile or a span",
+    note = "`..` takes only an axis of `const` size; on a `Dim`, write `N::whole::<B>()` or loop over `N::tiles::<B>()`"
+)]
+pub trait Along<A>: Copy {
+    /// The sides that it gives.
+    type Shape: Shape;
+    #[doc(hidden)]
+    fn along(self) -> Place;
+}
+
+#[diagnostic::do_not_recommend]
+impl<A, H: Host + Fits<i64>> Along<A> for H {
+    type Shape = ();
+    #[track_caller]
+    fn along(self) -> Place {
+        Place::of(self.position())
+    }
+}
+
+impl<A, I: Int, S: Shape> Along<A> for Tile<I, S> {
+    type Shape = S;
+    #[track_caller]
+    fn along(self) -> Place {
+        Place::of(self.raw())
+    }
+}
+
+impl<A, D: Dim + SameAxis<A>, B: Axis> Along<A> for Span<D, B> {
+    type Shape = (B,);
+    #[track_caller]
+    fn along(self) -> Place {
+        Place::of(self.index().0)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<A: Axis> Along<A> for RangeFull {
+    type Shape = (A,);
+    #[track_caller]
+    fn along(self) -> Place {
+        Place::of(crate::arange::<A>().0)
+    }
+}
+
+impl<A, I: Along<A>, M: Operand<bool, I::Shape>> Along<A> for When<I, M> {
+    type Shape = M::Shape;
+    #[track_caller]
+    fn along(self) -> Place {
+        self.0.along().when(self.1.operand())
+    }
+}
+
+/// What indexes a tensor with the axes `D`: a tuple with an [`Along`] for each, or just one for a slice
+/// or a tensor of rank 1.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not index a tensor with the axes `{D}`",
+    label = "give one index for each axis",
+    note = "write a tuple, as in `x.load((m, n))`; a slice takes one integer or integer tile"
+)]
+pub trait At<D>: Copy {
+    /// The shape of the tile.
+    type Shape: Shape;
+    #[doc(hidden)]
+    fn place(self) -> Place;
+}
+
+/// An index without a tuple around it.
+macro_rules! alone {
+    ($(#[$advice:meta])? <$($G:ident $(: $class:path)?),*> $index:ty, $axes:ty, $axis:ty) => {
+        $(#[$advice])?
+        impl<$($G $(: $class)?),*> At<$axes> for $index
+        where
+            Self: Along<$axis>,
+        {
+            type Shape = <Self as Along<$axis>>::Shape;
+            #[track_caller]
+            fn place(self) -> Place {
+                self.along()
+            }
+        }
+    };
+}
+alone!(#[diagnostic::do_not_recommend] <H: Host> H, Flat, Flat);
+alone!(#[diagnostic::do_not_recommend] <H: Host, A> H, (A,), A);
+alone!(<I, S> Tile<I, S>, Flat, Flat);
+alone!(<I, S, A> Tile<I, S>, (A,), A);
+alone!(<D, B, A> Span<D, B>, (A,), A);
+alone!(<A> RangeFull, (A,), A);
+
+impl<A, I: Along<A>> At<(A,)> for (I,) {
+    type Shape = I::Shape;
+    #[track_caller]
+    fn place(self) -> Place {
+        self.0.along()
+    }
+}
+
+/// A tuple of indices that broadcast against each other, to name one element each.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not name elements of a tensor with the axes `{D}`",
+    label = "give one index for each axis",
+    note = "write a tuple of integer tiles that broadcast, as in `x.gather((rows, cols))`"
+)]
+pub trait Paired<D>: Copy {
+    /// The shape that they broadcast to.
+    type Shape: Shape;
+    #[doc(hidden)]
+    fn paired(self) -> Place;
+}
+
+impl<A, I: Along<A>> Paired<(A,)> for (I,) {
+    type Shape = I::Shape;
+    #[track_caller]
+    fn paired(self) -> Place {
+        self.0.along()
+    }
+}
+
+/// A tuple is all its indices but the last, then the last.
+macro_rules! tuple {
+    ($($field:tt: $I:ident on $A:ident),*; $last:tt) => {
+        impl<$($A, $I: Copy,)* Z, Last: Along<Z>> At<($($A,)* Z)> for ($($I,)* Last)
+        where
+            ($($I,)*): At<($($A,)*), Shape: Append<Last::Shape>>,
+        {
+            type Shape = <<($($I,)*) as At<($($A,)*)>>::Shape as Append<Last::Shape>>::Output;
+            #[track_caller]
+            fn place(self) -> Place {
+                ($(self.$field,)*).place().then(self.$last.along())
+            }
+        }
+
+        impl<$($A, $I: Copy,)* Z, Last: Along<Z>> Paired<($($A,)* Z)> for ($($I,)* Last)
+        where
+            ($($I,)*): Paired<($($A,)*), Shape: Broadcast<Last::Shape>>,
+        {
+            type Shape =
+                <<($($I,)*) as Paired<($($A,)*)>>::Shape as Broadcast<Last::Shape>>::Output;
+            #[track_caller]
+            fn paired(self) -> Place {
+                ($(self.$field,)*).paired().beside(self.$last.along())
+            }
+        }
+
+        impl<$($I,)* Last> Maskable for ($($I,)* Last) {}
+    };
+}
+tuple!(0: I on A; 1);
+tuple!(0: I on A, 1: J on B; 2);
+tuple!(0: I on A, 1: J on B, 2: K on C; 3);
+tuple!(0: I on A, 1: J on B, 2: K on C, 3: L on D; 4);
+tuple!(0: I on A, 1: J on B, 2: K on C, 3: L on D, 4: M on E; 5);
+
+/// An index with a mask, from [`Maskable::when`].
+#[derive(Clone, Copy)]
+pub struct When<I, M>(I, M);
+
+/// Gives indices their `when`. The mask travels with the index, as Rust has no optional arguments.
+pub trait Maskable: Sized {
+    /// The same index, where the mask is true. Elsewhere a load gives its fill, and a store or an
+    /// atomic is dropped. It takes one axis's index, or a whole tuple.
+    fn when<M>(self, mask: M) -> When<Self, M> {
+        When(self, mask)
+    }
+}
+
+impl<I, S> Maskable for Tile<I, S> {}
+impl<D, B> Maskable for Span<D, B> {}
+impl<I, M> Maskable for When<I, M> {}
+impl<I> Maskable for Pairs<I> {}
+impl<I> Maskable for (I,) {}
+
+impl<D, I: At<D>, M: Operand<bool, I::Shape>> At<D> for When<I, M> {
+    type Shape = M::Shape;
+    #[track_caller]
+    fn place(self) -> Place {
+        self.0.place().when(self.1.operand())
+    }
+}
+
+impl<D, I: Paired<D>, M: Operand<bool, I::Shape>> Paired<D> for When<I, M> {
+    type Shape = M::Shape;
+    #[track_caller]
+    fn paired(self) -> Place {
+        self.0.paired().when(self.1.operand())
+    }
+}
+
+impl<I: Value, M: Value> Value for When<I, M> {
+    fn visit(&mut self, parts: &mut Parts<'_>) {
+        self.0.visit(parts);
+        self.1.visit(parts);
+    }
+}
+
+/// Indices that go in pairs, from [`pairs`].
+#[derive(Clone, Copy)]
+pub struct Pairs<I>(I);
+
+/// Makes a tuple of indices broadcast against each other, so that `pairs((rows, cols))` names the
+/// elements `[rows[i], cols[i]]`. Any access takes it, atomics too.
+pub fn pairs<I>(indices: I) -> Pairs<I> {
+    Pairs(indices)
+}
+
+impl<D, I: Paired<D>> At<D> for Pairs<I> {
+    type Shape = I::Shape;
+    #[track_caller]
+    fn place(self) -> Place {
+        self.0.paired()
+    }
+}

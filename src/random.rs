@@ -1,0 +1,117 @@
+//! Random numbers that depend only on a seed and an offset, by Philox 4×32 with 10 rounds.
+//!
+//! A 64-bit seed is the key, and a 64-bit offset is the first two words of the counter. So the numbers
+//! do not depend on the tiling or the device, and a backward pass can draw its forward pass's again.
+
+use crate::elem::Int;
+use crate::shape::Shape;
+use crate::tile::{Fill, Tile};
+use crate::trace::Raw;
+use std::f64::consts::TAU;
+use tile_ir::ElemType::{F32, I32, U32, U64};
+use tile_ir::{BinaryOp, MathOp, UnaryOp};
+
+// From Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
+const MULTIPLIERS: [i128; 2] = [0xD251_1F53, 0xCD9E_8D57];
+const KEY_STEPS: [i128; 2] = [0x9E37_79B9, 0xBB67_AE85];
+const ROUNDS: usize = 10;
+
+/// The Philox block for each counter. The key is the seed's low word, then its high word.
+#[track_caller]
+pub fn philox<S: Shape>(seed: impl Fill<u64, ()>, counter: [Tile<u32, S>; 4]) -> [Tile<u32, S>; 4] {
+    block(seed.fill(), counter.map(|word| word.0)).map(Tile::new)
+}
+
+/// 32 random bits for each offset.
+#[track_caller]
+pub fn randint<I: Int, S: Shape>(seed: impl Fill<u64, ()>, offset: Tile<I, S>) -> Tile<u32, S> {
+    randint4(seed, offset)[0]
+}
+
+/// Four times 32 random bits for each offset, at the cost of one [`randint`].
+#[track_caller]
+pub fn randint4<I: Int, S: Shape>(
+    seed: impl Fill<u64, ()>,
+    offset: Tile<I, S>,
+) -> [Tile<u32, S>; 4] {
+    draw(seed.fill(), offset.0).map(Tile::new)
+}
+
+/// A uniform number from 0 up to, but never, 1 for each offset.
+#[track_caller]
+pub fn rand<I: Int, S: Shape>(seed: impl Fill<u64, ()>, offset: Tile<I, S>) -> Tile<f32, S> {
+    to_uniform(randint(seed, offset))
+}
+
+/// Four uniform numbers for each offset, at the cost of one [`rand`].
+#[track_caller]
+pub fn rand4<I: Int, S: Shape>(seed: impl Fill<u64, ()>, offset: Tile<I, S>) -> [Tile<f32, S>; 4] {
+    draw(seed.fill(), offset.0).map(uniform).map(Tile::new)
+}
+
+/// A standard normal number for each offset.
+#[track_caller]
+pub fn randn<I: Int, S: Shape>(seed: impl Fill<u64, ()>, offset: Tile<I, S>) -> Tile<f32, S> {
+    let [a, b, ..] = draw(seed.fill(), offset.0);
+    Tile::new(normal(uniform(a), uniform(b))[0])
+}
+
+/// Four standard normal numbers for each offset.
+#[track_caller]
+pub fn randn4<I: Int, S: Shape>(seed: impl Fill<u64, ()>, offset: Tile<I, S>) -> [Tile<f32, S>; 4] {
+    let [a, b, c, d] = draw(seed.fill(), offset.0).map(uniform);
+    let ([a, b], [c, d]) = (normal(a, b), normal(c, d));
+    [a, b, c, d].map(Tile::new)
+}
+
+/// Random bits as a uniform number from 0 up to, but never, 1.
+#[track_caller]
+pub fn to_uniform<S: Shape>(bits: Tile<u32, S>) -> Tile<f32, S> {
+    Tile::new(uniform(bits.raw()))
+}
+
+/// Two uniform numbers as two standard normal ones, by the Box-Muller transform.
+#[track_caller]
+pub fn to_normal<S: Shape>(a: Tile<f32, S>, b: Tile<f32, S>) -> [Tile<f32, S>; 2] {
+    normal(a.raw(), b.0).map(Tile::new)
+}
+
+fn words(x: Raw) -> [Raw; 2] {
+    let x = x.cast(U64);
+    [x.cast(U32), (x >> x.like(32)).cast(U32)]
+}
+
+fn draw(seed: Raw, offset: Raw) -> [Raw; 4] {
+    let ([low, high], zero) = (words(offset), Raw::int(U32, 0));
+    block(seed, [low, high, zero, zero])
+}
+
+fn block(seed: Raw, mut counter: [Raw; 4]) -> [Raw; 4] {
+    let [multipliers, steps] = [MULTIPLIERS, KEY_STEPS].map(|pair| pair.map(|n| Raw::int(U32, n)));
+    let mut key = words(seed);
+    for _ in 0..ROUNDS {
+        let [a, b, c, d] = counter;
+        counter = [
+            c.binary(BinaryOp::MulHigh, multipliers[1]) ^ b ^ key[0],
+            c * multipliers[1],
+            a.binary(BinaryOp::MulHigh, multipliers[0]) ^ d ^ key[1],
+            a * multipliers[0],
+        ];
+        key = [key[0] + steps[0], key[1] + steps[1]];
+    }
+    counter
+}
+
+fn uniform(bits: Raw) -> Raw {
+    // The greatest `f32` whose product with 2^31 is under 1.
+    const SCALE: f64 = 4.656_612_734_2e-10;
+    let signed = bits.bitcast(I32);
+    let size = (signed ^ (signed >> signed.like(31))).cast(F32);
+    size * size.like_float(SCALE)
+}
+
+fn normal(a: Raw, b: Raw) -> [Raw; 2] {
+    let log = a.binary(BinaryOp::Max, a.like_float(1e-7)).math(MathOp::Ln, false);
+    let (radius, angle) = ((a.like(-2) * log).unary(UnaryOp::Sqrt), b * b.like_float(TAU));
+    [MathOp::Cos, MathOp::Sin].map(|op| radius * angle.math(op, false))
+}

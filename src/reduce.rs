@@ -1,0 +1,174 @@
+//! The built-in reductions and scans. The axis is a real const generic, so rustc checks it against the
+//! rank.
+
+use crate::elem::{Elem, Float, Logical, Num};
+use crate::math::exp_sub;
+use crate::shape::Shape;
+use crate::shape::rules::HasAxis;
+use crate::tile::{SameElem, Tile};
+use crate::trace::{Raw, with_closure};
+use tile_ir::{BinaryOp, CompareOp, ElemType, Op};
+
+macro_rules! reductions {
+    ($class:path: $($(#[$doc:meta])* $name:ident is $op:ident;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+        where
+            T: $class,
+            S: HasAxis<AXIS>,
+        {
+            Tile::new(fold(self.raw(), BinaryOp::$op, AXIS))
+        }
+    )*};
+}
+
+macro_rules! extremes {
+    ($(#[$doc:meta])* $both:ident, $(#[$index_doc:meta])* $index:ident, $beats:ident) => {
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $both<const AXIS: usize>(self) -> (Tile<T, S::Reduced>, Tile<i64, S::Reduced>)
+        where
+            T: Num,
+            S: HasAxis<AXIS>,
+        {
+            let [value, index] = extreme(self.raw(), CompareOp::$beats, AXIS);
+            (Tile::new(value), Tile::new(index))
+        }
+
+        $(#[$index_doc])*
+        #[track_caller]
+        pub fn $index<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
+        where
+            T: Num,
+            S: HasAxis<AXIS>,
+        {
+            self.$both::<AXIS>().1
+        }
+    };
+}
+
+/// A reduced axis stays, with the side [`One`](crate::One), so that the result broadcasts back. A tile
+/// of rank 1 gives a scalar.
+impl<T: Elem, S: Shape> Tile<T, S> {
+    reductions! { Num:
+        /// The sum along an axis, in any order. Floats narrower than `f32` are summed in `f32`.
+        sum is Add;
+        /// The product along an axis, in any order.
+        product is Mul;
+        /// The greatest along an axis, skipping NaN.
+        amax is Max;
+        /// The least along an axis, skipping NaN.
+        amin is Min;
+    }
+
+    reductions! { Logical:
+        /// The `&` of all along an axis.
+        reduce_and is And;
+        /// The `|` of all along an axis.
+        reduce_or is Or;
+        /// The `^` of all along an axis.
+        reduce_xor is Xor;
+    }
+
+    reductions! { SameElem<bool>:
+        /// Whether any is true along an axis.
+        any is Or;
+        /// Whether all are true along an axis.
+        all is And;
+    }
+
+    /// How many are true along an axis.
+    #[track_caller]
+    pub fn count<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
+    where
+        T: SameElem<bool>,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw().cast(ElemType::I32), BinaryOp::Add, AXIS).cast(ElemType::I64))
+    }
+
+    extremes! {
+        /// The greatest along an axis, and its `argmax`.
+        amax_with_index,
+        /// Where the greatest is: the first of equals, skipping NaN, and 0 if all are NaN.
+        argmax,
+        Gt
+    }
+
+    extremes! {
+        /// The least along an axis, and its `argmin`.
+        amin_with_index,
+        /// Where the least is: the first of equals, skipping NaN, and 0 if all are NaN.
+        argmin,
+        Lt
+    }
+
+    /// The running sums along an axis, each with its own element.
+    #[track_caller]
+    pub fn cumsum<const AXIS: usize>(self) -> Self
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(running(self.raw(), BinaryOp::Add, AXIS))
+    }
+
+    /// The running products along an axis, each with its own element.
+    #[track_caller]
+    pub fn cumprod<const AXIS: usize>(self) -> Self
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(running(self.raw(), BinaryOp::Mul, AXIS))
+    }
+
+    /// `e^x`, scaled so that it sums to 1 along an axis.
+    #[track_caller]
+    pub fn softmax<const AXIS: usize>(self) -> Self
+    where
+        T: Float,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(softmax(self.raw(), AXIS))
+    }
+}
+
+/// The result of a reduction in the language's shape: a scalar, if it had one axis.
+pub(crate) fn reduced(x: Raw) -> Raw {
+    if x.shape().len() == 1 { x.reshape(&[]) } else { x }
+}
+
+fn fold(x: Raw, op: BinaryOp, axis: usize) -> Raw {
+    let fold = |x: Raw| reduced(x.reduce(op, axis));
+    if matches!(op, BinaryOp::Add | BinaryOp::Mul) { x.widened(fold) } else { fold(x) }
+}
+
+fn running(x: Raw, op: BinaryOp, axis: usize) -> Raw {
+    let scan = Op::Scan { axis, reverse: false };
+    x.widened(|x| with_closure(scan, &[x], 2, &mut |pair| vec![pair[0].binary(op, pair[1])])[0])
+}
+
+fn softmax(x: Raw, axis: usize) -> Raw {
+    x.widened(|x| {
+        let weights = exp_sub(x, x.reduce(BinaryOp::Max, axis));
+        weights / weights.reduce(BinaryOp::Add, axis)
+    })
+}
+
+/// The winner by a total order of (value, position), so the order of the fold does not matter.
+fn extreme(x: Raw, beats: CompareOp, axis: usize) -> [Raw; 2] {
+    let positions = Raw::positions(&x.shape(), axis).cast(ElemType::I32).broadcast(&x.shape());
+    let reduce = Op::Reduce { axis, commutative: true };
+    let results = with_closure(reduce, &[x, positions], 2, &mut |both| {
+        let (a, i, b, j) = (both[0], both[1], both[2], both[3]);
+        let is_earlier = i.compare(CompareOp::Lt, j);
+        let mut wins = a.compare(beats, b) | (a.compare(CompareOp::Eq, b) & is_earlier);
+        if a.elem().is_float() {
+            wins = wins | (b.is_nan() & (!a.is_nan() | is_earlier));
+        }
+        vec![wins.select(a, b), wins.select(i, j)]
+    });
+    [reduced(results[0]), reduced(results[1]).cast(ElemType::I64)]
+}

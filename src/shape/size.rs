@@ -1,0 +1,52 @@
+//! Sizes computed from others. In a kernel, `arange::<{ B * 2 }>()` means `Times<B, Size<2>>`.
+//!
+//! Sides agree by name, so `Over<Times<B, Size<2>>, Size<2>>` is not `B`: `reshape` renames a side.
+
+use super::{Block, Size};
+use crate::trace;
+use std::marker::PhantomData;
+
+/// `B / 2`.
+pub type Half<B> = Over<B, Size<2>>;
+
+fn exact_quotient(a: usize, b: usize) -> Option<usize> {
+    a.checked_div(b).filter(|quotient| quotient * b == a)
+}
+
+fn checked(size: Option<usize>, a: usize, sign: &str, b: usize) -> usize {
+    size.unwrap_or_else(|| {
+        trace::fail(format!("the size {a} {sign} {b} is not a whole number from 0 up: change it"))
+    })
+}
+
+macro_rules! rule {
+    ($(#[$doc:meta])* $name:ident, $sign:literal, $rule:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        pub struct $name<A, B>(PhantomData<(A, B)>);
+
+        #[diagnostic::do_not_recommend]
+        impl<A: Block, B: Block> Block for $name<A, B> {
+            fn get() -> usize {
+                let (a, b) = (A::get(), B::get());
+                checked($rule(a, b), a, $sign, b)
+            }
+        }
+    };
+}
+rule! {
+    /// `A + B`.
+    Plus, "+", usize::checked_add
+}
+rule! {
+    /// `A - B`.
+    Minus, "-", usize::checked_sub
+}
+rule! {
+    /// `A * B`.
+    Times, "*", usize::checked_mul
+}
+rule! {
+    /// `A / B`, which must leave no remainder.
+    Over, "/", exact_quotient
+}

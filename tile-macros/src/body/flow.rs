@@ -1,0 +1,448 @@
+//! Control flow. The rules:
+//!
+//! 1. Each `if`, loop, labelled block and function with a `return` opens a `Join`. It carries the
+//!    outer variables that its body could change, and watches the others for hidden state.
+//! 2. Each arm, loop body and function body is a labelled Rust block, a *region*. A jump records
+//!    itself, then breaks out of the innermost region only. So it has type `!`, as in Rust, and
+//!    tracing goes on with the other arm.
+//! 3. A `Join` that nothing reached breaks out of the region around it.
+//! 4. A jump saves its *target's* variables. They are named by a `macro_rules!` defined at the
+//!    target, whose hygiene sees past any shadowing at the jump.
+//! 5. `while` is a loop around an `if`; `&&`, `||` and a `match` on numbers are `if`s.
+//! 6. A range in the head of a `for` is a run-time loop. Any other iterator unrolls.
+//! 7. Any other `match`, and `if let`, stay Rust's own, decided while tracing.
+
+use super::literal::{Literal, adapt, lift, literal, tail, widen};
+use super::scope::{Captures, Mark};
+use super::{Body, Exit, macros, matching};
+use crate::sizes::is_capitals;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::VisitMut;
+use syn::{
+    BinOp, Block, Expr, ExprBlock, ExprClosure, ExprIf, ExprWhile, Ident, Label, Lifetime, Pat,
+    RangeLimits, parse_quote, parse_quote_spanned,
+};
+
+/// The methods that a run-time range has.
+const STEPPING: [&str; 5] = ["step_by", "rev", "enumerate", "from", "until"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Function(Exit),
+    Loop,
+    Block,
+}
+
+/// Somewhere a jump can go.
+pub(super) struct Target {
+    kind: Kind,
+    label: Option<Lifetime>,
+    names: Names,
+    jumps: usize,
+    breaks: usize,
+}
+
+/// The local names of one `Join`.
+#[derive(Clone)]
+struct Names {
+    join: Ident,
+    mode: Ident,
+    vars: Ident,
+}
+
+/// How a loop gets its trips.
+enum Head {
+    For(Box<(Pat, Expr)>),
+    /// Decided when its condition is, whose mode has this name.
+    While(Ident),
+    WhileLet,
+    Forever,
+}
+
+/// Whether a condition binds variables.
+pub(super) fn has_let(expr: &Expr) -> bool {
+    match expr {
+        Expr::Let(_) => true,
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => {
+            has_let(&both.left) || has_let(&both.right)
+        }
+        _ => false,
+    }
+}
+
+fn take(expr: &mut Expr) -> Expr {
+    std::mem::replace(expr, Expr::PLACEHOLDER)
+}
+
+fn take_block(block: &mut Block) -> Expr {
+    let block = Block { brace_token: block.brace_token, stmts: std::mem::take(&mut block.stmts) };
+    Expr::Block(ExprBlock { attrs: Vec::new(), label: None, block })
+}
+
+/// A cheap span for a body: `Spanned` would print all of it.
+fn start(body: &Expr) -> Span {
+    match body {
+        Expr::Block(body) => body.block.brace_token.span.join(),
+        _ => body.span(),
+    }
+}
+
+/// Whether every path through an arm ends in a literal or a constant.
+fn yields_constant(arm: &Expr) -> bool {
+    match tail(arm) {
+        Some(Expr::If(ExprIf { then_branch, else_branch: Some((_, otherwise)), .. })) => {
+            let last = then_branch.stmts.last();
+            matches!(last, Some(syn::Stmt::Expr(last, None)) if yields_constant(last))
+                && yields_constant(otherwise)
+        }
+        Some(Expr::Path(path)) if path.path.get_ident().is_some_and(is_capitals) => true,
+        last => last.and_then(literal).is_some(),
+    }
+}
+
+/// Replaces the range at the root of `(a..b).step_by(s)`.
+fn stage_range(head: &mut Expr) {
+    match head {
+        Expr::Paren(inner) => stage_range(&mut inner.expr),
+        Expr::Group(inner) => stage_range(&mut inner.expr),
+        Expr::MethodCall(call) if STEPPING.iter().any(|name| call.method == name) => {
+            stage_range(&mut call.receiver);
+        }
+        Expr::Range(range) => {
+            let Some(start) = &mut range.start else { return };
+            let span = range.limits.span();
+            let mut end = range.end.as_deref().cloned().unwrap_or(parse_quote!(i64::MAX));
+            widen(start);
+            widen(&mut end);
+            let is_closed = matches!(range.limits, RangeLimits::Closed(_));
+            *head = parse_quote_spanned!(span=> ::tile::__rt::range(#start, #end, #is_closed));
+        }
+        _ => {}
+    }
+}
+
+impl Body {
+    fn local(&mut self, name: &str) -> Ident {
+        self.fresh += 1;
+        format_ident!("__{name}{}", self.fresh)
+    }
+
+    fn names(&mut self) -> Names {
+        Names { join: self.local("join"), mode: self.local("mode"), vars: self.local("vars") }
+    }
+
+    /// The macro that names what the code since `mark` carries, and the calls that watch the rest.
+    fn carry(&self, mark: Mark, Names { join, mode, vars }: &Names) -> [TokenStream; 2] {
+        let outer = self.scope.outer(mark);
+        let carried = outer.carried.iter().map(|(name, place)| {
+            let label = name.to_string();
+            quote_spanned!(name.span()=> ::tile::__rt::carry(#mode, #label, #place))
+        });
+        let watched = outer.watched.iter().map(|name| {
+            let label = name.to_string();
+            let probe = quote!(::tile::__rt::Probe::of(&#name));
+            let is_frozen =
+                if self.has_opaque_types { quote!(true) } else { quote!(#probe.is_frozen()) };
+            quote!(#join.watch(#label, ::core::any::type_name_of_val(&#name), #is_frozen);)
+        });
+        [quote!(macro_rules! #vars { () => { &mut [#(#carried),*] } }), quote!(#(#watched)*)]
+    }
+
+    /// Traces `body` and, unless it jumps away, gives its value to `arrive`.
+    fn region(&mut self, mut body: Expr, names: &Names, arrive: &str) -> TokenStream {
+        let span = start(&body);
+        let label = Lifetime::new(&format!("'{}", self.local("region")), Span::call_site());
+        let outer = self.region.replace(label.clone());
+        self.visit_expr_mut(&mut body);
+        self.region = outer;
+        let (Names { join, vars, .. }, arrive) = (names, Ident::new(arrive, span));
+        quote_spanned!(span=> #label: { let __value = #body; #join.#arrive(__value, #vars!()); })
+    }
+
+    /// A region that jumps may name.
+    fn target(
+        &mut self,
+        kind: Kind,
+        label: Option<&Label>,
+        names: &Names,
+        body: Expr,
+    ) -> (TokenStream, Target) {
+        let label = label.map(|label| label.name.clone());
+        self.targets.push(Target { kind, label, names: names.clone(), jumps: 0, breaks: 0 });
+        let region =
+            self.region(body, names, if kind == Kind::Loop { "end_trip" } else { "arrive" });
+        (region, self.targets.pop().expect("the walk pops what it pushes"))
+    }
+
+    fn leave(&self) -> TokenStream {
+        match &self.region {
+            Some(label) => quote!(break #label),
+            None => quote!(::tile::__rt::never_returns()),
+        }
+    }
+
+    fn close(&self, Names { join, vars, .. }: &Names, span: Span) -> TokenStream {
+        let leave = self.leave();
+        quote_spanned! {span=>
+            match #join.close(#vars!()) {
+                ::core::option::Option::Some(__value) => __value,
+                ::core::option::Option::None => #leave,
+            }
+        }
+    }
+
+    /// The body of a function or closure.
+    pub(crate) fn function(&mut self, mut body: Expr, exit: Exit) -> TokenStream {
+        lift(&mut body, &adapt);
+        let outer = (std::mem::take(&mut self.targets), self.region.take());
+        let returns =
+            macros::names(body.to_token_stream(), &Ident::new("return", Span::call_site()));
+        let expanded = if exit == Exit::Program {
+            let (label, names) = (Lifetime::new("'__kernel", Span::call_site()), self.names());
+            let kind = Kind::Function(exit);
+            self.targets.push(Target { kind, label: None, names, jumps: 0, breaks: 0 });
+            self.region = Some(label.clone());
+            self.visit_expr_mut(&mut body);
+            quote!(#label: { #body })
+        } else if returns {
+            self.block(Kind::Function(exit), None, body)
+        } else {
+            self.visit_expr_mut(&mut body);
+            body.into_token_stream()
+        };
+        (self.targets, self.region) = outer;
+        expanded
+    }
+
+    fn block(&mut self, kind: Kind, label: Option<&Label>, body: Expr) -> TokenStream {
+        let (mark, names, span) = (self.scope.mark(), self.names(), start(&body));
+        let (region, _) = self.target(kind, label, &names, body);
+        let ([define, watch], close) = (self.carry(mark, &names), self.close(&names, span));
+        let Names { join, mode, .. } = names;
+        quote_spanned!(span=> ({
+            let #mode = ::tile::bounds::RunTime;
+            #define
+            let mut #join = ::tile::__rt::Join::block(#mode);
+            #watch
+            #region
+            #close
+        }))
+    }
+
+    fn closure(&mut self, closure: &mut ExprClosure, may_change: bool) -> TokenStream {
+        let mark = self.scope.mark();
+        let captures = Captures { count: mark.variables, may_change };
+        let outer = std::mem::replace(&mut self.scope.captures, captures);
+        closure.inputs.iter_mut().for_each(|input| self.bind(input, false));
+        let mut body = take(&mut closure.body);
+        // Nothing else decides the type of a closure that only gives a literal.
+        if tail(&body).and_then(literal).is_some() && may_change {
+            body = parse_quote_spanned!(body.span()=> ::core::convert::identity(#body));
+        }
+        let body = self.function(body, Exit::Caller);
+        *closure.body = Expr::Verbatim(quote_spanned!(closure.or2_token.span=> { #body }));
+        self.scope.captures = outer;
+        self.scope.leave(mark);
+        closure.to_token_stream()
+    }
+
+    /// Rewrites `expr` if it is a closure, knowing that it cannot change its captures.
+    pub(super) fn fixed_closure(&mut self, expr: &mut Expr) {
+        if let Expr::Closure(closure) = expr {
+            *expr = Expr::Verbatim(self.closure(closure, false));
+        }
+    }
+
+    /// `stage` marks the arms whose type follows the condition's. In the others a literal adapts.
+    fn branch(&mut self, mut cond: Expr, mut arms: [Expr; 2], stage: [bool; 2]) -> TokenStream {
+        let span = cond.span();
+        self.visit_expr_mut(&mut cond);
+        let (mark, names) = (self.scope.mark(), self.names());
+        let Names { join, mode, vars } = &names;
+        for (arm, stage) in arms.iter_mut().zip(stage) {
+            if !stage {
+                lift(arm, &adapt);
+            } else if let Some(Literal::Integer) = tail(arm).and_then(literal) {
+                *arm = parse_quote_spanned!(start(arm)=> ::tile::__rt::Keep::keep(#mode, #arm));
+            } else {
+                *arm = parse_quote_spanned!(start(arm)=> ::tile::bounds::Stage::stage(#mode, #arm));
+            }
+        }
+        let [yes, no] = arms.map(|arm| self.region(arm, &names, "arrive"));
+        let ([define, watch], close) = (self.carry(mark, &names), self.close(&names, span));
+        quote_spanned!(span=> ({
+            let (#mode, __decision) = ::tile::bounds::Condition::decide(#cond);
+            #define
+            let mut #join = ::tile::__rt::Join::branch(#mode, __decision, #vars!());
+            #watch
+            if #join.enter(true, #vars!()) { #yes }
+            if #join.enter(false, #vars!()) { #no }
+            #close
+        }))
+    }
+
+    fn repeat(&mut self, label: Option<&Label>, head: Head, body: Expr, span: Span) -> TokenStream {
+        let (mut pat, mut setup, mut own_breaks) = (parse_quote!(()), quote!(), 1);
+        let is_for = matches!(head, Head::For(_));
+        let items = match head {
+            Head::For(head) => {
+                let mut items;
+                ((pat, items), own_breaks) = (*head, 0);
+                stage_range(&mut items);
+                self.visit_expr_mut(&mut items);
+                items.into_token_stream()
+            }
+            Head::While(timing) => {
+                setup = quote!(let #timing = ::core::default::Default::default(););
+                quote!(::tile::__rt::Trips(#timing))
+            }
+            Head::WhileLet => quote!(::tile::__rt::Trips(::tile::bounds::CompileTime)),
+            Head::Forever => quote!(::tile::__rt::Trips(::tile::bounds::RunTime)),
+        };
+        let (mark, names) = (self.scope.mark(), self.names());
+        self.bind(&mut pat, false);
+        let (region, target) = self.target(Kind::Loop, label, &names, body);
+        let [define, watch] = self.carry(mark, &names);
+        let Names { join, mode, vars } = &names;
+        // An unrolled loop that is jumped to carries like a run-time one: the jump may be run-time.
+        let carrier = if target.jumps > own_breaks {
+            quote!(::tile::bounds::RunTime)
+        } else {
+            quote!(__mode)
+        };
+        let finish = is_for.then(|| quote_spanned!(span=> #join.exhaust(#vars!());));
+        let close = if is_for || target.breaks > 0 {
+            self.close(&names, span)
+        } else {
+            let leave = self.leave();
+            quote_spanned!(span=> let _: ::core::option::Option<()> = #join.close(#vars!()); #leave)
+        };
+        let begin = quote_spanned!(items.span()=> ::tile::bounds::Iterate::plan(#items));
+        quote_spanned!(span=> ({
+            #setup
+            let (__mode, __plan, __items) = #begin;
+            let #mode = #carrier;
+            #define
+            let mut #join = ::tile::__rt::Join::repeat(#mode, __plan, #vars!());
+            #watch
+            for #pat in ::tile::__rt::Items::items(__items, #join.counter()) {
+                #join.open_trip();
+                #region
+                if !#join.close_trip(#vars!()) { break; }
+            }
+            #finish
+            #close
+        }))
+    }
+
+    fn repeat_while(&mut self, repeat: &ExprWhile) -> TokenStream {
+        let (ExprWhile { label, cond, body, .. }, span) = (repeat, repeat.while_token.span);
+        let (head, cond) = if has_let(cond) {
+            (Head::WhileLet, quote!(#cond))
+        } else {
+            let timing = self.local("timing");
+            let cond =
+                quote_spanned!(cond.span()=> ::tile::bounds::Condition::timed(#cond, #timing));
+            (Head::While(timing), cond)
+        };
+        let body = parse_quote_spanned!(span=> { if #cond #body else { break } });
+        self.repeat(label.as_ref(), head, body, span)
+    }
+
+    fn jump(
+        &mut self,
+        keyword: &str,
+        label: Option<&Lifetime>,
+        value: Option<Box<Expr>>,
+        span: Span,
+    ) -> TokenStream {
+        let mut value = value.map_or(parse_quote_spanned!(span=> ()), |value| *value);
+        lift(&mut value, &adapt);
+        self.visit_expr_mut(&mut value);
+        let leave = self.leave();
+        let is_named = |target: &&mut Target| match (keyword, label) {
+            ("return", _) => matches!(target.kind, Kind::Function(_)),
+            (_, None) => target.kind == Kind::Loop,
+            ("continue", _) if target.kind != Kind::Loop => false,
+            _ => target.label.as_ref() == label,
+        };
+        let Some(target) = self.targets.iter_mut().rfind(is_named) else {
+            let message =
+                format!("`{keyword}` must be inside its loop, and cannot leave a closure");
+            return syn::Error::new(span, message).into_compile_error();
+        };
+        target.jumps += 1;
+        target.breaks += usize::from(keyword == "break");
+        let Names { join, vars, .. } = &target.names;
+        let record = match (target.kind, keyword) {
+            (Kind::Function(Exit::Program), _) => {
+                quote_spanned!(span=> ::tile::__rt::exit(__value))
+            }
+            (_, "continue") => quote_spanned!(span=> #join.skip_trip(__value, #vars!())),
+            _ => quote_spanned!(span=> #join.jump(__value, #vars!())),
+        };
+        quote_spanned!(span=> ({ let __value = #value; #record; #leave }))
+    }
+
+    /// The expansion of `expr`, if it is control flow.
+    pub(super) fn control_flow(&mut self, expr: &mut Expr) -> Option<TokenStream> {
+        let binds = has_let(expr);
+        let tokens = match expr {
+            Expr::If(test) if !has_let(&test.cond) => {
+                let otherwise = match test.else_branch.take() {
+                    Some((_, otherwise)) => *otherwise,
+                    None => parse_quote_spanned!(test.if_token.span=> {}),
+                };
+                let arms = [take_block(&mut test.then_branch), otherwise];
+                let stage = arms.iter().all(yields_constant);
+                self.branch(take(&mut test.cond), arms, [stage; 2])
+            }
+            Expr::Binary(both) if matches!(both.op, BinOp::And(_)) && !binds => {
+                let arms = [take(&mut both.right), parse_quote_spanned!(both.op.span()=> false)];
+                self.branch(take(&mut both.left), arms, [true, false])
+            }
+            Expr::Binary(either) if matches!(either.op, BinOp::Or(_)) => {
+                let arms = [parse_quote_spanned!(either.op.span()=> true), take(&mut either.right)];
+                self.branch(take(&mut either.left), arms, [false, true])
+            }
+            Expr::Match(test) => {
+                let subject = self.local("subject");
+                let mut chain = matching::to_branches(test, &subject)?;
+                self.visit_expr_mut(&mut chain);
+                chain.into_token_stream()
+            }
+            Expr::ForLoop(each) => {
+                let head = Head::For(Box::new(((*each.pat).clone(), take(&mut each.expr))));
+                let body = take_block(&mut each.body);
+                self.repeat(each.label.as_ref(), head, body, each.for_token.span)
+            }
+            Expr::Loop(repeat) => {
+                let body = take_block(&mut repeat.body);
+                self.repeat(repeat.label.as_ref(), Head::Forever, body, repeat.loop_token.span)
+            }
+            Expr::While(repeat) => self.repeat_while(repeat),
+            Expr::Block(ExprBlock { label: Some(label), block, .. }) => {
+                let mut body = take_block(block);
+                lift(&mut body, &adapt);
+                self.block(Kind::Block, Some(label), body)
+            }
+            Expr::Break(jump) => {
+                self.jump("break", jump.label.as_ref(), jump.expr.take(), jump.break_token.span)
+            }
+            Expr::Continue(jump) => {
+                self.jump("continue", jump.label.as_ref(), None, jump.continue_token.span)
+            }
+            Expr::Return(jump) => {
+                self.jump("return", None, jump.expr.take(), jump.return_token.span)
+            }
+            Expr::Closure(closure) => return Some(self.closure(closure, true)),
+            _ => return None,
+        };
+        // As statements these need no semicolon, and as operands no parentheses: a `match` is both.
+        let span =
+            tokens.clone().into_iter().next().map_or(Span::call_site(), |first| first.span());
+        Some(quote_spanned!(span=> match () { () => #tokens }))
+    }
+}

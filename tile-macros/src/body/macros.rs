@@ -1,0 +1,114 @@
+//! Macro calls. Arguments that read as expressions are rewritten like any other.
+
+use super::Body;
+use super::scope::Access;
+use crate::signature::text;
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::visit_mut::VisitMut;
+use syn::{Expr, ExprLit, Lit, Macro, Token, parse_quote};
+
+/// Macros whose arguments only look like expressions.
+const OPAQUE: [&str; 6] = ["matches", "stringify", "concat", "cfg", "env", "option_env"];
+/// Macros that only read their arguments, which may include a format string.
+const FORMATTING: [&str; 12] = [
+    "assert",
+    "assert_eq",
+    "assert_ne",
+    "debug_assert",
+    "eprint",
+    "eprintln",
+    "format",
+    "panic",
+    "print",
+    "println",
+    "unimplemented",
+    "unreachable",
+];
+
+/// Whether these tokens hold a name.
+pub(super) fn names(tokens: TokenStream, name: &Ident) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Group(group) => names(group.stream(), name),
+        TokenTree::Ident(found) => found == *name,
+        _ => false,
+    })
+}
+
+impl Body {
+    pub(super) fn macro_call(&mut self, call: &mut Macro) {
+        let name = call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
+        let is_formatting = FORMATTING.contains(&&*name);
+        if !is_formatting && name != "vec" {
+            self.scope.mention_all(call.tokens.clone());
+        }
+        if OPAQUE.contains(&&*name) {
+            return;
+        }
+        let Ok(arguments) = call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
+        else {
+            return self.repetition(call);
+        };
+        let mut arguments = Vec::from_iter(arguments);
+        let is_assertion = name == "assert" || name == "debug_assert";
+        // The message would otherwise quote the expansion.
+        if is_assertion && let [condition] = &arguments[..] {
+            let message = format!("assertion failed: {}", text(condition));
+            arguments.extend([parse_quote!("{}"), parse_quote!(#message)]);
+        }
+        let mut given = Vec::new();
+        for argument in &mut arguments {
+            match argument {
+                Expr::Assign(named) if is_formatting => {
+                    given.push(text(&named.left));
+                    self.visit_expr_mut(&mut named.right);
+                }
+                _ => self.visit_expr_mut(argument),
+            }
+        }
+        let is_ours = call.path.segments.first().is_some_and(|first| first.ident == "tile");
+        if is_assertion && !is_ours && !arguments.is_empty() {
+            let condition = &arguments[0];
+            let known = quote_spanned!(condition.span()=> ::tile::bounds::Known::known(#condition));
+            arguments[0] = Expr::Verbatim(known);
+        }
+        let extra = if is_formatting { self.captured(&arguments, &given) } else { Vec::new() };
+        call.tokens = quote!(#(#arguments),* #(, #extra)*);
+    }
+
+    /// `vec![x; n]`.
+    fn repetition(&mut self, call: &mut Macro) {
+        let tokens = &call.tokens;
+        if let Ok(mut array) = syn::parse2::<syn::ExprRepeat>(quote!([#tokens])) {
+            self.visit_expr_mut(&mut array.expr);
+            self.visit_expr_mut(&mut array.len);
+            let (value, len) = (array.expr, array.len);
+            call.tokens = quote!(#value; #len);
+        }
+    }
+
+    /// Named arguments for the `const` parameters that a format string captures.
+    fn captured(&mut self, arguments: &[Expr], given: &[String]) -> Vec<TokenStream> {
+        let Some(format) = arguments.iter().find_map(|argument| match argument {
+            Expr::Lit(ExprLit { lit: Lit::Str(format), .. }) => Some(format),
+            _ => None,
+        }) else {
+            return Vec::new();
+        };
+        let (mut seen, mut extra) = (given.to_vec(), Vec::new());
+        for hole in format.value().replace("{{", "").split('{').skip(1) {
+            let name = hole.split(['}', ':']).next().unwrap_or_default();
+            let Ok(mut name) = syn::parse_str::<Ident>(name) else { continue };
+            name.set_span(format.span());
+            if !seen.contains(&name.to_string()) {
+                seen.push(name.to_string());
+                self.scope.mention(&name, Access::Read);
+                let name_tokens = name.to_token_stream();
+                extra.extend(self.sizes.value(&name).map(|value| quote!(#name_tokens = #value)));
+            }
+        }
+        extra
+    }
+}

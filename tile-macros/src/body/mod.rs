@@ -1,0 +1,357 @@
+//! Rewrites a body, so that running it records IR. This file has variables and expressions.
+
+mod flow;
+mod literal;
+mod macros;
+mod matching;
+mod scope;
+
+use crate::signature::{is_elem, text};
+use crate::sizes::Sizes;
+use literal::{adapt, comparison, lift, literal, to_device, widen};
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use scope::{Access, Binding, Scope};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    Arm, BinOp, Block, Error, Expr, ExprBinary, ExprPath, Ident, Item, Lifetime, Local, LocalInit,
+    Macro, Pat, PatIdent, PatType, Receiver, Type, parse_quote_spanned,
+};
+
+/// Methods whose closure is an `Fn`.
+const COLLECTIVES: [&str; 5] = ["reduce", "scan", "scan_rev", "map_elementwise", "inline_ptx"];
+/// Types that change behind `&`, where no branch or loop could see it.
+const CELLS: [&str; 6] = ["Cell", "RefCell", "UnsafeCell", "OnceCell", "Mutex", "RwLock"];
+
+/// Where a function's `return` goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// It ends the program.
+    Program,
+    Caller,
+}
+
+/// The state of the walk.
+#[derive(Default)]
+pub(crate) struct Body {
+    sizes: Sizes,
+    /// The generic parameters that are element types.
+    elems: Vec<String>,
+    /// Whether some types are generic beyond the language's own traits.
+    has_opaque_types: bool,
+    scope: Scope,
+    targets: Vec<flow::Target>,
+    /// The label of the innermost arm, loop body or function body.
+    region: Option<Lifetime>,
+    fresh: usize,
+    errors: TokenStream,
+}
+
+impl Body {
+    pub(crate) fn new(sizes: Sizes, elems: Vec<String>, has_opaque_types: bool) -> Body {
+        Body { sizes, elems, has_opaque_types, ..Body::default() }
+    }
+
+    pub(crate) fn refuse(&mut self, tokens: impl ToTokens, message: &str) {
+        self.errors.extend(Error::new_spanned(tokens, message).into_compile_error());
+    }
+
+    pub(crate) fn errors(self) -> TokenStream {
+        self.errors
+    }
+
+    /// Declares the variables of a pattern.
+    pub(crate) fn bind(&mut self, pat: &mut Pat, is_mut_ref: bool) {
+        match pat {
+            Pat::Ident(name) if is_mut_ref => {
+                let binding = Binding { is_mut: name.mutability.is_some(), is_mut_ref };
+                self.scope.declare(name.ident.clone(), binding);
+            }
+            Pat::Type(PatType { pat, ty, .. }) => {
+                self.sizes.visit_type_mut(ty);
+                self.bind(pat, matches!(&**ty, Type::Reference(r) if r.mutability.is_some()));
+            }
+            _ => self.visit_pat_mut(pat),
+        }
+    }
+
+    pub(crate) fn bind_receiver(&mut self, receiver: &Receiver) {
+        let (is_mut, is_ref) = (receiver.mutability.is_some(), receiver.reference.is_some());
+        let binding = Binding { is_mut: is_mut && !is_ref, is_mut_ref: is_mut && is_ref };
+        self.scope.declare(Ident::new("self", receiver.self_token.span), binding);
+    }
+
+    /// Notes what an expression does to variables, and adapts its literals while they are plain.
+    fn prepare(&mut self, expr: &mut Expr) {
+        match expr {
+            Expr::Assign(assign) => {
+                self.scope.touch(&assign.left, Access::Write);
+                widen(&mut assign.right);
+                lift(&mut assign.right, &adapt);
+            }
+            Expr::Binary(binary) => {
+                if text(binary.op).ends_with('=') && comparison(binary.op).is_none() {
+                    self.scope.touch(&binary.left, Access::Write);
+                }
+                widen(&mut binary.left);
+                widen(&mut binary.right);
+            }
+            Expr::Reference(reference) if reference.mutability.is_some() => {
+                self.scope.touch(&reference.expr, Access::Write);
+            }
+            Expr::Struct(value) => value.fields.iter_mut().for_each(|f| lift(&mut f.expr, &adapt)),
+            Expr::Cast(cast) => widen(&mut cast.expr),
+            Expr::Call(call) => {
+                self.scope.touch(&call.func, Access::Unknown);
+                let name = text(&call.func);
+                if ["scalar", "full"].contains(&name.split(' ').next().unwrap_or_default()) {
+                    call.args.iter_mut().for_each(widen);
+                }
+            }
+            Expr::MethodCall(call) => {
+                self.scope.touch(&call.receiver, Access::Unknown);
+                call.args.iter_mut().for_each(widen);
+                if let Some(list) = &mut call.turbofish {
+                    self.sizes.method_arguments(&call.method, list);
+                }
+                if COLLECTIVES.iter().any(|name| call.method == name) {
+                    call.args.iter_mut().for_each(|argument| self.fixed_closure(argument));
+                }
+            }
+            Expr::Match(test) if test.arms.iter().any(|arm| borrows_mutably(&arm.pat)) => {
+                self.scope.touch(&test.expr, Access::Write);
+            }
+            Expr::Try(inner) => self.refuse(
+                inner.question_token,
+                "`?` would leave the kernel half traced: use `if` and `return`, or `tile::assert!`",
+            ),
+            Expr::Async(block) => self.refuse(
+                block.async_token,
+                "a kernel cannot hold `async` code: write a plain block",
+            ),
+            _ => {}
+        }
+    }
+
+    fn rewrite(&mut self, expr: &mut Expr) -> Option<TokenStream> {
+        if literal(expr).is_some() {
+            return None;
+        }
+        self.prepare(expr);
+        visit_mut::visit_expr_mut(self, expr);
+        match expr {
+            Expr::Path(path) => self.sizes.value(path.path.get_ident()?),
+            Expr::Cast(cast) if matches!(*cast.ty, Type::Path(_) | Type::Group(_)) => {
+                let (value, ty) = (&cast.expr, &cast.ty);
+                (!is_variant(value))
+                    .then(|| quote_spanned!(ty.span()=> ::tile::bounds::As::<#ty>::convert(#value)))
+            }
+            Expr::Binary(binary) => operator(binary),
+            _ => None,
+        }
+    }
+
+    /// Gives `let v;` a stand-in, so that each arm of a run-time branch can set it.
+    fn defer(local: &mut Local) {
+        let pat = match &mut local.pat {
+            Pat::Type(typed) => &mut *typed.pat,
+            pat => pat,
+        };
+        let Pat::Ident(name) = pat else { return };
+        let span = name.ident.span();
+        name.mutability = Some(syn::Token![mut](proc_macro2::Span::call_site()));
+        let expr = Box::new(Expr::Verbatim(quote_spanned!(span=> ::tile::bounds::Unset::unset())));
+        local.init = Some(LocalInit { eq_token: Default::default(), expr, diverge: None });
+        local.attrs.push(syn::parse_quote!(#[allow(unused_assignments, unused_mut)]));
+    }
+}
+
+fn operator(ExprBinary { left, op, right, .. }: &mut ExprBinary) -> Option<TokenStream> {
+    let span = op.span();
+    if let Some((class, method)) = comparison(*op) {
+        let (class, method) = (Ident::new(class, span), Ident::new(method, span));
+        let [left, right] = [left, right].map(|side| quote_spanned!(side.span()=> &(#side)));
+        return Some(quote_spanned!(span=> ::tile::bounds::#class::#method(#left, #right)));
+    }
+    if !matches!(op, BinOp::And(_) | BinOp::Or(_)) && literal(left).is_some() {
+        **left = Expr::Verbatim(quote_spanned!(left.span()=> ::tile::bounds::Number(#left)));
+    }
+    None
+}
+
+/// Whether it looks like `Mode::Fast`.
+fn is_variant(expr: &Expr) -> bool {
+    let Expr::Path(path) = expr else { return false };
+    let last = path.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
+    last.starts_with(char::is_uppercase) && last.contains(char::is_lowercase)
+}
+
+fn borrows_mutably(pat: &Pat) -> bool {
+    text(pat).contains("ref mut ")
+}
+
+/// Makes device scalars of the literals that a pattern binds with `mut`.
+fn lift_mutable(pat: &Pat, value: &mut Expr) {
+    match (pat, &mut *value) {
+        (Pat::Tuple(pats), Expr::Tuple(values)) if pats.elems.len() == values.elems.len() => {
+            pats.elems.iter().zip(&mut values.elems).for_each(|(p, v)| lift_mutable(p, v));
+        }
+        _ if text(pat).contains("mut ") => lift(value, &to_device),
+        _ => {}
+    }
+}
+
+impl VisitMut for Body {
+    fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        let mark = self.scope.mark();
+        // What a `let` in a condition binds lasts until the end of the `if`.
+        let binds = flow::has_let(expr);
+        if let Some(tokens) = self.control_flow(expr).or_else(|| self.rewrite(expr)) {
+            *expr = Expr::Verbatim(tokens);
+        }
+        if !binds {
+            self.scope.leave(mark);
+        }
+    }
+
+    fn visit_expr_if_mut(&mut self, test: &mut syn::ExprIf) {
+        let mark = self.scope.mark();
+        self.visit_expr_mut(&mut test.cond);
+        self.visit_block_mut(&mut test.then_branch);
+        self.scope.leave(mark);
+        if let Some((_, otherwise)) = &mut test.else_branch {
+            self.visit_expr_mut(otherwise);
+        }
+    }
+
+    fn visit_expr_let_mut(&mut self, test: &mut syn::ExprLet) {
+        if borrows_mutably(&test.pat) {
+            self.scope.touch(&test.expr, Access::Write);
+        }
+        self.visit_expr_mut(&mut test.expr);
+        self.bind(&mut test.pat, false);
+    }
+
+    fn visit_block_mut(&mut self, block: &mut Block) {
+        let mark = self.scope.mark();
+        visit_mut::visit_block_mut(self, block);
+        self.scope.leave(mark);
+    }
+
+    fn visit_arm_mut(&mut self, arm: &mut Arm) {
+        let mark = self.scope.mark();
+        visit_mut::visit_arm_mut(self, arm);
+        self.scope.leave(mark);
+    }
+
+    fn visit_pat_mut(&mut self, pat: &mut Pat) {
+        if !matches!(pat, Pat::Lit(_) | Pat::Range(_) | Pat::Path(_) | Pat::Const(_)) {
+            visit_mut::visit_pat_mut(self, pat);
+        }
+    }
+
+    fn visit_pat_ident_mut(&mut self, pat: &mut PatIdent) {
+        if self.sizes.value(&pat.ident).is_some() {
+            self.refuse(&pat.ident, "a `const` parameter is not a pattern: compare with `==`");
+        }
+        let (is_mut, is_ref) = (pat.mutability.is_some(), pat.by_ref.is_some());
+        let binding = Binding { is_mut: is_mut && !is_ref, is_mut_ref: is_mut && is_ref };
+        self.scope.declare(pat.ident.clone(), binding);
+        visit_mut::visit_pat_ident_mut(self, pat);
+    }
+
+    /// `let mut n = 0` and `let n: i32 = ..` declare device scalars.
+    fn visit_local_mut(&mut self, local: &mut Local) {
+        let mut is_mut_ref = false;
+        let mut elem = None;
+        if let Pat::Type(PatType { ty, .. }) = &mut local.pat
+            && (is_elem(&ty) || self.elems.contains(&text(&ty)))
+        {
+            let scalar = parse_quote_spanned!(ty.span()=> ::tile::Scalar<#ty>);
+            elem = Some(std::mem::replace(&mut **ty, scalar));
+        }
+        match &mut local.init {
+            None => Self::defer(local),
+            Some(init) => {
+                is_mut_ref = match &*init.expr {
+                    Expr::Reference(reference) => reference.mutability.is_some(),
+                    Expr::Path(path) => (path.path.get_ident())
+                        .and_then(|name| self.scope.binding(name))
+                        .is_some_and(|binding| binding.is_mut_ref),
+                    _ => false,
+                };
+                if borrows_mutably(&local.pat) {
+                    self.scope.touch(&init.expr, Access::Write);
+                }
+                if matches!(&local.pat, Pat::Ident(name) if name.mutability.is_none()) {
+                    self.fixed_closure(&mut init.expr);
+                }
+                self.visit_local_init_mut(init);
+                let value = &mut *init.expr;
+                match (&local.pat, elem) {
+                    (_, Some(elem)) => {
+                        widen(value);
+                        let scalar = quote_spanned!(value.span()=> ::tile::scalar::<#elem>(#value));
+                        *value = Expr::Verbatim(scalar);
+                    }
+                    (Pat::Type(_), _) => lift(value, &adapt),
+                    (pat, _) => lift_mutable(pat, value),
+                }
+            }
+        }
+        self.bind(&mut local.pat, is_mut_ref);
+    }
+
+    fn visit_expr_path_mut(&mut self, path: &mut ExprPath) {
+        if let Some(name) = path.path.get_ident() {
+            self.scope.mention(name, Access::Read);
+        }
+        let count = path.path.segments.len();
+        for (position, segment) in path.path.segments.iter_mut().enumerate() {
+            if position + 1 == count {
+                self.sizes.function_arguments(segment);
+            } else if CELLS.iter().any(|cell| segment.ident == cell) {
+                let message = "a kernel cannot hold this type, as it would change once, while \
+                               tracing, however often the device runs the code: use `let mut`";
+                self.refuse(&segment.ident, message);
+            } else {
+                self.sizes.visit_path_segment_mut(segment);
+            }
+        }
+    }
+
+    fn visit_field_value_mut(&mut self, field: &mut syn::FieldValue) {
+        self.visit_expr_mut(&mut field.expr);
+        field.colon_token.get_or_insert_default();
+    }
+
+    /// The length is a real constant, which a `const` parameter is not.
+    fn visit_expr_repeat_mut(&mut self, array: &mut syn::ExprRepeat) {
+        self.visit_expr_mut(&mut array.expr);
+        let len = array.len.to_token_stream();
+        if self.sizes.parameters().any(|name| macros::names(len.clone(), name)) {
+            let message = "a `const` parameter is known only while tracing: write `vec![x; n]`";
+            self.refuse(&array.len, message);
+            *array.len = Expr::Verbatim(quote!(1));
+        }
+    }
+
+    fn visit_macro_mut(&mut self, call: &mut Macro) {
+        self.macro_call(call);
+    }
+
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        self.sizes.visit_type_mut(ty);
+    }
+
+    // These are ordinary Rust.
+    fn visit_angle_bracketed_generic_arguments_mut(
+        &mut self,
+        _: &mut syn::AngleBracketedGenericArguments,
+    ) {
+    }
+    fn visit_attribute_mut(&mut self, _: &mut syn::Attribute) {}
+    fn visit_expr_const_mut(&mut self, _: &mut syn::ExprConst) {}
+    fn visit_item_mut(&mut self, _: &mut Item) {}
+}
