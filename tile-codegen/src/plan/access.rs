@@ -161,6 +161,6 @@ impl Plan<'_> {
             access.indices.iter().position(mirrors).map(|axis| Bit { axis, ..bit })
         };
         let owners = layout.map(source);
-        (owners.free_mask() == layout.free_mask()).then_some(Owners::Threads(owners.0))
+        (owners.free_mask() == layout.free_mask()).then_some(Owners::Threads(owners.0.to_vec()))
     }
 }

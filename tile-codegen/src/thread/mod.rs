@@ -131,7 +131,7 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Owners {
     /// Each bit of the thread index is this bit of the element's index, or 0.
-    Threads(SmallVec<[Option<Bit>; 10]>),
+    Threads(Vec<Option<Bit>>),
     /// Atomics of one commutative kind, whose results nobody reads.
     Commuting(AtomicOp),
 }

@@ -237,7 +237,7 @@ impl Printer<'_> {
     fn operand(&mut self, operand: &Operand) -> String {
         match *operand {
             Operand::Reg(reg) => self.reg(reg),
-            Operand::Int(value) if value < -(1 << 31) || value > 0xFF_FFFF => format!("{value:#x}"),
+            Operand::Int(value) if !(-1 << 31..1 << 24).contains(&value) => format!("{value:#x}"),
             Operand::Int(value) => value.to_string(),
             Operand::F32(bits) => format!("0f{bits:08X}"),
             Operand::F64(bits) => format!("0d{bits:016X}"),
