@@ -28,7 +28,7 @@ pub use element::{Element, f8e4m3, f8e5m2};
 pub use error::{Error, Result};
 pub use kernel::*;
 pub use op::*;
-pub use optimize::{optimize, simplify};
+pub use optimize::{optimize, remove_dead_code, simplify};
 pub use request::{Argument, Generic, Request};
 pub use rewrite::Rewriter;
 pub use text::parse;

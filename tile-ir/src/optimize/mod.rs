@@ -33,6 +33,11 @@ pub fn simplify(kernel: &Kernel) -> Result<Kernel> {
     Ok(kernel)
 }
 
+/// Removes what no effect depends on, and changes nothing else.
+pub fn remove_dead_code(kernel: &Kernel) -> Result<Kernel> {
+    verify(kernel).and_then(|()| sweep::run(kernel))
+}
+
 /// Simplifies, and makes the changes of rounding that the language allows: sums go into a `Dot`'s
 /// accumulator, `fast_math` takes effect, and products join sums in an `Fma`.
 pub fn optimize(kernel: &Kernel) -> Result<Kernel> {

@@ -1,0 +1,310 @@
+//! Runs one case every way, and says where the results first part.
+
+use crate::case::{Case, Tolerance, free_file};
+use crate::{Recipe, coverage};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::Command;
+use tile_codegen::{Output, Target};
+use tile_ir::interpret::{Checks, Interpreter, Launch, TensorArg};
+use tile_ir::*;
+use tile_runtime::{ErrorKind, raw};
+
+/// What the optimised interpreter is compared with.
+#[derive(Clone, Debug)]
+pub enum Device {
+    /// Nothing more: only the IR and its passes are tested.
+    None,
+    /// The simulator of each case's own target.
+    AnySimulator,
+    /// One device for all cases.
+    Fixed(tile_runtime::Device),
+}
+
+impl Device {
+    /// `cpu`, `sim`, or any name that `TILE_DEVICE` takes.
+    pub fn open(name: &str) -> tile_runtime::Result<Device> {
+        Ok(match name {
+            "cpu" => Device::None,
+            "sim" => Device::AnySimulator,
+            _ => Device::Fixed(tile_runtime::Device::open(name)?),
+        })
+    }
+}
+
+/// The step at which a case failed. Shrinking keeps it the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// The program is ill-typed or has a race.
+    Generate,
+    /// Printing and parsing changed it.
+    Text,
+    /// `simplify` failed or changed a result.
+    Simplify,
+    /// `optimize` failed or changed a result that it must keep.
+    Optimize,
+    /// The code generator or the driver gave an error.
+    Compile,
+    /// The device reported a fault while running.
+    Fault,
+    /// The device gave other results.
+    Results,
+    /// ptxas refused the code.
+    Assemble,
+    /// Something panicked, died or never ended.
+    Crash,
+}
+
+impl Stage {
+    pub(crate) const ALL: [Stage; 9] = {
+        use Stage::*;
+        [Generate, Text, Simplify, Optimize, Compile, Fault, Results, Assemble, Crash]
+    };
+}
+
+/// How a case went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// All agree. It holds the names of the operations and lowering paths that were reached.
+    Agreed(Vec<String>),
+    /// It is too large for the device, in the resource that the text names.
+    Limit(String),
+    /// A fault in Tile.
+    Failed(Stage, String),
+}
+
+/// The checks to apply to each case.
+#[derive(Clone, Debug)]
+pub struct Tester {
+    /// Where to run the code.
+    pub device: Device,
+    /// A folder to which each case's PTX is written.
+    pub ptx_dir: Option<PathBuf>,
+    /// A ptxas that must accept that PTX.
+    pub ptxas: Option<PathBuf>,
+}
+
+/// The bits of each buffer's elements.
+type Memory = Vec<Vec<u64>>;
+
+fn at<E: ToString>(stage: Stage) -> impl Fn(E) -> Outcome {
+    move |error| Outcome::Failed(stage, error.to_string())
+}
+
+impl Tester {
+    /// Compares with a device, and does nothing with the PTX.
+    pub fn new(device: Device) -> Tester {
+        Tester { device, ptx_dir: None, ptxas: None }
+    }
+
+    /// Builds and tests a case, in this process.
+    pub fn test(&self, recipe: &Recipe) -> Outcome {
+        let run = || self.check(&recipe.build().map_err(at(Stage::Generate))?);
+        match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(outcome) => outcome.map_or_else(|outcome| outcome, Outcome::Agreed),
+            Err(panic) => {
+                let text = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                Outcome::Failed(Stage::Crash, format!("panic: {}", text.unwrap_or("no message")))
+            }
+        }
+    }
+
+    fn check(&self, case: &Case) -> Result<Vec<String>, Outcome> {
+        let kernel = &case.kernel;
+        let plain = interpret(case, kernel, true).map_err(at(Stage::Generate))?;
+        let text = kernel.with_locations().to_string();
+        if parse(&text).map_err(at(Stage::Text))?.with_locations().to_string() != text {
+            return Err(at(Stage::Text)("the parsed kernel prints differently"));
+        }
+
+        let simplified = simplify(kernel).map_err(at(Stage::Simplify))?;
+        let results = interpret(case, &simplified, false).map_err(at(Stage::Simplify))?;
+        case.compare(&plain, &results, true).map_err(at(Stage::Simplify))?;
+
+        let optimized = optimize(kernel).map_err(at(Stage::Optimize))?;
+        let reference = interpret(case, &optimized, false).map_err(at(Stage::Optimize))?;
+        if !may_contract(&simplified) {
+            case.compare(&plain, &reference, !kernel.fast_math).map_err(at(Stage::Optimize))?;
+        }
+
+        let mut reached = coverage::operations(&optimized);
+        let device = match &self.device {
+            Device::None => return Ok(reached),
+            Device::AnySimulator => {
+                tile_runtime::Device::sim(case.target).map_err(at(Stage::Compile))?
+            }
+            Device::Fixed(device) => device.clone(),
+        };
+        let (results, output) = launch(case, &device).map_err(|error| match error.kind() {
+            ErrorKind::Limit => Outcome::Limit(error.to_string()),
+            ErrorKind::Fault => at(Stage::Fault)(error),
+            _ => at(Stage::Compile)(error),
+        })?;
+        if let Some((output, target)) = output.zip(device.target()) {
+            self.assemble(&kernel.signature.name, &output, target).map_err(at(Stage::Assemble))?;
+            reached.extend(coverage::paths(&output.paths));
+        }
+        case.compare(&reference, &results, false).map_err(at(Stage::Results))?;
+        Ok(reached)
+    }
+
+    fn assemble(&self, name: &str, output: &Output, target: Target) -> Result<(), String> {
+        if let Some(dir) = &self.ptx_dir {
+            let path = dir.join(format!("{name}.ptx"));
+            std::fs::write(&path, &output.ptx_with_lines)
+                .map_err(|error| format!("{}: {error}", path.display()))?;
+        }
+        let Some(ptxas) = &self.ptxas else { return Ok(()) };
+        let failed = |error: std::io::Error| format!("{}: {error}", ptxas.display());
+        let dir = tempfile::tempdir().map_err(failed)?;
+        let source = dir.path().join("case.ptx");
+        std::fs::write(&source, &output.ptx).map_err(failed)?;
+        let mut command = Command::new(ptxas);
+        command
+            .arg(format!("-arch={target}"))
+            .arg(&source)
+            .arg("-o")
+            .arg(source.with_extension("cubin"));
+        let ran = command.output().map_err(failed)?;
+        if ran.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&ran.stderr).into()) }
+    }
+}
+
+/// Whether `optimize` may turn a sum of any values into an `Fma`, which rounds differently.
+fn may_contract(kernel: &Kernel) -> bool {
+    let is_product =
+        |&value: &Value| kernel.def(value).is_some_and(|inst| inst.op == Op::Binary(BinaryOp::Mul));
+    kernel.insts.iter().any(|(_, inst)| {
+        matches!(inst.op, Op::Binary(BinaryOp::Add | BinaryOp::Sub))
+            && inst.loc.file == free_file()
+            && kernel.elem(inst.results[0]) >= ElemType::F32
+            && inst.args.iter().any(is_product)
+    })
+}
+
+impl Case {
+    fn widths(&self) -> impl Iterator<Item = usize> {
+        self.kernel.signature.tensors.iter().map(|(_, tensor)| tensor.elem.bytes())
+    }
+
+    fn bytes(&self) -> Vec<Vec<u8>> {
+        let pack = |bits: &[u64], width: usize| {
+            let mut bytes = Vec::with_capacity(bits.len() * width);
+            bits.iter().for_each(|bits| bytes.extend_from_slice(&bits.to_le_bytes()[..width]));
+            bytes
+        };
+        self.buffers
+            .iter()
+            .zip(self.widths())
+            .map(|(buffer, width)| pack(&buffer.bits, width))
+            .collect()
+    }
+
+    fn memory(&self, buffers: &[Vec<u8>]) -> Memory {
+        let bits =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        buffers
+            .iter()
+            .zip(self.widths())
+            .map(|(bytes, width)| bytes.chunks(width).map(bits).collect())
+            .collect()
+    }
+
+    /// Compares whole buffers, guard bands too.
+    fn compare(&self, want: &Memory, got: &Memory, exact: bool) -> Result<(), String> {
+        for (id, TensorParam { name, elem, .. }) in self.kernel.signature.tensors.iter() {
+            let (buffer, want, got) =
+                (&self.buffers[id.index()], &want[id.index()], &got[id.index()]);
+            let tolerance = if exact { Tolerance::Exact } else { buffer.tolerance };
+            let pair = |at: usize| [want[at], got[at]].map(|bits| Constant { elem: *elem, bits });
+            let mut wrong = (0..want.len())
+                .filter(|&at| want[at] != got[at] && !tolerance.accepts(pair(at)[0], pair(at)[1]));
+            if let Some(at) = wrong.next() {
+                let ([want, got], count) = (pair(at), 1 + wrong.count());
+                let (offset, before) = (
+                    at as i64 - buffer.offset as i64,
+                    Constant { elem: *elem, bits: buffer.bits[at] },
+                );
+                return Err(format!(
+                    "{count} elements of `{name}` differ, the first at offset {offset}: want {want} ({:#x}), got {got} ({:#x}), was {before}",
+                    want.bits, got.bits
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Runs a form of the case's kernel. With `checked`, a race is an error.
+fn interpret(case: &Case, kernel: &Kernel, checked: bool) -> Result<Memory> {
+    let mut buffers = case.bytes();
+    // The allocator need not align bytes, so each buffer moves up to where it is aligned.
+    let align = |bytes: &mut Vec<u8>| {
+        bytes.reserve(8);
+        let shift = bytes.as_ptr().addr().wrapping_neg() % 8;
+        bytes.splice(..0, [0; 8][..shift].iter().copied());
+        shift
+    };
+    let shifts: Vec<usize> = buffers.iter_mut().map(align).collect();
+    let mut tensors = Vec::new();
+    for (at, width) in case.widths().enumerate() {
+        let (buffer, shape) = (&case.buffers[at], case.shape(TensorId::new(at)));
+        let reaches =
+            || shape.iter().zip(&buffer.strides).map(|(&side, stride)| (side as i64 - 1) * stride);
+        let ends = [i64::min, i64::max]
+            .map(|end| buffer.offset as i64 + reaches().map(|reach| end(reach, 0)).sum::<i64>());
+        assert!(
+            shape.contains(&0) || ends.iter().all(|&end| (end as usize) < buffer.bits.len()),
+            "a view leaves its buffer"
+        );
+        let strides = std::array::from_fn(|axis| buffer.strides.get(axis).copied().unwrap_or(0));
+        tensors.push(TensorArg {
+            address: buffers[at].as_mut_ptr().wrapping_add(shifts[at] + buffer.offset * width),
+            strides,
+        });
+    }
+    let scalars: Vec<u64> = case.scalars.iter().map(|scalar| scalar.bits).collect();
+    let launch = Launch {
+        grid: case.grid,
+        programs: None,
+        extents: &case.extents,
+        scalars: &scalars,
+        tensors: &tensors,
+    };
+    let interpreter = Interpreter::new(kernel)?;
+    // SAFETY: each tensor lies within a buffer of its own, as asserted above.
+    unsafe {
+        if checked {
+            interpreter.check(&launch, Checks::default())
+        } else {
+            interpreter.run(&launch)
+        }
+    }?;
+    buffers.iter_mut().zip(shifts).for_each(|(bytes, shift)| drop(bytes.drain(..shift)));
+    Ok(case.memory(&buffers))
+}
+
+fn launch(
+    case: &Case,
+    device: &tile_runtime::Device,
+) -> tile_runtime::Result<(Memory, Option<Output>)> {
+    let view = |(at, buffer): (usize, &crate::Buffer)| raw::View {
+        buffer: at,
+        offset: buffer.offset,
+        strides: buffer.strides.clone(),
+    };
+    let launch = raw::Launch {
+        options: case.options,
+        grid: Some(case.grid.map(|side| side as usize)),
+        extents: case.extents.iter().map(|&extent| extent as usize).collect(),
+        scalars: case.scalars.iter().map(|scalar| scalar.bits).collect(),
+        tensors: case.buffers.iter().enumerate().map(view).collect(),
+        ..raw::Launch::default()
+    };
+    let mut buffers = case.bytes();
+    let report = raw::run(device, &case.kernel, &launch, &mut buffers)?;
+    Ok((case.memory(&buffers), report.output))
+}

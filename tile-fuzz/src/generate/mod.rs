@@ -1,0 +1,203 @@
+//! Writes random well-typed programs that are free of races, and whose results the semantics fix.
+//!
+//! Statements take their operands from a **pool** of values in scope, and offer their results to it.
+//! Nothing assumes anything of a value in the pool: a statement that needs small integers, distinct
+//! indices or no NaN makes them so itself. That is what lets the shrinker replace any such value.
+//! What devices may round differently is stored at once, and never enters the pool.
+
+mod arguments;
+mod atomics;
+mod control;
+mod dots;
+mod elementwise;
+mod folds;
+mod indices;
+mod memory;
+mod pool;
+mod shapes;
+
+use crate::case::{Buffer, Case, pinned_file};
+use fastrand::Rng;
+use tile_codegen::{Options, Target};
+use tile_ir::*;
+
+/// The program that a seed stands for.
+pub fn generate(seed: u64) -> Result<Case> {
+    let mut g = Generator::new(seed);
+    (0..g.rng.usize(2..=9)).for_each(|_| g.statement());
+    g.observe_unused(0);
+    let Generator { b, mut rng, grid, extents, scalars, buffers, warps, .. } = g;
+    let mut kernel = b.finish("generate")?;
+    (0..kernel.insts.len()).for_each(|at| kernel.insts[InstId::new(at)].loc.line = at as u32 + 1);
+    let options = Options { warps, stages: rng.usize(1..=5), ..Options::default() };
+    let target = Target::ALL[rng.usize(..Target::ALL.len())];
+    Ok(Case { kernel, grid, extents, scalars, buffers, options, target })
+}
+
+type Statement = fn(&mut Generator);
+
+/// Each statement with its weight. All but the first few need tiles or memory.
+const STATEMENTS: &[(usize, Statement)] = &[
+    (24, Generator::arithmetic),
+    (3, Generator::product_and_sum),
+    (4, Generator::branch),
+    (4, Generator::for_loop),
+    (2, Generator::while_loop),
+    (3, Generator::map),
+    (1, Generator::inline_ptx),
+    (8, Generator::load),
+    (4, Generator::reload),
+    (4, Generator::store),
+    (16, Generator::rearrange),
+    (13, Generator::fold),
+    (5, Generator::function),
+    (1, Generator::softmax),
+    (3, Generator::lone_dot),
+    (3, Generator::matmul),
+    (1, Generator::attention),
+    (3, Generator::shared_atomic),
+    (4, Generator::private_atomic),
+    (1, Generator::locked_update),
+    (1, Generator::exit),
+];
+const SCALAR_STATEMENTS: usize = 7;
+
+/// The most regions around a statement. No loop makes more than `MAX_TRIPS`, so sums have a bound.
+const MAX_NESTING: usize = 3;
+const MAX_TRIPS: i64 = 5;
+
+struct Generator {
+    rng: Rng,
+    b: Builder,
+    grid: [u64; 3],
+    warps: usize,
+    extents: Vec<i64>,
+    scalars: Vec<Constant>,
+    buffers: Vec<Buffer>,
+    /// The sides that this program's tiles mostly have, so that they often fit each other.
+    sides: [usize; 3],
+    max_elements: usize,
+    pool: Vec<Value>,
+    used: Table<Value, bool>,
+    /// The counters of the loops in scope.
+    counters: Vec<Value>,
+    /// Mutable tensors in which each program owns one position of axis 0.
+    private: Vec<TensorId>,
+    in_scalar_region: bool,
+}
+
+impl Generator {
+    fn new(seed: u64) -> Generator {
+        // Neighbouring seeds must not give overlapping streams.
+        let mut rng = Rng::with_seed(seed).fork();
+        let mut kernel =
+            Kernel::new(Signature { name: format!("case_{seed}"), ..Signature::default() });
+        for path in ["pinned", "free"] {
+            kernel.files.push(SourceFile { path: path.into(), functions: Vec::new() });
+        }
+        kernel.fast_math = rng.u8(..8) == 0;
+        let mut b = Builder::new(kernel);
+        b.loc.file = pinned_file();
+        let (extents, scalars, buffers, pool, used, counters, private) = Default::default();
+        let mut g = Generator {
+            rng,
+            b,
+            grid: [1; 3],
+            warps: 1,
+            extents,
+            scalars,
+            buffers,
+            sides: [1; 3],
+            max_elements: 1,
+            pool,
+            used,
+            counters,
+            private,
+            in_scalar_region: false,
+        };
+        g.grid = g.pick(&[
+            [1, 1, 1],
+            [1, 1, 1],
+            [1, 1, 1],
+            [2, 1, 1],
+            [2, 1, 1],
+            [3, 1, 1],
+            [1, 2, 1],
+            [2, 1, 2],
+        ]);
+        g.warps = g.pick(&[1, 1, 1, 2, 2, 4, 4, 4, 8, 16]);
+        g.sides = [(); 3].map(|()| g.any_side());
+        g.max_elements = g.pick(&[32, 128, 128, 256, 512, 512, 1024, 4096]).min(g.warps * 1024);
+        g
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn one_in(&mut self, n: usize) -> bool {
+        self.rng.usize(..n) == 0
+    }
+
+    fn any_side(&mut self) -> usize {
+        match self.one_in(4) {
+            true => self.pick(&[3, 5, 6, 12, 24, 48, 80, 96]),
+            false => self.pick(&[1, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 128]),
+        }
+    }
+
+    fn side(&mut self) -> usize {
+        if self.one_in(5) { self.any_side() } else { self.pick(&{ self.sides }) }
+    }
+
+    fn new_shape(&mut self) -> Shape {
+        let rank = if self.in_scalar_region {
+            0
+        } else {
+            self.pick(&[0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4])
+        };
+        let mut shape: Shape = (0..rank).map(|_| self.side()).collect();
+        if rank == 1 && self.one_in(2) {
+            shape[0] *= self.pick(&[4, 16, 32]);
+        }
+        while shape.iter().product::<usize>() > self.max_elements {
+            let axis = self.rng.usize(..rank);
+            shape[axis] = if shape[axis].is_multiple_of(2) { shape[axis] / 2 } else { 1 };
+        }
+        shape
+    }
+
+    /// An element type of a class. The common ones come up more often.
+    fn elem(&mut self, class: impl Fn(ElemType) -> bool) -> ElemType {
+        let common = [ElemType::F32, ElemType::F32, ElemType::F16, ElemType::I32, ElemType::I64];
+        let choices: Vec<_> =
+            ElemType::ALL.into_iter().chain(common).filter(|&elem| class(elem)).collect();
+        self.pick(&choices)
+    }
+
+    fn nesting(&self) -> usize {
+        self.b.open_regions().len() - 1
+    }
+
+    fn statement(&mut self) {
+        let choices =
+            if self.in_scalar_region { &STATEMENTS[..SCALAR_STATEMENTS] } else { STATEMENTS };
+        let mut ticket = self.rng.usize(..choices.iter().map(|choice| choice.0).sum::<usize>());
+        for &(weight, statement) in choices {
+            if ticket < weight {
+                return statement(self);
+            }
+            ticket -= weight;
+        }
+    }
+
+    /// Stores the values in the pool, from this position on, that no statement has used.
+    fn observe_unused(&mut self, first: usize) {
+        let made = if self.in_scalar_region { Vec::new() } else { self.pool[first..].to_vec() };
+        for value in made {
+            if !self.used[value] {
+                self.observe(value, crate::Tolerance::Exact);
+            }
+        }
+    }
+}

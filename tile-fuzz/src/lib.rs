@@ -1,0 +1,16 @@
+//! Differential testing: random programs must give the same results before and after optimisation, and
+//! on the interpreter, the simulator and the GPU. `docs/testing.md` says how to run it.
+
+mod case;
+mod compare;
+mod coverage;
+mod generate;
+mod shrink;
+mod worker;
+
+pub use case::{Buffer, Case, Tolerance};
+pub use compare::{Device, Outcome, Stage, Tester};
+pub use coverage::Coverage;
+pub use generate::generate;
+pub use shrink::{Recipe, shrink};
+pub use worker::{Worker, serve};
