@@ -1,6 +1,7 @@
 //! One random program with its arguments and options.
 
 use std::fmt;
+use std::ops::Range;
 use tile_codegen::{Options, Target};
 use tile_ir::*;
 
@@ -28,12 +29,21 @@ pub struct Case {
 pub struct Buffer {
     /// The bits of each element before the launch.
     pub bits: Vec<u64>,
+    /// Elements of the allocation that `bits` leaves out. They are 0, and lie between rows that are only read.
+    pub gap: Range<usize>,
     /// Where the tensor's element 0 is.
     pub offset: usize,
     /// The stride of each axis, in elements.
     pub strides: Vec<i64>,
     /// How far devices may differ in what they store there.
     pub tolerance: Tolerance,
+}
+
+impl Buffer {
+    /// Where each of `bits` is in the allocation.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = usize> {
+        (0..self.gap.start).chain(self.gap.end..self.bits.len() + self.gap.len())
+    }
 }
 
 /// How two stored floats may differ. Any NaN equals any NaN.

@@ -1,6 +1,6 @@
 //! Runs one case every way, and says where the results first part.
 
-use crate::case::{Case, Tolerance, free_file};
+use crate::case::{Buffer, Case, Tolerance, free_file};
 use crate::{Recipe, coverage};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use tile_runtime::{ErrorKind, raw};
 pub enum Device {
     /// Nothing more: only the IR and its passes are tested.
     None,
-    /// The simulator of each case's own target.
+    /// The simulator of each case's own target, or of the nearest older one that it models.
     AnySimulator,
     /// One device for all cases.
     Fixed(tile_runtime::Device),
@@ -133,9 +133,7 @@ impl Tester {
         let mut reached = coverage::operations(&optimized);
         let device = match &self.device {
             Device::None => return Ok(reached),
-            Device::AnySimulator => {
-                tile_runtime::Device::sim(case.target).map_err(at(Stage::Compile))?
-            }
+            Device::AnySimulator => simulator(case.target).map_err(at(Stage::Compile))?,
             Device::Fixed(device) => device.clone(),
         };
         let (results, output) = launch(case, &device).map_err(|error| match error.kind() {
@@ -173,6 +171,13 @@ impl Tester {
     }
 }
 
+fn simulator(target: Target) -> tile_runtime::Result<tile_runtime::Device> {
+    let modelled = |other: &&Target| {
+        **other <= target && tile_sim::Arch::from_name(&other.to_string()).is_some()
+    };
+    tile_runtime::Device::sim(*Target::ALL.iter().rfind(modelled).unwrap_or(&target))
+}
+
 /// Whether `optimize` may turn a sum of any values into an `Fma`, which rounds differently.
 fn may_contract(kernel: &Kernel) -> bool {
     let is_product =
@@ -190,27 +195,28 @@ impl Case {
         self.kernel.signature.tensors.iter().map(|(_, tensor)| tensor.elem.bytes())
     }
 
+    /// Each allocation before the launch.
     fn bytes(&self) -> Vec<Vec<u8>> {
-        let pack = |bits: &[u64], width: usize| {
-            let mut bytes = Vec::with_capacity(bits.len() * width);
-            bits.iter().for_each(|bits| bytes.extend_from_slice(&bits.to_le_bytes()[..width]));
+        let pack = |(buffer, width): (&Buffer, usize)| {
+            let mut bytes = vec![0; (buffer.bits.len() + buffer.gap.len()) * width];
+            for (at, bits) in buffer.positions().zip(&buffer.bits) {
+                bytes[at * width..][..width].copy_from_slice(&bits.to_le_bytes()[..width]);
+            }
             bytes
         };
-        self.buffers
-            .iter()
-            .zip(self.widths())
-            .map(|(buffer, width)| pack(&buffer.bits, width))
-            .collect()
+        self.buffers.iter().zip(self.widths()).map(pack).collect()
     }
 
-    fn memory(&self, buffers: &[Vec<u8>]) -> Memory {
-        let bits =
-            |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        buffers
-            .iter()
-            .zip(self.widths())
-            .map(|(bytes, width)| bytes.chunks(width).map(bits).collect())
-            .collect()
+    fn memory(&self, allocations: &[Vec<u8>]) -> Memory {
+        let unpack = |((buffer, width), bytes): ((&Buffer, usize), &Vec<u8>)| {
+            let element = |at: usize| {
+                bytes[at * width..][..width]
+                    .iter()
+                    .rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+            };
+            buffer.positions().map(element).collect()
+        };
+        self.buffers.iter().zip(self.widths()).zip(allocations).map(unpack).collect()
     }
 
     /// Compares whole buffers, guard bands too.
@@ -241,14 +247,6 @@ impl Case {
 /// Runs a form of the case's kernel. With `checked`, a race is an error.
 fn interpret(case: &Case, kernel: &Kernel, checked: bool) -> Result<Memory> {
     let mut buffers = case.bytes();
-    // The allocator need not align bytes, so each buffer moves up to where it is aligned.
-    let align = |bytes: &mut Vec<u8>| {
-        bytes.reserve(8);
-        let shift = bytes.as_ptr().addr().wrapping_neg() % 8;
-        bytes.splice(..0, [0; 8][..shift].iter().copied());
-        shift
-    };
-    let shifts: Vec<usize> = buffers.iter_mut().map(align).collect();
     let mut tensors = Vec::new();
     for (at, width) in case.widths().enumerate() {
         let (buffer, shape) = (&case.buffers[at], case.shape(TensorId::new(at)));
@@ -257,12 +255,13 @@ fn interpret(case: &Case, kernel: &Kernel, checked: bool) -> Result<Memory> {
         let ends = [i64::min, i64::max]
             .map(|end| buffer.offset as i64 + reaches().map(|reach| end(reach, 0)).sum::<i64>());
         assert!(
-            shape.contains(&0) || ends.iter().all(|&end| (end as usize) < buffer.bits.len()),
+            shape.contains(&0)
+                || ends.iter().all(|&end| (end as usize) < buffers[at].len() / width),
             "a view leaves its buffer"
         );
         let strides = std::array::from_fn(|axis| buffer.strides.get(axis).copied().unwrap_or(0));
         tensors.push(TensorArg {
-            address: buffers[at].as_mut_ptr().wrapping_add(shifts[at] + buffer.offset * width),
+            address: buffers[at].as_mut_ptr().wrapping_add(buffer.offset * width),
             strides,
         });
     }
@@ -275,7 +274,8 @@ fn interpret(case: &Case, kernel: &Kernel, checked: bool) -> Result<Memory> {
         tensors: &tensors,
     };
     let interpreter = Interpreter::new(kernel)?;
-    // SAFETY: each tensor lies within a buffer of its own, as asserted above.
+    // SAFETY: each tensor lies within a buffer of its own, as asserted above. The interpreter refuses one
+    // that the allocator did not align.
     unsafe {
         if checked {
             interpreter.check(&launch, Checks::default())
@@ -283,7 +283,6 @@ fn interpret(case: &Case, kernel: &Kernel, checked: bool) -> Result<Memory> {
             interpreter.run(&launch)
         }
     }?;
-    buffers.iter_mut().zip(shifts).for_each(|(bytes, shift)| drop(bytes.drain(..shift)));
     Ok(case.memory(&buffers))
 }
 
@@ -291,7 +290,7 @@ fn launch(
     case: &Case,
     device: &tile_runtime::Device,
 ) -> tile_runtime::Result<(Memory, Option<Output>)> {
-    let view = |(at, buffer): (usize, &crate::Buffer)| raw::View {
+    let view = |(at, buffer): (usize, &Buffer)| raw::View {
         buffer: at,
         offset: buffer.offset,
         strides: buffer.strides.clone(),

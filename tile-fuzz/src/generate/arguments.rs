@@ -6,6 +6,8 @@ use tile_ir::*;
 
 /// Elements before and after each view.
 const GUARD: usize = 32;
+/// More elements than this, as a stride, need 64-bit arithmetic. No extent of real memory is as long.
+const FAR: usize = 1 << 27;
 
 /// What a tensor holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,8 +119,9 @@ impl Generator {
         }
         let awkward = self.one_in(3);
         let (mut strides, mut span, mut offset) = (vec![0; shape.len()], 1usize, GUARD);
-        for (position, axis) in order.into_iter().enumerate() {
+        for (position, &axis) in order.iter().enumerate() {
             let stride = match self.rng.u8(..8) {
+                _ if shape[axis] > FAR => 0,
                 0 if awkward && !mutable => 0,
                 1 if awkward && position == 0 => self.rng.usize(2..=3),
                 _ if position == 0 || span == 1 => span,
@@ -135,7 +138,14 @@ impl Generator {
         let shift = if self.one_in(4) { self.pick(&[1, 1, 2, 3, 4, 8]) } else { 0 };
         let len = 2 * GUARD + shift + span;
         let bits = (0..len).map(|_| self.memory_bits(elem, data, mutable)).collect();
+        let mut gap = 0..0;
+        let two_rows = order.last().filter(|&&axis| shape[axis] == 2 && strides[axis] > 0);
+        if let Some(&axis) = two_rows.filter(|_| !mutable && elem.bytes() == 1 && self.one_in(12)) {
+            let second = GUARD + shift + strides[axis] as usize;
+            (gap, strides[axis]) = (second..second + FAR, strides[axis] + FAR as i64);
+        }
         self.buffers.push(Buffer {
+            gap,
             bits,
             offset: offset + shift,
             strides,

@@ -29,9 +29,19 @@ impl Generator {
             indices.insert(0, self.program());
             reaches.insert(0, self.programs());
         }
-        let extents: Vec<usize> =
+        let mut extents: Vec<usize> =
             reaches.into_iter().map(|reach| self.extent_near(reach)).collect();
         let mutable = self.one_in(8);
+        if !mutable && !shape.is_empty() && self.one_in(24) {
+            // An axis that is only repeated can be longer than 32 bits count.
+            let (axis, extent) = (
+                self.rng.usize(..shape.len()),
+                self.pick(&[1 << 31, 1 << 32, 5 << 32]) + self.rng.i64(-2..=2),
+            );
+            let start = self.unknown(extent - shape[axis] as i64 * 3 / 4 - 1);
+            indices.push(self.span_from(start, shape, axis));
+            extents.push(extent as usize);
+        }
         let tensor = self.tensor(elem, &extents, mutable, Data::Any);
         (Op::Load(tensor), self.load_operands(tensor, indices, shape))
     }
@@ -55,6 +65,47 @@ impl Generator {
         args
     }
 
+    /// Loads of one tensor at constant offsets from each other.
+    pub(super) fn stencil(&mut self) {
+        let (elem, shape) = (self.elem(|elem| elem != ElemType::Bool), self.new_shape());
+        let extents: Vec<usize> = shape.iter().map(|&side| self.extent_near(side)).collect();
+        let (tensor, on, fill) = (
+            self.tensor(elem, &extents, false, Data::Any),
+            self.b.int(ElemType::Bool, 1),
+            self.b.int(elem, 0),
+        );
+        let centre: Vec<Value> = (0..shape.len()).map(|axis| self.span(&shape, axis)).collect();
+        let mut total = self.b.op(Op::Load(tensor), &[&centre[..], &[on, fill]].concat());
+        for _ in 0..self.rng.usize(1..=4).min(2 * shape.len()) {
+            let (mut args, axis, by) = (
+                centre.clone(),
+                self.rng.usize(..shape.len()),
+                self.pick(&[-4, -2, -1, -1, 1, 1, 2, 4]),
+            );
+            args[axis] = self.with(Add, args[axis], by);
+            args.extend([on, fill]);
+            let neighbour = self.b.op(Op::Load(tensor), &args);
+            total = self.b.binary(Sub, neighbour, total);
+        }
+        self.emit(Op::Cast(elem), &[total], &[]);
+    }
+
+    /// Copies a matrix with its axes swapped, now and then one too large for a single exchange.
+    pub(super) fn transpose(&mut self) {
+        let large = self.warps >= 4 && self.nesting() == 0 && self.one_in(3);
+        let elem = self.elem(|elem| !large || elem.bytes() >= 4);
+        let shape = if large {
+            [self.pick(&[64, 96, 128]), 512 / elem.bytes()]
+        } else {
+            [(); 2].map(|()| self.side().min(32))
+        };
+        let (op, args) = self.new_load(elem, &shape);
+        let matrix = self.b.op(op, &args);
+        let matrix = self.b.broadcast(matrix, &shape);
+        let turned = self.b.op(Op::Permute(Shape::from_slice(&[1, 0])), &[matrix]);
+        self.observe(turned, Tolerance::Exact);
+    }
+
     /// A new tensor that holds a tile of this shape for each program, and this program's indices into it.
     pub(super) fn output(
         &mut self,
@@ -62,8 +113,11 @@ impl Generator {
         shape: &[usize],
         private: bool,
     ) -> (TensorId, Vec<Value>) {
-        let rank =
-            if self.one_in(5) { self.rng.usize(1..=shape.len() + 1) } else { shape.len().max(1) };
+        let rank = if self.one_in(5) {
+            self.rng.usize(1..=4.min(shape.len() + 1))
+        } else {
+            shape.len().max(1)
+        };
         let ((mut indices, mut reaches), program) = (self.distinct(shape, rank), self.program());
         if private {
             self.shift(&mut indices, &reaches);

@@ -46,6 +46,8 @@ const STATEMENTS: &[(usize, Statement)] = &[
     (3, Generator::map),
     (1, Generator::inline_ptx),
     (8, Generator::load),
+    (2, Generator::stencil),
+    (2, Generator::transpose),
     (4, Generator::reload),
     (4, Generator::store),
     (16, Generator::rearrange),
@@ -128,6 +130,9 @@ impl Generator {
         g.warps = g.pick(&[1, 1, 1, 2, 2, 4, 4, 4, 8, 16]);
         g.sides = [(); 3].map(|()| g.any_side());
         g.max_elements = g.pick(&[32, 128, 128, 256, 512, 512, 1024, 4096]).min(g.warps * 1024);
+        if g.warps >= 8 && g.one_in(24) {
+            (g.sides, g.max_elements) = ([64, 96, 128], 8192);
+        }
         g
     }
 

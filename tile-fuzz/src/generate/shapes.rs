@@ -49,6 +49,13 @@ impl Generator {
                 self.rng.shuffle(&mut args);
                 (Op::Concat { axis }, args)
             }
+            9 if self.one_in(2) => {
+                // A butterfly, as in a sorting network.
+                let (positions, bit) =
+                    (self.b.positions(&shape, axis), self.rng.u32(..=side.ilog2()));
+                let flipped = self.pick(&[1 << bit, (1 << bit) - 1]);
+                (Op::Gather { axis }, vec![x, self.with(BinaryOp::Xor, positions, flipped)])
+            }
             8..11 => {
                 let index = self.any_index(&other, axis);
                 let mut sides = self.shape_of(index);
