@@ -31,7 +31,7 @@ pub(super) struct Assertion {
 #[derive(Clone, Copy, Debug)]
 pub struct Failure<'a> {
     assertion: &'a Assertion,
-    program: [u64; 3],
+    program: (u64, u64, u64),
 }
 
 impl Print {
@@ -101,8 +101,8 @@ impl Log {
     }
 }
 
-fn position(program: u64, [x, y, _]: [u64; 3]) -> [u64; 3] {
-    [program % x, program / x % y, program / x / y]
+fn position(program: u64, [x, y, _]: [u64; 3]) -> (u64, u64, u64) {
+    (program % x, program / x % y, program / x / y)
 }
 
 /// A tile, printed as Rust prints nested arrays.
@@ -136,6 +136,7 @@ impl fmt::Display for Failure<'_> {
         if let Some(place) = &self.assertion.place {
             write!(f, "{place}: ")?;
         }
-        write!(f, "assertion failed in program {:?}: {}", self.program, self.assertion.message)
+        let message = self.assertion.message.trim_start_matches("assertion failed: ");
+        write!(f, "assertion failed in program {:?}: {message}", self.program)
     }
 }

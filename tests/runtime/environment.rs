@@ -1,0 +1,123 @@
+//! Environment variables. Each test runs its body in a child process, which has its own.
+
+use crate::checking::{endless, race};
+use crate::{add_one, assert_fails, assert_says, copy, iota};
+use std::process::Command;
+use tile::prelude::*;
+use tile::{ErrorKind, Result};
+
+const CASE: &str = "TILE_TEST_CHILD";
+
+/// In the parent, runs the calling test again with these variables, and gives all that it printed.
+/// In that child, runs `body` and gives `None`, as it does in the child of any other call.
+fn in_child(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Option<String> {
+    let case = format!("{variables:?}");
+    if let Ok(wanted) = std::env::var(CASE) {
+        if wanted == case {
+            body().unwrap();
+        }
+        return None;
+    }
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    for name in ["TILE_DEVICE", "TILE_CHECK", "TILE_STEP_LIMIT", "TILE_LOG", "TILE_DUMP"] {
+        child.env_remove(name);
+    }
+    let output = child.env(CASE, case).envs(variables.iter().copied()).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+    Some(text)
+}
+
+const NO_GPU: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "-1");
+
+#[test]
+fn a_named_device_never_falls_back() {
+    for name in ["cpu", "sim:sm_75"] {
+        in_child(&[("TILE_DEVICE", name)], || {
+            assert_eq!(Device::best()?.name(), name);
+            assert_eq!(Vec::from_iter(Device::for_tests()?.iter().map(Device::name)), [name]);
+            Ok(())
+        });
+    }
+    for (name, says) in [("tpu", "unknown device `tpu`"), ("cuda:0", "NVIDIA driver")] {
+        in_child(&[("TILE_DEVICE", name), NO_GPU], || {
+            assert_fails(Device::best(), ErrorKind::Device, &["TILE_DEVICE", says]);
+            assert_fails(Device::for_tests(), ErrorKind::Device, &["TILE_DEVICE", says]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn without_a_gpu_the_cpu_runs() {
+    let printed = in_child(&[NO_GPU], || {
+        assert_fails(Device::cuda(0), ErrorKind::Device, &["cuda:0", "NVIDIA driver"]);
+        assert!(!Device::for_tests()?.iter().any(Device::is_gpu));
+        let dev = Device::best()?;
+        let mut y = dev.zeros([2])?;
+        add_one(&iota(&dev, [2])?, &mut y).launch(&dev)?;
+        assert_eq!((dev.name(), y.to_vec()?), ("cpu".into(), vec![1, 2]));
+        Ok(())
+    });
+    printed.inspect(|text| assert_says(text, &["GPU tests skipped"]));
+}
+
+#[test]
+fn checks_and_the_step_limit() {
+    in_child(&[("TILE_CHECK", "1"), ("TILE_STEP_LIMIT", "4_000")], || {
+        let (cpu, sim) = (Device::cpu()?, Device::sim(Target::Sm90)?);
+        assert_fails(race(&mut cpu.zeros([2])?).launch(&cpu), ErrorKind::Fault, &["race"]);
+        let launched = endless(&iota(&sim, [1])?, &mut sim.zeros([1])?).launch(&sim);
+        assert_fails(launched, ErrorKind::Fault, &["step limit", "4000"]);
+        Ok(())
+    });
+    in_child(&[("TILE_CHECK", "races,nuns"), ("TILE_STEP_LIMIT", "many")], || {
+        assert_fails(Device::cpu(), ErrorKind::Argument, &["TILE_CHECK", "`nuns`"]);
+        assert_fails(Device::sim(Target::Sm90), ErrorKind::Argument, &["TILE_STEP_LIMIT"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_log_says_why_each_variant_was_compiled() {
+    let printed = in_child(&[("TILE_LOG", "1")], || {
+        let dev = Device::sim(Target::Sm80)?;
+        let (x, mut y) = (iota(&dev, [33])?, dev.zeros([32])?);
+        for start in [0, 0, 1] {
+            add_one(&x.slice(start..start + 32), &mut y).launch(&dev)?;
+        }
+        add_one(&x.slice(..32), &mut y).warps(1).launch(&dev)?;
+        add_one(&x, &mut y).launch(&dev)
+    });
+    let Some(text) = printed else { return };
+    let lines = Vec::from_iter(text.lines().filter(|line| line.contains("compiled `add_one`")));
+    let reasons = ["first use", "`x` has another alignment", "`warps` was 4", "`x.len()` has"];
+    assert_eq!(lines.len(), reasons.len(), "{text}");
+    for (line, reason) in lines.iter().zip(reasons) {
+        assert_says(line, &["B=256", "sim:sm_80", reason]);
+    }
+}
+
+#[test]
+fn the_named_kernel_is_dumped_after_each_pass() {
+    let printed = in_child(&[("TILE_DUMP", "other,copy")], || {
+        let (x, mut y) = (placeholder::<i32, 2>([8, 8]), placeholder([8, 8]));
+        add_one(&x, &mut y).compile(Target::Sm80)?;
+        copy(&x, &mut y).compile(Target::Sm80).map(drop)
+    });
+    let Some(text) = printed else { return };
+    assert_says(&text, &["`copy` after trace", "`copy` after optimize", ".entry copy"]);
+    assert!(!text.contains("add_one"), "{text}");
+}
+
+#[tile::jit]
+fn greet() {
+    tile::print!("hello from {}", scalar::<i32>(41));
+}
+
+#[test]
+fn printing_goes_to_standard_output() {
+    let printed = in_child(&[], || greet().launch(&*Device::best()?));
+    printed.inspect(|text| assert_says(text, &["(0, 0, 0) hello from 41\n"]));
+}

@@ -1,0 +1,119 @@
+//! Capturing and replaying launches.
+
+use crate::streams::{delay, slow_add_one};
+use crate::{add_one, another, assert_fails, iota, on_each_device};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use tile::ErrorKind::{Argument, Capture};
+use tile::prelude::*;
+
+#[tile::autotune(B = [32, 64], key = [x.len()])]
+#[tile::jit(grid = x.len().div_ceil(B))]
+fn increment<const B: usize>(x: &mut [i32]) {
+    let i = program_id(0) * B + arange::<B>();
+    x.store(i, x.load(i) + 1);
+}
+
+#[test]
+fn a_tuned_kernel_is_captured_and_an_untuned_one_is_not() {
+    on_each_device(|dev| {
+        let mut x = iota(dev, [100])?;
+        let stream = dev.stream()?;
+        let captured = stream.capture(|| increment(&mut x).launch(&stream));
+        assert_fails(captured, Capture, &["`increment`", "not been tuned", "`prepare`"]);
+
+        increment(&mut x).prepare(&stream)?;
+        let graph = stream.capture(|| increment(&mut x).launch(&stream))?;
+        assert_eq!(x.to_vec()?, Vec::from_iter(0..100));
+        (0..3).try_for_each(|_| graph.launch(&stream))?;
+        assert_eq!(x.to_vec()?, Vec::from_iter(3..103));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_graph_keeps_its_arrays_alive_and_sees_new_values() {
+    on_each_device(|dev| {
+        let (mut x, mut y) = (iota(dev, [64])?, dev.zeros([64])?);
+        let graph = dev.capture(|| {
+            let mut between = dev.zeros([64])?;
+            slow_add_one(&x, &mut between, delay(dev)).launch(dev)?;
+            add_one(&between, &mut y).launch(&dev.stream()?)
+        })?;
+        let bystander = dev.upload(&[-1; 64], [64])?;
+        graph.launch(&dev.stream()?)?;
+        x.copy_from(&[10; 64])?;
+        assert_eq!(y.to_vec()?, Vec::from_iter(2..66));
+
+        drop(x);
+        let stream = dev.stream()?;
+        graph.launch(&stream)?;
+        drop(graph);
+        assert_eq!((y.to_vec()?, bystander.to_vec()?), (vec![12; 64], vec![-1; 64]));
+        Ok(())
+    });
+}
+
+#[test]
+fn replays_on_many_threads_and_streams_are_ordered() {
+    on_each_device(|dev| {
+        let mut x = dev.zeros([70])?;
+        let once = dev.capture(|| increment(&mut x).warps(1).launch(dev))?;
+        let twice = dev.capture(|| once.launch(dev).and_then(|()| once.launch(dev)))?;
+        std::thread::scope(|scope| {
+            for graph in [&once, &twice, &twice] {
+                scope.spawn(move || {
+                    let stream = dev.stream().unwrap();
+                    (0..10).for_each(|_| graph.launch(&stream).unwrap());
+                });
+            }
+        });
+        assert_eq!(x.to_vec()?, [50; 70]);
+        Ok(())
+    });
+}
+
+#[tile::jit]
+fn positive(x: &[i32]) {
+    tile::assert!(x.load(0) >= 0);
+}
+
+#[test]
+fn what_would_act_at_once_is_refused() {
+    on_each_device(|dev| {
+        let (x, mut y, other) = (iota(dev, [4])?, dev.zeros([4])?, another(dev)?);
+        let (far_x, mut far_y) = (iota(&other, [4])?, other.zeros([4])?);
+        let graph = dev.capture(|| {
+            assert_fails(x.to_vec(), Capture, &["`to_vec`"]);
+            assert_fails(y.copy_from(&[1; 4]), Capture, &["`copy_from`"]);
+            assert_fails(dev.synchronize(), Capture, &["waiting"]);
+            assert_fails(dev.record(), Capture, &["event"]);
+            assert_fails(dev.capture(|| Ok(())), Capture, &["another capture"]);
+            assert_fails(add_one(&x, &mut y).sweep(dev), Capture, &["sweep"]);
+            assert_fails(positive(&x).launch(dev), Capture, &["asserts"]);
+            assert_fails(add_one(&far_x, &mut far_y).launch(&other), Capture, &[&other.name()]);
+            increment(&mut y.slice_mut(..0)).launch(dev)
+        })?;
+        assert_fails(graph.launch(&other), Argument, &["the graph is on"]);
+        graph.launch(dev)?;
+        assert_eq!(y.to_vec()?, [0; 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_capture_is_its_threads_own_and_ends_at_a_panic() {
+    on_each_device(|dev| {
+        let (x, mut y) = (iota(dev, [2])?, dev.zeros([2])?);
+        let panicked = catch_unwind(AssertUnwindSafe(|| {
+            dev.capture(|| {
+                std::thread::scope(|scope| {
+                    scope.spawn(|| add_one(&x, &mut y).launch(dev).unwrap());
+                });
+                panic!("in a capture")
+            })
+        }));
+        assert!(panicked.is_err());
+        assert_eq!(y.to_vec()?, [1, 2]);
+        Ok(())
+    });
+}
