@@ -1,0 +1,144 @@
+//! The benchmark: `cargo run --release --example bench -- [NAME...] --json FILE`.
+//!
+//! It needs a GPU. `benches/peers/` times Triton and NVIDIA's libraries on the same workloads.
+
+mod check;
+mod data;
+mod kernels;
+mod measure;
+mod options;
+mod workloads;
+
+use check::Case;
+use options::{Options, USAGE};
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Command, ExitCode};
+use tile::prelude::*;
+use workloads::{Visitor, Workload, suite};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> ExitCode {
+    if std::env::args().any(|arg| arg == "--help" || arg == "-h") {
+        println!("{USAGE}");
+        return ExitCode::SUCCESS;
+    }
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bench: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    let options = Options::parse(std::env::args().skip(1))?;
+    if options.latency {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
+    }
+    let dev = Device::best()?;
+    if !dev.is_gpu() {
+        return Err(format!("the benchmark runs only on a GPU, and the device is {dev}").into());
+    }
+    println!("{dev}");
+    if !options.append {
+        save(&options, &[])?;
+    }
+    if options.latency {
+        // This is also the first kernel of the process, which pays for starting the driver's compiler.
+        let took = measure::warm_launch(&dev)?;
+        println!("{:25} {took:10.2} us", "launch");
+        record(&options, "launch", took)?;
+    }
+    let mut failed = Vec::new();
+    for (done, name) in options.names.iter().enumerate() {
+        let mut runner = Runner { dev: &dev, options: &options, name, outcome: Ok(()) };
+        suite(&mut runner);
+        let Err(error) = runner.outcome else { continue };
+        println!("{name:25} failed: {error}");
+        failed.push(name.as_str());
+        let rest = &options.names[done + 1..];
+        if dev.synchronize().is_err() && !rest.is_empty() {
+            // A fault on the GPU leaves this process unable to use it.
+            let mut fresh = Command::new(std::env::current_exe()?);
+            fresh.args(rest).args(&options.switches).arg("--append").status()?;
+            break;
+        }
+    }
+    if failed.is_empty() { Ok(()) } else { Err(format!("failed: {}", failed.join(", ")).into()) }
+}
+
+/// Runs the workload of one name.
+struct Runner<'a> {
+    dev: &'a Device,
+    options: &'a Options,
+    name: &'a str,
+    outcome: Result<()>,
+}
+
+impl Visitor for Runner<'_> {
+    fn visit(&mut self, name: &'static str, work: impl Workload) {
+        if name == self.name {
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.run(&Case::new(work))));
+            self.outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
+        }
+    }
+}
+
+impl Runner<'_> {
+    fn run<W: Workload>(&self, case: &Case<W>) -> Result<()> {
+        let (&Runner { dev, options, name, .. }, work) = (self, &case.work);
+        let mut arrays = case.upload(dev)?;
+        if options.sweep {
+            println!("{}", work.call(&mut arrays, |launch| launch.sweep(dev))?);
+        }
+        let config = match options.pinned()? {
+            Some(config) => config,
+            None => work.call(&mut arrays, |launch| launch.prepare(dev))?,
+        };
+        if let Some(target) = dev.target().filter(|_| options.explain) {
+            let compiled =
+                work.call(&mut arrays, |launch| launch.config(config).compile(target))?;
+            println!("{}", compiled.explain());
+        }
+        let checked = work.call(&mut arrays, |launch| launch.config(config).launch(dev));
+        let checked = checked.map_err(Box::from);
+        let checked = checked.and_then(|()| case.check(&arrays, !W::IS_COMPUTE_BOUND));
+        checked.map_err(|error| format!("with {config}: {error}"))?;
+
+        if options.once {
+            println!("{name:25} is right with {config}");
+            Ok(())
+        } else if options.latency {
+            let took = measure::cold_compile(dev, work, &mut arrays, config)?;
+            let key = format!("compile/{name}");
+            println!("{key:25} {:10.2} ms  {config}", took / 1e3);
+            record(options, &key, took)
+        } else {
+            let took = measure::kernel(dev, case, arrays, config)?;
+            let (scale, unit) = if W::IS_COMPUTE_BOUND { (1e6, "TFLOP/s") } else { (1e3, "GB/s") };
+            let rate = work.amount() as f64 / took / scale;
+            println!("{name:25} {took:10.1} us {rate:7.0} {unit:7}  {config}");
+            record(options, name, took)
+        }
+    }
+}
+
+/// Adds a time to the JSON file at once, so that no later failure loses it.
+fn record(options: &Options, key: &str, microseconds: f64) -> Result<()> {
+    let old = options.json.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    let (old, key) = (old.unwrap_or_default(), format!("\"{key}\""));
+    let entry = format!("{key}: {microseconds:.3}");
+    let entries = old.split(['{', ',', '}']).map(str::trim);
+    let others = entries.filter(|entry| !entry.is_empty() && !entry.starts_with(&key));
+    save(options, &Vec::from_iter(others.chain([entry.as_str()])))
+}
+
+fn save(options: &Options, entries: &[&str]) -> Result<()> {
+    let Some(path) = &options.json else { return Ok(()) };
+    let written = std::fs::write(path, format!("{{\n  {}\n}}\n", entries.join(",\n  ")));
+    Ok(written.map_err(|error| format!("cannot write {}: {error}", path.display()))?)
+}

@@ -1,0 +1,75 @@
+//! The timings, by the method of `benches/peers/README.md`. All are in microseconds.
+
+use crate::check::{Arrays, Case};
+use crate::workloads::{Saxpy, Workload};
+use std::time::{Duration, Instant};
+use tile::Result;
+use tile::prelude::*;
+
+const LAUNCHES: usize = 8;
+const WARM_UPS: usize = 2;
+const REPLAYS: usize = 9;
+const ROTATED_BYTES: usize = 400_000_000;
+const REST: Duration = Duration::from_millis(200);
+const WARM_LAUNCHES: u32 = 20_000;
+
+fn microseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}
+
+/// The median time of one launch, from replays of a graph that rotates through sets of arguments.
+pub fn kernel<W: Workload>(
+    dev: &Device,
+    case: &Case<W>,
+    first: Arrays<W::Elem>,
+    config: W::Config,
+) -> Result<f64> {
+    let elements = first.inputs.iter().map(Array::len).sum::<usize>() + first.output.len();
+    let count = ROTATED_BYTES.div_ceil(elements * size_of::<W::Elem>()).min(LAUNCHES);
+    let mut sets = vec![first];
+    while sets.len() < count {
+        sets.push(case.upload(dev)?);
+    }
+    let graph = dev.capture(|| {
+        (0..LAUNCHES).try_for_each(|turn| {
+            case.work.call(&mut sets[turn % count], |launch| launch.config(config).launch(dev))
+        })
+    })?;
+    dev.synchronize()?;
+    std::thread::sleep(REST);
+    let mut marks = vec![dev.record()?];
+    for _ in 0..WARM_UPS + REPLAYS {
+        graph.launch(dev)?;
+        marks.push(dev.record()?);
+    }
+    let times = marks[WARM_UPS..].windows(2).map(|pair| pair[1].since(&pair[0]));
+    let mut times = times.collect::<Result<Vec<_>>>()?;
+    times.sort();
+    Ok(microseconds(times[REPLAYS / 2]) / LAUNCHES as f64)
+}
+
+/// From the call to a loaded module, past every cache.
+pub fn cold_compile<W: Workload>(
+    dev: &Device,
+    work: &W,
+    arrays: &mut Arrays<W::Elem>,
+    config: W::Config,
+) -> Result<f64> {
+    let start = Instant::now();
+    work.call(arrays, |launch| launch.config(config).load_uncached(dev))?;
+    Ok(microseconds(start.elapsed()))
+}
+
+/// The host's time for a launch of a tuned kernel, with the tuner's look-up and every check.
+pub fn warm_launch(dev: &Device) -> Result<f64> {
+    let case = Case::new(Saxpy(1024));
+    let mut arrays = case.upload(dev)?;
+    let mut launch = || case.work.call(&mut arrays, |launch| launch.launch(dev));
+    launch()?;
+    dev.synchronize()?;
+    let start = Instant::now();
+    (0..WARM_LAUNCHES).try_for_each(|_| launch())?;
+    let took = start.elapsed();
+    dev.synchronize()?;
+    Ok(microseconds(took) / f64::from(WARM_LAUNCHES))
+}
