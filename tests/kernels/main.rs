@@ -1,0 +1,15 @@
+//! Tests of whole kernels: their snapshots, the benchmark's kernels, and what ptxas makes of them.
+
+mod benchmark;
+mod pipelining;
+mod ptxas;
+mod snapshots;
+
+/// The benchmark's own kernels, data and references.
+#[path = "../../examples/bench"]
+mod bench {
+    pub mod check;
+    pub mod data;
+    pub mod kernels;
+    pub mod workloads;
+}

@@ -1,0 +1,83 @@
+//! NVIDIA's assembler accepts our PTX, and keeps the benchmark's kernels in registers.
+//!
+//! The assembler is the one that `TILE_PTXAS` names, which must then work, or else `ptxas` on the
+//! path. With neither, these tests say that they were skipped.
+
+use crate::bench::check::Arrays;
+use crate::bench::workloads::{Visitor, Workload, suite};
+use crate::snapshots;
+use std::ffi::OsString;
+use std::io::Write;
+use std::process::{Command, Stdio};
+use tile::Compiled;
+use tile::prelude::*;
+
+const TARGETS: [Target; 4] = [Target::Sm75, Target::Sm80, Target::Sm90, Target::Sm120];
+
+struct Assembler(OsString);
+
+impl Assembler {
+    fn find() -> Option<Assembler> {
+        let named = std::env::var_os("TILE_PTXAS").filter(|path| !path.is_empty());
+        if named.is_none() && Command::new("ptxas").arg("--version").output().is_err() {
+            // Past the test harness, which would hide it.
+            std::io::stderr().write_all(b"ptxas tests skipped: TILE_PTXAS is not set\n").unwrap();
+            return None;
+        }
+        Some(Assembler(named.unwrap_or("ptxas".into())))
+    }
+
+    /// With `strict`, any use of local memory is an error.
+    fn assemble(&self, kernel: &Compiled, strict: bool) -> Result<(), String> {
+        let mut command = Command::new(&self.0);
+        command.args(["--gpu-name", &kernel.target().to_string(), "--warning-as-error"]);
+        if strict {
+            command.args(["--warn-on-spills", "--warn-on-local-memory-usage"]);
+        }
+        let name = format!("tile-{}-{:?}.cubin", std::process::id(), std::thread::current().id());
+        let cubin = std::env::temp_dir().join(name);
+        command.arg("--output-file").arg(&cubin).arg("-");
+        let spawned = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.map_err(|error| format!("cannot run {:?}: {error}", self.0))?;
+        // If it stops reading, its status and message say why.
+        let _ = child.stdin.take().unwrap().write_all(kernel.ptx_with_lines().as_bytes());
+        let output = child.wait_with_output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        if !output.status.success() {
+            return Err(format!("{kernel:?}: {message}"));
+        }
+        std::fs::remove_file(cubin).map_err(|error| format!("{kernel:?} gave no code: {error}"))
+    }
+}
+
+#[test]
+fn snapshots_assemble() {
+    let Some(ptxas) = Assembler::find() else { return };
+    for (_, kernel) in TARGETS.into_iter().flat_map(snapshots::compiled) {
+        ptxas.assemble(&kernel, false).unwrap();
+    }
+}
+
+struct Failures(Assembler, Vec<String>);
+
+impl Visitor for Failures {
+    fn visit(&mut self, name: &'static str, work: impl Workload) {
+        let inputs = work.input_lens().into_iter().map(|len| placeholder([len])).collect();
+        let output = placeholder([work.output_shape().iter().product()]);
+        let mut arrays = Arrays { inputs, output };
+        for target in TARGETS {
+            let kernel = work.call(&mut arrays, |launch| launch.compile(target));
+            let kernel = kernel.map_err(|error| format!("for {target}: {error}"));
+            let assembled = kernel.and_then(|kernel| self.0.assemble(&kernel, true));
+            self.1.extend(assembled.err().map(|error| format!("{name}: {error}")));
+        }
+    }
+}
+
+#[test]
+fn benchmark_kernels_assemble_without_spills() {
+    let Some(ptxas) = Assembler::find() else { return };
+    let mut failures = Failures(ptxas, Vec::new());
+    suite(&mut failures);
+    assert!(failures.1.is_empty(), "{}", failures.1.join("\n"));
+}
