@@ -33,3 +33,13 @@ pub mod rt {
         pub use tile_runtime::definition::*;
     }
 }
+
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/runtime.md")]
+    mod runtime {}
+    #[doc = include_str!("../docs/tuning.md")]
+    mod tuning {}
+    #[doc = include_str!("../docs/debugging.md")]
+    mod debugging {}
+}

@@ -40,6 +40,9 @@ fn optional_arguments_may_be_left_out() {
 }
 
 const WIDTH: usize = 3;
+/// The kernel's own parameters of these names shadow them.
+const N: usize = 2;
+const EXTRA: usize = 100;
 
 /// `TWICE` is declared before what it is derived from.
 #[tile::derive(TWICE = 2 * SUM, SUM = B + D + N + extra + x.len() + EXTRA)]
@@ -71,8 +74,8 @@ fn constants_come_from_each_source() {
     assert_eq!(default.to_string(), "B=16 FLAG=true warps=2 stages=3");
     assert_eq!(format!("{default:?}"), "Config { B: 16, FLAG: true, warps: 2, stages: 3 }");
     on_each_device(|dev| {
-        let (x, mut out) = (iota(dev, [2, 5, WIDTH, 1])?, dev.zeros([4])?);
-        constants(&x, &mut out, 7, 100).launch(dev)?;
+        let (x, mut out) = (iota(dev, [N, 5, WIDTH, 1])?, dev.zeros([4])?);
+        constants(&x, &mut out, 7, EXTRA).launch(dev)?;
         assert_eq!(out.to_vec()?, [2 * (16 + 5 + 2 + 7 + 30 + 100), 7, 16, 14]);
         let config = constants::Config { B: 32, FLAG: false, ..default };
         constants(&x, &mut out, 7, 200).config(config).launch(dev)?;

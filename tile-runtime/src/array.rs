@@ -2,7 +2,7 @@
 
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::view::{check_len, write_elements};
+use crate::transfer::{check_len, write_elements};
 use crate::{Result, Stream};
 use std::marker::PhantomData;
 use std::sync::Arc;

@@ -10,9 +10,9 @@ use crate::device::DeviceId;
 use crate::error::fail;
 use crate::{Device, Result, Stream, lock};
 use smallvec::SmallVec;
-use std::alloc;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::{alloc, ptr};
 
 /// What the driver guarantees of an allocation. Host memory matches it, so launch facts agree.
 pub(crate) const ALIGN_BYTES: usize = 256;
@@ -92,70 +92,85 @@ impl Buffer {
         }
     }
 
-    /// Shows `visit` a range of bytes, as they are after all work that has been queued.
-    ///
-    /// # Safety
-    /// The range lies in the buffer.
-    pub(crate) unsafe fn read(&self, range: Range<usize>, visit: impl FnOnce(&[u8])) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.map(range, Mapping::Read, |bytes| visit(bytes)) }
-    }
-
-    /// Lets `visit` change a range of bytes. Unless it is `partial`, it sets every one of them.
-    ///
-    /// # Safety
-    /// The range lies in the buffer.
-    pub(crate) unsafe fn write(
-        &self,
-        range: Range<usize>,
-        partial: bool,
-        visit: impl FnOnce(&mut [u8]),
-    ) -> Result<()> {
-        let mapping = if partial { Mapping::Update } else { Mapping::Replace };
-        // SAFETY: the caller's promise.
-        unsafe { self.map(range, mapping, visit) }
-    }
-
-    /// # Safety
-    /// The range lies in the buffer.
-    unsafe fn map(
-        &self,
-        range: Range<usize>,
-        mapping: Mapping,
-        visit: impl FnOnce(&mut [u8]),
-    ) -> Result<()> {
-        let queue = match &self.memory {
+    /// Its device's default queue if it is on a GPU, and an error if it holds no memory.
+    fn queue(&self) -> Result<Option<&Arc<Queue>>> {
+        match &self.memory {
             Memory::Placeholder => fail!(Argument, "a placeholder holds no memory"),
-            _ if range.is_empty() => return Ok(()),
-            Memory::Host { .. } => None,
-            Memory::Gpu(device) => device.queue(),
-        };
-        let address = self.address + range.start as u64;
-        let _claim = Claim::new(queue, [(self, mapping != Mapping::Read)])?;
-        let Some(queue) = queue else {
-            // SAFETY: the range is initialised host memory, and the claim keeps all others out.
-            visit(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, range.len()) });
-            return Ok(());
-        };
-        let mut staged = host_vec(range.len(), 0)?;
-        if mapping != Mapping::Replace {
-            // SAFETY: the range lies in the buffer, which is claimed.
-            unsafe { queue.download(&mut staged, address) }?;
+            Memory::Host { .. } => Ok(None),
+            Memory::Gpu(device) => Ok(device.queue()),
         }
-        visit(&mut staged);
-        if mapping != Mapping::Read {
-            // SAFETY: the range lies in the buffer, which is claimed for writing.
-            unsafe { queue.upload(address, &staged) }?;
-        }
-        Ok(())
+    }
+
+    /// Claims it for the host, which then sees it as it is after all work that has been queued.
+    pub(crate) fn open(&self, writes: bool) -> Result<Opened<'_>> {
+        let queue = self.queue()?;
+        let claim = Claim::new(queue, [(self, writes)])?;
+        Ok(Opened { address: self.address, queue, _claim: claim })
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mapping {
-    Read,
-    Replace,
-    Update,
+/// A buffer that the host has claimed. Offsets count bytes.
+pub(crate) struct Opened<'a> {
+    address: u64,
+    queue: Option<&'a Arc<Queue>>,
+    _claim: Claim<'a>,
+}
+
+impl Opened<'_> {
+    /// # Safety
+    /// The bytes lie in the buffer.
+    pub(crate) unsafe fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
+        let from = self.address + offset as u64;
+        // SAFETY: the caller's promise, and the claim keeps all others out.
+        unsafe {
+            match self.queue {
+                _ if to.is_empty() => {}
+                Some(queue) => queue.download(to, from)?,
+                None => ptr::copy_nonoverlapping(from as *const u8, to.as_mut_ptr(), to.len()),
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The bytes lie in the buffer, which was opened for writing.
+    pub(crate) unsafe fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        let to = self.address + offset as u64;
+        // SAFETY: the caller's promise, and the claim keeps all others out.
+        unsafe {
+            match self.queue {
+                _ if from.is_empty() => {}
+                Some(queue) => queue.upload(to, from)?,
+                None => ptr::copy_nonoverlapping(from.as_ptr(), to as *mut u8, from.len()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows `visit` a range of bytes: in place on the host, and as a copy from a GPU. With `writes`,
+    /// that copy is sent back.
+    ///
+    /// # Safety
+    /// The range lies in the buffer. With `writes` that was opened for writing.
+    pub(crate) unsafe fn visit(
+        &self,
+        range: Range<usize>,
+        writes: bool,
+        visit: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. Host memory is initialised, and the claim keeps others out.
+        unsafe {
+            if self.queue.is_none() {
+                let start = (self.address as usize + range.start) as *mut u8;
+                visit(std::slice::from_raw_parts_mut(start, range.len()));
+                return Ok(());
+            }
+            let mut staged = host_vec(range.len(), 0)?;
+            self.read(range.start, &mut staged)?;
+            visit(&mut staged);
+            if writes { self.write(range.start, &staged) } else { Ok(()) }
+        }
+    }
 }
 
 /// `vec![fill; len]`, or an error if the host cannot hold that.
@@ -207,8 +222,8 @@ impl<'a> Claim<'a> {
     ) -> Result<Claim<'a>> {
         // Locking in the order of addresses cannot deadlock. Of equals, one that writes is kept.
         let mut buffers: SmallVec<[_; 32]> = buffers.into_iter().collect();
-        buffers.sort_unstable_by_key(|&(buffer, writes)| (std::ptr::from_ref(buffer), !writes));
-        buffers.dedup_by_key(|&mut (buffer, _)| std::ptr::from_ref(buffer));
+        buffers.sort_unstable_by_key(|&(buffer, writes)| (ptr::from_ref(buffer), !writes));
+        buffers.dedup_by_key(|&mut (buffer, _)| ptr::from_ref(buffer));
 
         let mut guards = SmallVec::new();
         for &(buffer, writes) in &buffers {

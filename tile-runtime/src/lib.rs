@@ -28,6 +28,7 @@ mod layout;
 mod log;
 mod operands;
 mod stream;
+mod transfer;
 mod tune;
 mod variant;
 mod view;

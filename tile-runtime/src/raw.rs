@@ -72,8 +72,8 @@ pub fn run(
     let mut memory = Vec::new();
     for bytes in buffers.iter() {
         let buffer = Buffer::allocate(stream, bytes.len())?;
-        // SAFETY: the range is the whole buffer.
-        unsafe { buffer.write(0..bytes.len(), false, |to| to.copy_from_slice(bytes)) }?;
+        // SAFETY: the bytes are the whole buffer.
+        unsafe { buffer.open(true)?.write(0, bytes) }?;
         memory.push(buffer);
     }
     let mut operands = Operands { dims: launch.extents[..].into(), ..Operands::default() };
@@ -101,8 +101,8 @@ pub fn run(
     ran.and(stream.synchronize())?;
 
     for (buffer, bytes) in memory.iter().zip(buffers) {
-        // SAFETY: the range is the whole buffer.
-        unsafe { buffer.read(0..bytes.len(), |from| bytes.copy_from_slice(from)) }?;
+        // SAFETY: the bytes are the whole buffer.
+        unsafe { buffer.open(false)?.read(0, bytes) }?;
     }
     Ok(Report {
         output: program.output().cloned(),

@@ -5,13 +5,13 @@
 
 use crate::Result;
 use crate::array::{Array, assert_rank};
-use crate::buffer::{Buffer, host_vec};
-use crate::error::fail;
+use crate::buffer::Buffer;
 use crate::graph::refuse_in_capture;
 use crate::layout::Layout;
+use crate::transfer::{read_elements, write_elements};
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Range, RangeBounds};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 use tile_ir::Element;
 
@@ -238,69 +238,3 @@ macro_rules! writing {
 
 writing!(Array, '_, |self: &mut Self| &self.buffer);
 writing!(ViewMut<'a>, 'a, |self: Self| self.buffer);
-
-fn span_bytes<T>(layout: &Layout) -> Range<usize> {
-    let span = layout.span();
-    span.start * size_of::<T>()..span.end * size_of::<T>()
-}
-
-/// Fails unless a layout has `len` elements.
-pub(crate) fn check_len(layout: &Layout, len: usize) -> Result<()> {
-    layout.check()?;
-    if layout.len() != len {
-        let (shape, wanted) = (layout.shape(), layout.len());
-        fail!(Argument, "the shape {shape:?} has {wanted} elements, and the data has {len}");
-    }
-    Ok(())
-}
-
-/// The layout is that of an array or a view of `T` in this buffer.
-pub(crate) fn read_elements<T: Element>(buffer: &Buffer, layout: &Layout) -> Result<Vec<T>> {
-    refuse_in_capture("`to_vec`")?;
-    layout.check()?;
-    if buffer.device().is_none() {
-        fail!(Argument, "a placeholder holds no memory");
-    }
-    let (mut elements, size) = (host_vec(layout.len(), T::from_low_bits(0))?, size_of::<T>());
-    let gather = |from: &[u8]| {
-        // SAFETY: an element has no padding, and any bytes make one, once a `bool` is made 0 or 1.
-        let to = unsafe {
-            std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast::<u8>(), layout.len() * size)
-        };
-        if layout.is_dense() {
-            to.copy_from_slice(from);
-        } else {
-            for (to, position) in to.chunks_exact_mut(size).zip(layout.positions()) {
-                to.copy_from_slice(&from[position * size..][..size]);
-            }
-        }
-        if T::TYPE == tile_ir::ElemType::Bool {
-            to.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
-    };
-    // SAFETY: a layout stays inside its buffer.
-    unsafe { buffer.read(span_bytes::<T>(layout), gather) }?;
-    Ok(elements)
-}
-
-/// The layout is that of an array or a mutable view of `T` in this buffer.
-pub(crate) fn write_elements<T: Element>(
-    buffer: &Buffer,
-    layout: &Layout,
-    data: &[T],
-) -> Result<()> {
-    check_len(layout, data.len())?;
-    // SAFETY: an element has no padding.
-    let from = unsafe { std::slice::from_raw_parts(data.as_ptr().cast::<u8>(), size_of_val(data)) };
-    let (dense, size) = (layout.is_dense(), size_of::<T>());
-    let scatter = |to: &mut [u8]| {
-        if dense {
-            return to.copy_from_slice(from);
-        }
-        for (from, position) in from.chunks_exact(size).zip(layout.positions()) {
-            to[position * size..][..size].copy_from_slice(from);
-        }
-    };
-    // SAFETY: a layout stays inside its buffer.
-    unsafe { buffer.write(span_bytes::<T>(layout), !dense, scatter) }
-}

@@ -26,7 +26,7 @@ pub(super) fn expand(kernel: Kernel) -> TokenStream {
 
     let extras =
         Vec::from_iter(generics.values.iter().filter(|value| value.source == Source::Argument));
-    let extra_names = Vec::from_iter(extras.iter().map(|value| &value.name));
+    let extra_names = Vec::from_iter(extras.iter().map(|value| extra_name(&value.name)));
     let extra_types = extras.iter().map(|value| value.class.ty());
     let (declarations, args) = (params.iter().map(declaration), params.iter().map(argument));
 
@@ -66,6 +66,13 @@ pub(super) fn expand(kernel: Kernel) -> TokenStream {
             ::tile::Launch::new(__instance, &[#(#args,)* #(#host::Arg::size(#extra_names as usize)),*])
         }
     }
+}
+
+/// The launcher's parameter for a generic one, whose own name may also be that of a constant.
+fn extra_name(generic: &Ident) -> Ident {
+    let name = label(generic).to_lowercase();
+    let is_keyword = syn::parse_str::<Ident>(&name).is_err();
+    Ident::new(&if is_keyword { name + "_" } else { name }, Span::mixed_site())
 }
 
 /// A parameter of the launcher.
@@ -142,7 +149,9 @@ fn definition(kernel: &Kernel) -> TokenStream {
 fn evaluate(kernel: &Kernel) -> TokenStream {
     let (host, Kernel { attributes, params, generics, .. }) = (host(), kernel);
     let scope = Ident::new("scope", Span::mixed_site());
-    let mut bindings = TokenStream::new();
+    // `let N` would match a constant `N` of the user's, but it shadows a function.
+    let names = generics.values.iter().map(|value| &value.name);
+    let mut bindings = quote!(#(#[allow(dead_code)] fn #names() {})*);
     for (position, field) in generics.fields.iter().enumerate() {
         let (name, value) = (&field.name, field.class.decode(quote!(#scope.config[#position])));
         bindings.extend(quote!(let #name = #value;));

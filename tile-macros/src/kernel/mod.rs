@@ -38,3 +38,52 @@ pub(crate) fn expand(options: TokenStream, mut function: ItemFn) -> Result<Token
     let (config, launcher) = (config::expand(&kernel), launcher::expand(kernel));
     Ok(quote!(#config #launcher))
 }
+
+#[cfg(test)]
+mod tests {
+    /// The error for a kernel with these options of `jit`.
+    fn error(options: &str, function: &str) -> String {
+        let function = syn::parse_str(&format!("{function} {{}}")).unwrap();
+        super::expand(options.parse().unwrap(), function).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn mistakes_in_attributes_say_what_to_write() {
+        for (options, attribute, says) in [
+            ("A = [1, 2]", "", "belongs in `#[tile::autotune(..)]`"),
+            ("key = [A]", "", "belongs in `#[tile::autotune(..)]`"),
+            ("fast_math = true", "", "write `fast_math` alone"),
+            ("fast", "", "expected `name = value`"),
+            ("C = 1", "", "`C` is not an option here"),
+            ("A = 1", "#[tile::autotune(A = [2])]", "`A` is given twice"),
+            ("", "#[tile::autotune(grid = 1)]", "belongs in `#[tile::jit(..)]`"),
+            ("", "#[tile::autotune(A = 1)]", "put this in `[..]`"),
+            ("", "#[tile::autotune(A = [])]", "at least one candidate"),
+            ("", "#[tile::autotune(key = A)]", "write `key = [M, N]`"),
+            ("", "#[tile::derive(A = B + 1, B = A * 2)]", "`A` is derived from itself"),
+        ] {
+            let message =
+                error(options, &format!("{attribute} fn k<const A: usize, const B: usize>()"));
+            assert!(message.contains(says), "{options} {attribute}: {message}");
+        }
+    }
+
+    #[test]
+    fn mistakes_in_signatures_say_what_to_write() {
+        for (function, says) in [
+            ("fn k() -> f32", "returns nothing"),
+            ("fn k(&self)", "remove `self`"),
+            ("fn k((a, b): (f32, f32))", "one name"),
+            ("fn k(x: Vec<f32>)", "a kernel takes numbers"),
+            ("fn k(x: &f32)", "a kernel takes numbers"),
+            ("fn k<N: Dim>(x: Tensor<f32, (N,)>)", "write `&` or `&mut`"),
+            ("fn k<N: Dim>(x: &Tensor<f32, N>)", "`(N,)`"),
+            ("fn k<N>(x: &Tensor<f32, (N,)>)", "write `N: Dim`"),
+            ("fn k(x: &Tensor<f32, shape![2, 2, 2, 2, 2, 2, 2]>)", "at most 6 axes"),
+            ("fn k<const D: usize>(x: &Tensor<f32, shape![{ 2 * D }]>)", "`#[tile::derive(..)]`"),
+        ] {
+            let message = error("", function);
+            assert!(message.contains(says), "{function}: {message}");
+        }
+    }
+}

@@ -47,7 +47,7 @@ impl Context {
             let oldest = Target::ALL[0];
             fail!(Device, "the {model} is sm_{major}{minor}, and Tile needs {oldest} or newer");
         };
-        require_ptx(driver.version, target)?;
+        require_ptx(driver.version, target, target.ptx_version())?;
         let max_shared_bytes =
             attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
         let l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;

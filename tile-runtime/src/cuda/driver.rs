@@ -226,10 +226,9 @@ impl Driver {
     }
 }
 
-/// Fails unless a driver of this version reads the PTX that is printed for a target.
-pub(super) fn require_ptx(version: i32, target: Target) -> Result<()> {
+/// Fails unless a driver of this version reads this version of PTX.
+pub(super) fn require_ptx(version: i32, target: Target, (major, minor): (u32, u32)) -> Result<()> {
     // From the release table in the PTX manual. CUDA 12.6 brought no new PTX.
-    let (major, minor) = target.ptx_version();
     let skipped = u32::from(major == 8 && minor >= 6);
     let needed = ((major + 4) * 1000 + (minor + skipped) * 10) as i32;
     require_version(version, needed, &format!("code for {target} (PTX {major}.{minor})"))
@@ -242,7 +241,8 @@ fn require_version(version: i32, needed: i32, what: &str) -> Result<()> {
     let cuda = |version: i32| format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     let release = match needed {
         ..=11_040 => 470,
-        11_041..=12_040 => 550,
+        11_041..=11_080 => 520,
+        11_081..=12_040 => 550,
         12_041..=12_070 => 565,
         12_071..=12_080 => 570,
         _ => 580,
@@ -262,12 +262,17 @@ mod tests {
 
     #[test]
     fn an_old_driver_is_told_what_it_needs() {
-        let message = require_ptx(12_020, Target::Sm90).unwrap_err().to_string();
+        let message = require_ptx(12_020, Target::Sm90, (8, 4)).unwrap_err().to_string();
         for part in ["CUDA 12.2", "sm_90", "CUDA 12.4", "driver 550"] {
             assert!(message.contains(part), "{message}");
         }
-        assert!(require_ptx(12_070, Target::Sm120).unwrap_err().to_string().contains("driver 570"));
-        assert_eq!(require_ptx(12_080, Target::Sm120), Ok(()));
-        assert_eq!(require_ptx(11_040, Target::Sm80), Ok(()));
+        assert!(
+            require_ptx(12_070, Target::Sm120, (8, 7))
+                .unwrap_err()
+                .to_string()
+                .contains("driver 570")
+        );
+        assert_eq!(require_ptx(12_080, Target::Sm120, (8, 7)), Ok(()));
+        assert_eq!(require_ptx(11_040, Target::Sm80, (7, 0)), Ok(()));
     }
 }

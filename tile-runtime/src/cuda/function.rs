@@ -1,6 +1,6 @@
 //! From PTX to a loaded function, and its launch.
 
-use super::driver::{Driver, Handle};
+use super::driver::{Driver, Handle, require_ptx};
 use super::{Context, Queue};
 use crate::error::fail;
 use crate::operands::Params;
@@ -44,6 +44,9 @@ impl Function {
     /// Compiles and loads. Threads can do this at the same time.
     pub(crate) fn load(context: &'static Context, output: &Output) -> Result<Function> {
         let driver = context.enter()?;
+        if let Some(version) = declared_version(&output.ptx) {
+            require_ptx(driver.version, context.target, version)?;
+        }
         let mut function = Function {
             context,
             module: load_module(driver, &output.ptx_with_lines)?,
@@ -86,6 +89,13 @@ impl Function {
         function.usage = Usage { registers, spill_bytes };
         Ok(function)
     }
+}
+
+/// A kernel's instructions may need a newer version of PTX than its target does.
+fn declared_version(ptx: &str) -> Option<(u32, u32)> {
+    let version = ptx.lines().find_map(|line| line.strip_prefix(".version "))?;
+    let (major, minor) = version.trim().split_once('.')?;
+    major.parse().ok().zip(minor.parse().ok())
 }
 
 /// Goes through the linker, because `cuModuleLoadData` holds a global lock while it compiles PTX.

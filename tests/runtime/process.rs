@@ -1,4 +1,5 @@
-//! Environment variables. Each test runs its body in a child process, which has its own.
+//! What belongs to a whole process: environment variables, standard output and a GPU's faults. Each
+//! test runs its body in a child process.
 
 use crate::checking::{endless, race};
 use crate::{add_one, assert_fails, assert_says, copy, iota};
@@ -120,4 +121,25 @@ fn greet() {
 fn printing_goes_to_standard_output() {
     let printed = in_child(&[], || greet().launch(&*Device::best()?));
     printed.inspect(|text| assert_says(text, &["(0, 0, 0) hello from 41\n"]));
+}
+
+#[tile::autotune(B = [32, 64, 128])]
+#[tile::jit]
+fn traps_at_64<const B: usize>(x: &mut [i32]) {
+    let text = if B == 64 { "trap; mov.b32 $0, $1;" } else { "mov.b32 $0, $1;" };
+    // SAFETY: the text touches no memory. Its trap ends only the child process's use of the GPU.
+    x.store(0, unsafe { x.load(0).inline_ptx(text, |x| x) });
+}
+
+#[test]
+fn a_fault_on_the_gpu_stops_tuning_and_names_the_configuration() -> Result<()> {
+    let Some(gpu) = Device::for_tests()?.into_iter().find(Device::is_gpu) else { return Ok(()) };
+    in_child(&[("TILE_DEVICE", &gpu.name())], || {
+        let mut x = iota(&gpu, [1])?;
+        let parts = ["trying B=64", "unusable until this process ends"];
+        assert_fails(traps_at_64(&mut x).launch(&gpu), ErrorKind::Fault, &parts);
+        assert_fails(x.to_vec(), ErrorKind::Fault, &parts[1..]);
+        Ok(())
+    });
+    Ok(())
 }
