@@ -1,0 +1,57 @@
+#!/usr/bin/env python3
+"""Build the tests, the examples and the fuzzer, and pack them for `run_gpu_tests.py`."""
+
+import argparse
+import io
+import json
+import tarfile
+
+from cargo_build import ROOT, Program, build
+from run_gpu_tests import ARCHIVE, FORMAT_VERSION, MANIFEST
+
+
+def modules_needing_cargo(test: Program) -> list[str]:
+    """The prefixes of the cases that call trybuild. An empty one stands for the whole binary."""
+    folder = test.source.parent
+    files = folder.rglob("*.rs") if test.source.name == "main.rs" else [test.source]
+    prefixes = []
+    for file in files:
+        if "trybuild::" in file.read_text():
+            parts = [] if file == test.source else file.relative_to(folder).with_suffix("").parts
+            prefixes.append("".join(f"{part}::" for part in parts if part != "mod"))
+    return prefixes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--profile", default="release", help="cargo's profile; `release` strips")
+    args = parser.parse_args()
+    # One selection of packages gives one set of features, so that nothing is built twice.
+    built = build(
+        *("--package=tile-jit", "--package=tile-fuzz", f"--profile={args.profile}"),
+        *("--examples", "--bins", "--test=*"),
+    )
+    programs = []
+    ARCHIVE.parent.mkdir(exist_ok=True)
+    unfinished = ARCHIVE.with_suffix(".part")
+    with tarfile.open(unfinished, "w:xz", preset=3, dereference=True) as archive:
+        for program in built:
+            skipped = modules_needing_cargo(program) if program.kind == "test" else []
+            # Only the root package's tests follow TILE_DEVICE.
+            is_foreign = program.kind == "test" and ROOT / "tests" not in program.source.parents
+            if is_foreign or "" in skipped:
+                continue
+            file = f"{program.kind}s/{program.name}"
+            archive.add(program.path, file)
+            programs.append({"kind": program.kind, "file": file, "skipped": skipped})
+        manifest = json.dumps({"version": FORMAT_VERSION, "programs": programs}).encode()
+        entry = tarfile.TarInfo(MANIFEST)
+        entry.size = len(manifest)
+        archive.addfile(entry, io.BytesIO(manifest))
+    unfinished.replace(ARCHIVE)
+    size = ARCHIVE.stat().st_size / 2**20
+    print(f"{ARCHIVE.relative_to(ROOT)}: {len(programs)} programs in {size:.1f} MiB")
+
+
+if __name__ == "__main__":
+    main()
