@@ -40,7 +40,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The default of [`Launch::step_limit`]: a few seconds of one core in an optimised build.
+    /// The default of [`Launch::step_limit`].
     pub const DEFAULT_STEP_LIMIT: u64 = 100_000_000;
 
     /// A launch of the whole grid with every check on.

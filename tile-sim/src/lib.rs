@@ -1,7 +1,7 @@
 //! Runs PTX text on the CPU, finds its faults and counts its memory traffic.
 //!
-//! The simulator shares no code with Tile's compiler: it knows PTX from NVIDIA's manual and from
-//! outputs recorded on a GPU. It refuses by name any instruction that it does not model.
+//! The simulator shares no code with Tile's compiler: it knows PTX from NVIDIA's manual. It
+//! refuses by name any instruction that it does not model.
 //!
 //! ```
 //! use tile_sim::{Launch, Memory, Module, Region};

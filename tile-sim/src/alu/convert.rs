@@ -39,8 +39,11 @@ pub(super) fn decode(opcode: &mut Opcode<'_>, to: Type) -> Option<Function> {
         (None, Some(format)) => float_to_integer(opcode, to, from, format)?,
         (Some(format), None) => {
             let rounding = opcode.choose(&Rounding::NAMES)?;
+            // No whole number is subnormal, so `.ftz` changes nothing.
+            let _ = to == Type::F32 && opcode.flag("ftz");
+            let saturate = !has_bf16 && opcode.flag("sat");
             Function::new(to, &[from], move |[a, ..]| {
-                let number = from.integer(a);
+                let number = if saturate { from.integer(a).clamp(0, 1) } else { from.integer(a) };
                 format.round(number < 0, number.unsigned_abs() as u64, 0, rounding)
             })
         }
@@ -67,7 +70,7 @@ fn float_to_integer(
     let rounding = opcode.choose(&TO_INTEGER)?;
     let flush = from == Type::F32 && opcode.flag("ftz");
     // The result saturates with or without the modifier.
-    opcode.flag("sat");
+    let _ = format != Format::BF16 && opcode.flag("sat");
     let (min, max) = to.range();
     let for_nan =
         if from == Type::F64 || to.bits == 64 { to.extend(1 << (to.bits - 1)) } else { 0 };
@@ -151,13 +154,12 @@ fn general_modifiers(opcode: &mut Opcode<'_>, conversion: &mut Conversion) -> Op
         if let Some(rounding) = opcode.choose(&TO_INTEGER) {
             (conversion.rounding, conversion.integral) = (rounding, true);
         }
-    } else if formats.iter().all(|format| format.bits() == 16) {
+    } else if conversion.from == Format::BF16 || formats == [Format::BF16, Format::F16] {
         conversion.rounding = opcode.choose(&Rounding::NAMES).unwrap_or(Rounding::NearestEven);
     } else if !conversion.to.includes(conversion.from) {
         conversion.rounding = opcode.choose(&Rounding::NAMES)?;
     }
-    let is_directed = matches!(conversion.rounding, Rounding::Down | Rounding::Up);
-    if formats.contains(&Format::BF16) && (conversion.flush || is_directed) {
+    if conversion.from == Format::BF16 && conversion.flush {
         opcode.needs(90, (7, 8));
     }
     Some(())
