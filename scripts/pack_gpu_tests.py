@@ -4,10 +4,14 @@
 import argparse
 import io
 import json
+import lzma
 import tarfile
 
 from cargo_build import ROOT, Program, build
 from run_gpu_tests import ARCHIVE, FORMAT_VERSION, MANIFEST
+
+# Every program holds the compiler, so a window that spans a few of them saves much.
+COMPRESSION = {"id": lzma.FILTER_LZMA2, "preset": 2, "dict_size": 32 << 20}
 
 
 def modules_needing_cargo(test: Program) -> list[str]:
@@ -34,7 +38,10 @@ def main() -> None:
     programs = []
     ARCHIVE.parent.mkdir(exist_ok=True)
     unfinished = ARCHIVE.with_suffix(".part")
-    with tarfile.open(unfinished, "w:xz", preset=3, dereference=True) as archive:
+    with (
+        lzma.open(unfinished, "wb", filters=[COMPRESSION]) as stream,
+        tarfile.open(fileobj=stream, mode="w", dereference=True) as archive,
+    ):
         for program in built:
             skipped = modules_needing_cargo(program) if program.kind == "test" else []
             # Only the root package's tests follow TILE_DEVICE.
