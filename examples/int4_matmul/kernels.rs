@@ -1,0 +1,42 @@
+//! A linear layer whose weights take four bits each.
+
+use tile::prelude::*;
+
+/// Four bits less 8, with no conversion: they become the mantissa of a bf16 from 128 up.
+#[tile::func]
+fn widen<S: Shape>(nibble: Tile<u8, S>) -> Tile<bf16, S> {
+    (nibble.cast::<u16>() | 0x4300).bitcast::<bf16>() - 136.0
+}
+
+/// `out = x · wᵀ`. Each row of `w` is cut into `G` groups, with a scale and `B` bytes each. The low
+/// nibbles hold the first half of a group's weights, and the high nibbles the second.
+#[tile::autotune(
+    BM = [16, 64], BN = [64, 32], warps = [4, 2], stages = [4, 6],
+    key = [M, N, K], keep = BM <= M.max(16) && BN >= 8 * warps,
+)]
+#[tile::jit]
+pub fn int4_matmul<
+    M: Dim,
+    N: Dim,
+    K: Dim,
+    G: Dim,
+    const B: usize,
+    const BM: usize,
+    const BN: usize,
+>(
+    x: &Tensor<bf16, (M, K)>,
+    w: &Tensor<u8, (N, G, B)>,
+    scales: &Tensor<bf16, (G, N)>,
+    out: &mut Tensor<bf16, (M, N)>,
+) {
+    let (m, n) = (M::program_tile::<BM>(0), N::program_tile::<BN>(1));
+    // The product is transposed, so that the few rows of `x` are the short side of the `dot`.
+    let mut acc = zeros::<f32, (BN, BM)>();
+    for g in 0..G::len() {
+        let (bytes, k) = (w.load((n, g, ..)), K::tile::<B>(g * 2 * B));
+        let mut group = dot(widen(bytes & 15), x.load((m, k)).t());
+        group += dot(widen(bytes >> 4), x.load((m, k + B)).t());
+        acc += group * scales.load((g, n)).cast::<f32>().col();
+    }
+    out.store((m, n), acc.t().cast());
+}
