@@ -5,6 +5,7 @@ import argparse
 import io
 import json
 import lzma
+import re
 import tarfile
 
 from cargo_build import ROOT, Program, build
@@ -14,16 +15,19 @@ from run_gpu_tests import ARCHIVE, FORMAT_VERSION, MANIFEST
 COMPRESSION = {"id": lzma.FILTER_LZMA2, "preset": 2, "dict_size": 32 << 20}
 
 
-def modules_needing_cargo(test: Program) -> list[str]:
-    """The prefixes of the cases that call trybuild. An empty one stands for the whole binary."""
-    folder = test.source.parent
-    files = folder.rglob("*.rs") if test.source.name == "main.rs" else [test.source]
-    prefixes = []
+def tests_needing_cargo(binary: Program) -> list[str]:
+    """The names of the tests that call trybuild. Where a module imports it, that module's path."""
+    folder = binary.source.parent
+    files = folder.rglob("*.rs") if binary.source.name == "main.rs" else [binary.source]
+    names = []
     for file in files:
-        if "trybuild::" in file.read_text():
-            parts = [] if file == test.source else file.relative_to(folder).with_suffix("").parts
-            prefixes.append("".join(f"{part}::" for part in parts if part != "mod"))
-    return prefixes
+        parts = () if file == binary.source else file.relative_to(folder).with_suffix("").parts
+        module = "".join(f"{part}::" for part in parts if part != "mod")
+        text = file.read_text()
+        for use in re.finditer("trybuild::", text):
+            functions = re.findall(r"\bfn (\w+)", text[: use.start()])
+            names.append(module + "".join(functions[-1:]))
+    return names
 
 
 def main() -> None:
@@ -43,10 +47,10 @@ def main() -> None:
         tarfile.open(fileobj=stream, mode="w", dereference=True) as archive,
     ):
         for program in built:
-            skipped = modules_needing_cargo(program) if program.kind == "test" else []
+            skipped = tests_needing_cargo(program) if program.kind == "test" else []
             # Only the root package's tests follow TILE_DEVICE.
             is_foreign = program.kind == "test" and ROOT / "tests" not in program.source.parents
-            if is_foreign or "" in skipped:
+            if is_foreign:
                 continue
             file = f"{program.kind}s/{program.name}"
             archive.add(program.path, file)

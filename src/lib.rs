@@ -100,3 +100,11 @@ pub mod __rt {
     pub use crate::tensor::{is_present, scalar_param, tensor_param};
     pub use crate::trace::{Call, trace};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/math.md")]
+mod math_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/snapshots.md")]
+mod snapshots_page {}
