@@ -3,6 +3,7 @@
 //! On a GPU each test starts with a slow kernel, which the next step would overtake if it did not wait.
 
 use crate::{add_one, assert_fails, iota, on_each_device};
+use rayon::prelude::*;
 use std::{mem, thread};
 use tile::ErrorKind;
 use tile::prelude::*;
@@ -110,6 +111,20 @@ fn threads_write_the_halves_of_a_split() {
         });
         assert_eq!(y.to_vec()?, Vec::from_iter((1..65).chain(1..65)));
         Ok(())
+    });
+}
+
+/// The interpreter uses rayon too, and must not make these tasks wait for each other in a circle.
+#[test]
+fn tasks_of_a_thread_pool_share_an_input() {
+    on_each_device(|dev| {
+        let x = iota(dev, [1000])?;
+        (0..32).into_par_iter().try_for_each(|_| {
+            let mut y = dev.zeros([1000])?;
+            add_one(&x, &mut y).launch(dev)?;
+            assert_eq!(y.to_vec()?, Vec::from_iter(1..1001));
+            Ok(())
+        })
     });
 }
 
