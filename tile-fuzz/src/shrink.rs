@@ -67,7 +67,9 @@ pub fn shrink(
         next %= count;
         recipe.edits.push(next);
         match test(&recipe) {
-            Outcome::Failed(same, text) if same == stage => (message, fruitless) = (text, 0),
+            Outcome::Failed(same, text) if same == stage && recipe.build().is_ok() => {
+                (message, fruitless) = (text, 0)
+            }
             _ => {
                 recipe.edits.pop();
                 (next, fruitless) = (next + 1, fruitless + 1);

@@ -1,0 +1,152 @@
+"""Plants faults in a copy of the compiler, one at a time, and checks that random programs find each.
+
+Usage: python3 tile-fuzz/plant.py [PROGRAMS]
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+WORK = ROOT / "target" / "planted"
+
+
+class Fault(NamedTuple):
+    """Text in a source file, and what breaks it."""
+
+    name: str
+    file: str
+    right: str
+    wrong: str
+
+
+FAULTS = [
+    Fault(
+        "no barrier between a load and a later store",
+        "tile-codegen/src/thread/barriers.rs",
+        "(*writes || *also)",
+        "(*writes || *also) && *writes",
+    ),
+    Fault(
+        "no barrier for what a loop's last trip left",
+        "tile-codegen/src/thread/barriers.rs",
+        "trailing(body, &mut left);",
+        "trailing(&[], &mut left);",
+    ),
+    Fault(
+        "the ring waits for one group too few",
+        "tile-codegen/src/lower/ring.rs",
+        "ring.slots.saturating_sub(2)",
+        "ring.slots.saturating_sub(1)",
+    ),
+    Fault(
+        "a masked copy is skipped, and leaves old bytes",
+        "tile-codegen/src/lower/ring.rs",
+        "self.b.effect(is_owner, opcode, &operands);",
+        "let on = self.b.and(is_owner, place.guard); self.b.effect(on, opcode, &operands);",
+    ),
+    Fault(
+        "a vector's alignment is overstated",
+        "tile-codegen/src/lower/address.rs",
+        "bytes <= 1 << self.align",
+        "bytes <= 2 << self.align",
+    ),
+    Fault(
+        "index -1 counts as in range",
+        "tile-codegen/src/lower/address.rs",
+        "(CompareOp::Ge, Val::Imm(0))",
+        "(CompareOp::Ge, Val::Imm(-1))",
+    ),
+    Fault(
+        "a shuffle swaps the operands of an ordered fold",
+        "tile-codegen/src/lower/fold.rs",
+        "if fold.commutative { Val::FALSE }",
+        "if !fold.reverse { Val::FALSE }",
+    ),
+    Fault(
+        "a cast of NaN to a 64-bit integer is not 0",
+        "tile-codegen/src/lower/cast.rs",
+        "from == F64 || to.bytes() == 8",
+        "from == F64",
+    ),
+    Fault(
+        "bf16 ties round down on sm_75",
+        "tile-codegen/src/lower/cast.rs",
+        "[odd, Val::Imm(0x7FFF)]",
+        "[odd, Val::Imm(0x7FFE)]",
+    ),
+    Fault(
+        "a loop's counter wraps at the end of i64",
+        "tile-codegen/src/lower/control.rs",
+        "CompareOp::Gt, ElemType::U64, distance, step",
+        "CompareOp::Lt, ElemType::I64, next, end",
+    ),
+    Fault(
+        "an atomic's old value stays with one thread",
+        "tile-codegen/src/lower/atomic.rs",
+        "if layout.free_mask() == 0 {",
+        "if layout.free_mask() < 32 {",
+    ),
+    Fault(
+        "loads of a mutable tensor are merged and hoisted",
+        "tile-ir/src/optimize/fold.rs",
+        "kernel.signature.tensors[tensor].mutable,",
+        "kernel.signature.tensors[tensor].axes.is_empty(),",
+    ),
+]
+
+
+def first_failure(programs: str) -> str | None:
+    """Builds the copy, and gives the first line that reports a failure."""
+    # What is rebuilt for each fault is left unoptimised.
+    quick = [
+        f"--config=profile.release.package.{name}.opt-level=0"
+        for name in ("tile-codegen", "tile-runtime")
+    ]
+    env = {**os.environ, "CARGO_TARGET_DIR": str(WORK / "target")}
+    build = ["cargo", "build", "--quiet", "--release", "-p", "tile-fuzz", *quick]
+    subprocess.run(build, cwd=WORK / "source", env=env, check=True)
+    flags = ["--count", programs, "--max-failures", "1", "--shrink", "0"]
+    ran = subprocess.run(
+        [WORK / "target/release/tile-fuzz", *flags],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    found = re.search(r"^seed \d+ failed.*", ran.stdout, re.MULTILINE)
+    return found[0] if found else None
+
+
+def main() -> int:
+    """Gives 0 if the sound compiler passes and every fault is found."""
+    programs = sys.argv[1] if len(sys.argv) > 1 else "3000"
+    if not programs.isdigit():
+        sys.exit(__doc__)
+    for fault in FAULTS:
+        if (ROOT / fault.file).read_text().count(fault.right) != 1:
+            sys.exit(f"{fault.file} no longer has `{fault.right}` once: update the fault")
+    shutil.rmtree(WORK / "source", ignore_errors=True)
+    skipped = shutil.ignore_patterns("target", "dist", ".*")
+    shutil.copytree(ROOT, WORK / "source", ignore=skipped, copy_function=shutil.copy)
+    if failure := first_failure(programs):
+        sys.exit(f"the compiler fails with no fault planted: {failure}")
+
+    missed = 0
+    for fault in FAULTS:
+        path = WORK / "source" / fault.file
+        text = path.read_text()
+        path.write_text(text.replace(fault.right, fault.wrong))
+        failure = first_failure(programs)
+        path.write_text(text)
+        missed += failure is None
+        print(f"{fault.name}: {(failure or 'MISSED')[:100]}", flush=True)
+    print(f"{len(FAULTS) - missed} of {len(FAULTS)} faults found")
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
