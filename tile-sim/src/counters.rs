@@ -1,6 +1,7 @@
 //! What a launch did: memory traffic and arithmetic, in total and for each source line.
 //!
 //! A *request* is one memory instruction executed by one warp with at least one active thread.
+//! A TMA copy is one request of width 16, which counts as coalesced and free of conflicts.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -74,12 +75,12 @@ pub struct SharedTraffic {
 pub struct Counts {
     /// Instructions executed, one for each warp.
     pub warp_instructions: u64,
-    /// Block-wide barriers passed, one for each block.
+    /// Block-wide and named barriers passed, one for all the threads that meet.
     pub barriers: u64,
     /// Floating-point operations outside the tensor cores. An fma is two; conversions, comparisons
     /// and changes of sign are none.
     pub flops: u64,
-    /// Operations of the tensor cores, on floats or integers: 2·m·n·k for each `mma`.
+    /// Operations of the tensor cores, on floats or integers: 2·m·n·k for each `mma` or `wgmma`.
     pub tensor_flops: u64,
     /// Loads from global memory, with the reading side of asynchronous copies.
     pub global_loads: GlobalTraffic,
@@ -87,7 +88,7 @@ pub struct Counts {
     pub global_stores: GlobalTraffic,
     /// `atom` and `red` on global memory.
     pub global_atomics: GlobalTraffic,
-    /// Loads from shared memory, with `ldmatrix`.
+    /// Loads from shared memory, with `ldmatrix`, the operands of `wgmma` and TMA stores.
     pub shared_loads: SharedTraffic,
     /// Stores to shared memory, with `stmatrix` and the writing side of asynchronous copies.
     pub shared_stores: SharedTraffic,

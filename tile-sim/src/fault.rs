@@ -42,8 +42,19 @@ pub enum FaultKind {
     SharedRace,
     /// Two threads of one block did so in global memory.
     GlobalRace,
-    /// An access to the destination of an asynchronous copy before its wait.
+    /// An access to the destination of an asynchronous copy before its wait, a write to its source,
+    /// or an exit that leaves a TMA copy running.
     CopyInFlight,
+    /// An access to the registers of a `wgmma` before its wait, or a write to its shared memory.
+    ProductInFlight,
+    /// `wgmma` or a TMA store read an ordinary write that its writer had not fenced.
+    MissingProxyFence,
+    /// A `wgmma` uses a register that was accessed after the latest `wgmma.fence`.
+    MissingProductFence,
+    /// An mbarrier is uninitialised, overwritten or miscounted, or can overtake a waiter.
+    Mbarrier,
+    /// The four warps of a warpgroup did not all execute the same warpgroup instruction.
+    DivergentWarpgroup,
     /// `ld.global.nc` read bytes that the same launch writes.
     NonCoherentLoad,
     /// The threads of a block did not all reach the same barrier.
@@ -73,6 +84,11 @@ impl fmt::Display for FaultKind {
             FaultKind::SharedRace => "race on shared memory",
             FaultKind::GlobalRace => "race on global memory",
             FaultKind::CopyInFlight => "asynchronous copy in flight",
+            FaultKind::ProductInFlight => "wgmma in flight",
+            FaultKind::MissingProxyFence => "missing proxy fence",
+            FaultKind::MissingProductFence => "missing wgmma fence",
+            FaultKind::Mbarrier => "misused mbarrier",
+            FaultKind::DivergentWarpgroup => "divergent warpgroup",
             FaultKind::NonCoherentLoad => "non-coherent load of written memory",
             FaultKind::DivergentBarrier => "divergent barrier",
             FaultKind::DivergentWarp => "divergent warp",
@@ -132,7 +148,7 @@ impl fmt::Display for Site {
 pub struct Fault {
     /// The class of the fault.
     pub kind: FaultKind,
-    /// What happened, in one sentence.
+    /// What happened, in one sentence. A deadlock adds a line for each group of waiting warps.
     pub message: String,
     /// Where it happened. Only [`FaultKind::InvalidLaunch`] has no site.
     pub site: Option<Box<Site>>,

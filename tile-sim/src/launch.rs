@@ -20,7 +20,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// Threads of a block along x, y and z.
     pub block: [u32; 3],
-    /// The parameters in order, little-endian, each at its natural alignment.
+    /// The parameters in order, little-endian, each at its natural alignment: 64 bytes for a
+    /// [`TensorMap`](crate::TensorMap). Nothing follows the last.
     pub params: Vec<u8>,
     /// Dynamic shared memory per block. Default: none.
     pub shared_bytes: u32,

@@ -43,6 +43,7 @@ mod memory;
 mod module;
 mod parse;
 mod program;
+mod tensor_map;
 mod types;
 mod view;
 
@@ -52,4 +53,5 @@ pub use fault::{Fault, FaultKind, ParseError, Site, SourceLine};
 pub use launch::Launch;
 pub use memory::{Memory, Region};
 pub use module::Module;
+pub use tensor_map::{Swizzle, TensorMap};
 pub use view::View;

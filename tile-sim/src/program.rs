@@ -4,8 +4,11 @@
 //! that are filled before a block starts. A slot holds its value zero-extended to 64 bits. Slots,
 //! branch targets and parameter offsets are all in range, and the code ends in an exit.
 
+pub(crate) mod hopper;
+
 use std::sync::Arc;
 
+use self::hopper::{Hopper, Product, Touch, Warpgroup};
 use crate::alu::mma::Mma;
 use crate::alu::{Function, Update};
 use crate::fault::SourceLine;
@@ -128,6 +131,10 @@ pub(crate) enum Collective {
         value: Slot,
     },
     Barrier,
+    Elect {
+        leader: Destination,
+        chosen: Destination,
+    },
     LoadMatrix {
         dsts: Vec<Destination>,
         address: Address,
@@ -214,7 +221,9 @@ pub(crate) enum Op {
     Barrier {
         vote: Option<BlockVote>,
     },
+    Hopper(Box<Hopper>),
     Fence,
+    Nothing,
     Sleep,
     Branch {
         target: usize,
@@ -222,6 +231,22 @@ pub(crate) enum Op {
     },
     Exit,
     Trap,
+}
+
+impl Op {
+    pub fn product(&self) -> Option<&Product> {
+        let Op::Hopper(op) = self else { return None };
+        match &**op {
+            Hopper::Warpgroup(Warpgroup::Multiply(product)) => Some(product),
+            _ => None,
+        }
+    }
+}
+
+impl From<Hopper> for Op {
+    fn from(op: Hopper) -> Op {
+        Op::Hopper(Box::new(op))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -238,6 +263,7 @@ pub(crate) struct Instruction {
     pub opcode: Option<u32>,
     /// An index into [`Kernel::sources`].
     pub source: Option<u32>,
+    pub touches: Vec<Touch>,
 }
 
 #[derive(Default)]
@@ -246,6 +272,8 @@ pub(crate) struct Kernel {
     pub param_bytes: usize,
     pub required_block: Option<[u32; 3]>,
     pub max_threads: Option<u32>,
+    pub max_registers: Option<u32>,
+    pub has_products: bool,
     pub code: Vec<Instruction>,
     pub opcodes: Vec<String>,
     pub sources: Vec<SourceLine>,

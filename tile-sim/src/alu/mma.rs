@@ -37,17 +37,28 @@ pub(crate) struct Mma {
 }
 
 /// The type of the registers that hold elements of `ty`.
-fn register_type(ty: Type) -> Type {
+pub(crate) fn register_type(ty: Type) -> Type {
     if ty.bits < 32 { Type::B32 } else { ty }
 }
 
-fn per_register(ty: Type) -> usize {
+pub(super) fn per_register(ty: Type) -> usize {
     (register_type(ty).bits / ty.bits) as usize
 }
 
-fn element(ty: Type, register: u64, index: usize) -> f64 {
+#[inline]
+pub(crate) fn element(ty: Type, register: u64, index: usize) -> f64 {
     let bits = register >> (index as u32 * ty.bits);
     ty.format().map_or_else(|| ty.extend(bits) as i64 as f64, |format| format.decode(bits))
+}
+
+/// The bits of a sum in an accumulator of type `ty`.
+#[inline]
+pub(super) fn round_sum(ty: Type, sum: f64, saturate: bool) -> u64 {
+    match ty.format() {
+        Some(format) => format.encode(sum, Rounding::NearestEven),
+        None if saturate => sum as i32 as u64,
+        None => sum as i64 as u64,
+    }
 }
 
 impl Mma {
@@ -88,7 +99,7 @@ impl Mma {
     }
 
     /// Reads A, or B transposed, from its registers.
-    fn gather(ty: Type, rows: usize, registers: &[&Lanes]) -> [[f64; MAX_K]; MAX_M] {
+    pub(super) fn gather(ty: Type, rows: usize, registers: &[&Lanes]) -> [[f64; MAX_K]; MAX_M] {
         let mut matrix = [[0.0; MAX_K]; MAX_M];
         let (run, bands) = (per_register(ty), rows / 8);
         for (index, register) in registers.iter().enumerate() {
@@ -119,11 +130,7 @@ impl Mma {
                 } else {
                     terms.fold(start, |sum, (a, b)| sum + a * b)
                 };
-                let bits = match ty.format() {
-                    Some(format) => format.encode(sum, Rounding::NearestEven),
-                    None if self.saturate => sum as i32 as u64,
-                    None => sum as i64 as u64,
-                };
+                let bits = round_sum(ty, sum, self.saturate);
                 d[register][lane] |= bits << (part as u32 * ty.bits);
             }
         }

@@ -11,6 +11,7 @@ mod float;
 pub(crate) mod format;
 mod integer;
 pub(crate) mod mma;
+pub(crate) mod wgmma;
 
 use crate::parse::opcode::Opcode;
 use crate::program::Lanes;

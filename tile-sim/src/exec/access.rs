@@ -50,21 +50,20 @@ impl Request {
     }
 
     #[cold]
-    fn hazard(self, hazard: Hazard) -> Stop {
+    pub fn hazard(self, hazard: Hazard) -> Stop {
         match hazard {
-            Hazard::Race(earlier) => {
+            Hazard::Race(other, earlier) => {
                 let is_shared = self.space == Space::Shared;
                 let kind = if is_shared { FaultKind::SharedRace } else { FaultKind::GlobalRace };
-                let complaint = format!(
-                    "follows another thread's {} with no barrier between",
-                    earlier.access().noun()
-                );
-                self.fault(kind, &complaint, Some(earlier.actor()))
+                let complaint =
+                    format!("follows another thread's {} with no barrier between", earlier.noun());
+                self.fault(kind, &complaint, Some(other))
             }
             Hazard::InFlight(copy) => {
                 let complaint = "touches the destination of a copy that has not been waited for";
-                self.fault(FaultKind::CopyInFlight, complaint, Some(copy.actor()))
+                self.fault(FaultKind::CopyInFlight, complaint, Some(copy))
             }
+            Hazard::Other(kind, complaint, other) => self.fault(kind, complaint, Some(other)),
             Hazard::Uninitialized => {
                 let complaint = "touches bytes that the block has not written";
                 self.fault(FaultKind::UninitializedShared, complaint, None)
@@ -99,15 +98,18 @@ impl<'a> Block<'a> {
     /// Checks the request against the history of its bytes, and adds it.
     #[inline]
     fn record(&mut self, request: Request, overwritable: u32) -> Step {
-        let is_shared = request.space == Space::Shared;
-        if !is_shared && self.global_shadow.host_bytes() > MAX_GLOBAL_SHADOW_BYTES {
-            self.global_shadow.clear();
-        }
-        let shadow = if is_shared { &mut self.shared_shadow } else { &mut self.global_shadow };
-        let stamp = self.order.stamp(request.actor, request.access);
-        shadow
-            .access(&self.order, (request.address, request.len), stamp, overwritable, is_shared)
-            .map_err(|hazard| request.hazard(hazard))
+        let Request { actor, access, address, len, .. } = request;
+        let checked = if request.space == Space::Shared {
+            let bytes = ((address - SHARED_BASE) as usize, len);
+            self.ledger.access(&self.order, bytes, (actor, access), overwritable)
+        } else {
+            if self.global_shadow.host_bytes() > MAX_GLOBAL_SHADOW_BYTES {
+                self.global_shadow.clear();
+            }
+            let stamp = self.order.stamp(actor, access);
+            self.global_shadow.access(&self.order, (address, len), stamp, overwritable != 0)
+        };
+        checked.map_err(|hazard| request.hazard(hazard))
     }
 
     #[inline]

@@ -4,8 +4,11 @@ use std::sync::atomic;
 
 use super::coherence::CoherenceLog;
 use super::copy::CopyQueue;
+use super::hopper::{Products, Roles};
+use super::ledger::Ledger;
+use super::order::Order;
 use super::paths::{Path, Paths, State};
-use super::race::{Order, Shadow};
+use super::race::Shadow;
 use super::registers::{Registers, Undefined};
 use super::schedule::Progress;
 use super::tally::Tally;
@@ -27,6 +30,9 @@ pub(super) struct Warp<'a> {
     pub copies: [CopyQueue; WARP_LANES],
     /// Strong accesses since the warp last yielded or split.
     pub polls: u32,
+    pub products: Products<'a>,
+    /// The lanes whose `try_wait` is to fail rather than wait any longer.
+    pub timed_out: u32,
 }
 
 /// The state of the running block, apart from its warps. A host thread reuses it for each block.
@@ -37,7 +43,8 @@ pub(super) struct Block<'a> {
     pub progress: Progress<'a>,
     pub order: Order,
     pub shared: Vec<u8>,
-    pub shared_shadow: Shadow,
+    pub ledger: Ledger,
+    pub roles: Roles,
     pub global_shadow: Shadow,
     /// These two gather over all blocks of the host thread.
     pub tallies: Vec<Tally>,
@@ -53,7 +60,8 @@ impl<'a> Block<'a> {
             progress: Progress::new(&grid.schedule),
             order: Order::default(),
             shared: vec![0; grid.launch.shared_bytes as usize],
-            shared_shadow: Shadow::default(),
+            ledger: Ledger::new(grid.launch.shared_bytes as usize),
+            roles: Roles::default(),
             global_shadow: Shadow::default(),
             tallies: vec![Tally::default(); grid.kernel.code.len()],
             log: CoherenceLog::default(),
@@ -70,6 +78,8 @@ impl<'a> Block<'a> {
                 paths: Paths::default(),
                 copies: Default::default(),
                 polls: 0,
+                products: Products::new(kernel),
+                timed_out: 0,
             })
             .collect();
         let mut blocks = std::iter::from_fn(|| schedule.next_block()).enumerate();
@@ -84,12 +94,13 @@ impl<'a> Block<'a> {
         result
     }
 
-    fn start(&mut self, index: u64, warps: &mut [Warp<'_>], is_first: bool) {
+    fn start(&mut self, index: u64, warps: &mut [Warp<'a>], is_first: bool) {
         let Grid { kernel, launch, .. } = self.grid;
         (self.index, self.steps) = (index, 0);
         self.progress.advance();
-        self.order.reset();
-        self.shared_shadow.clear();
+        self.order.reset(launch.threads_per_block() as usize);
+        self.ledger.clear();
+        self.roles = Roles::default();
         self.global_shadow.clear();
         let position = coordinates(index, launch.grid);
         for warp in warps {
@@ -97,7 +108,10 @@ impl<'a> Block<'a> {
             let lanes = (launch.threads_per_block() as usize - first_thread).min(WARP_LANES);
             warp.paths.reset(u32::MAX >> (WARP_LANES - lanes));
             warp.copies.iter_mut().for_each(CopyQueue::clear);
-            warp.polls = 0;
+            (warp.polls, warp.timed_out) = (0, 0);
+            if !is_first {
+                warp.products = Products::new(kernel);
+            }
             warp.registers.reset();
             for &(slot, preset) in &kernel.presets {
                 let values = warp.registers.get_mut(slot);
@@ -122,7 +136,7 @@ impl<'a> Block<'a> {
     fn run(&mut self, warps: &mut [Warp<'_>]) -> Step {
         loop {
             for warp in warps.iter_mut() {
-                warp.paths.resume(|state| state == State::Yielded, 0);
+                warp.paths.resume(|state| matches!(state, State::Yielded | State::Blocked), 0);
                 while let Some((pc, lanes)) = warp.paths.take_next() {
                     self.run_path(warp, pc, lanes)?;
                 }
@@ -130,10 +144,14 @@ impl<'a> Block<'a> {
             if find_path(warps, |path| path.state == State::Yielded).is_some() {
                 continue;
             }
+            if let Some((first, _)) = find_path(warps, |path| path.state == State::Blocked) {
+                self.check_blocked(warps, first)?;
+                continue;
+            }
             warps.iter().try_for_each(check_not_stuck)?;
             match find_path(warps, |path| path.state == State::AtBarrier) {
                 Some((arrived, _)) => self.pass_barrier(warps, arrived)?,
-                None => return Ok(()),
+                None => return self.check_finished(),
             }
         }
     }
@@ -143,7 +161,7 @@ impl<'a> Block<'a> {
         let Grid { kernel, launch, .. } = self.grid;
         let meeting = warp.paths.next_meeting(pc);
         while pc != meeting {
-            let Instruction { op, guard, .. } = &kernel.code[pc];
+            let Instruction { op, guard, touches, .. } = &kernel.code[pc];
             self.steps += 1;
             if self.steps > launch.step_limit {
                 return Err(self.out_of_steps(warp.registers.first_actor(pc, lanes)));
@@ -153,10 +171,13 @@ impl<'a> Block<'a> {
                 warp.registers.defined(guard.predicate, lanes, pc, "the guard")?;
                 active &= warp.registers.lanes_equal(guard.predicate, u64::from(!guard.negated));
             }
+            if !touches.is_empty() && active != 0 {
+                warp.products.touch(warp.registers.first_actor(pc, active), touches)?;
+            }
             if active != 0
                 && let Some((next, state)) = self.execute(warp, pc, op, active, lanes)?
             {
-                self.tallies[pc].count(if matches!(state, State::Awaiting(_)) {
+                self.tallies[pc].count(if matches!(state, State::Awaiting(_) | State::Blocked) {
                     0
                 } else {
                     active
@@ -232,6 +253,10 @@ impl<'a> Block<'a> {
                 check_uniform(registers, pc, active, lanes, FaultKind::DivergentBarrier)?;
                 return Ok(Some((pc, State::AtBarrier)));
             }
+            Op::Hopper(op) => {
+                return Ok(self.hopper(warp, (pc, active), lanes, op)?.map(|state| (pc, state)));
+            }
+            Op::Nothing => {}
             Op::Fence => atomic::fence(atomic::Ordering::SeqCst),
             Op::Sleep => warp.polls = warp.polls.saturating_add(1),
             Op::Branch { target, uniform } => {
@@ -327,7 +352,7 @@ fn find_path(warps: &[Warp<'_>], wanted: impl Fn(&Path) -> bool) -> Option<(Acto
 }
 
 /// Faults if a guard splits the lanes at an instruction that all of them or none must execute.
-fn check_uniform(
+pub(super) fn check_uniform(
     registers: &Registers<'_>,
     pc: usize,
     active: u32,

@@ -144,6 +144,12 @@ impl Block<'_> {
             Collective::Barrier => {
                 self.order.pass_warp_barrier(registers.first_actor(pc, lanes), lanes)?
             }
+            Collective::Elect { leader, chosen } => {
+                let first = lanes.trailing_zeros() as usize;
+                registers.broadcast(leader, lanes, first as u64);
+                let values = std::array::from_fn(|lane| (lane == first).into());
+                registers.set(chosen, lanes, &values, Undefined::NONE);
+            }
             Collective::LoadMatrix { ref dsts, address, transpose, all_valid } => {
                 if all_valid {
                     let requests =

@@ -11,7 +11,7 @@ use super::race::Access;
 use super::transfer::{Issue, Requests};
 use super::{Step, each_lane};
 use crate::fault::FaultKind;
-use crate::program::{Address, CopyLength};
+use crate::program::{Address, CopyLength, SHARED_BASE};
 
 /// One thread's copies in flight, oldest first, each with the number of its group.
 #[derive(Default)]
@@ -82,8 +82,7 @@ impl Block<'_> {
             let CopyQueue { in_flight, committed_groups } = &mut warp.copies[lane];
             let done = in_flight.partition_point(|(group, _)| group + pending < *committed_groups);
             for (_, copy) in in_flight.drain(..done) {
-                let stamp = self.order.stamp(copy.actor, Access::Write);
-                self.shared_shadow.land(copy.address, copy.len, stamp);
+                self.ledger.land(&self.order, ((copy.address - SHARED_BASE) as usize, copy.len));
             }
         }
     }

@@ -9,6 +9,9 @@ mod coherence;
 mod collective;
 mod compute;
 mod copy;
+mod hopper;
+mod ledger;
+mod order;
 mod paths;
 mod race;
 mod registers;
@@ -28,7 +31,7 @@ use crate::counters::Counters;
 use crate::fault::{Fault, FaultKind, Site};
 use crate::launch::Launch;
 use crate::memory::Memory;
-use crate::program::{Kernel, Op, Strength};
+use crate::program::{Kernel, Op, Strength, WARP_LANES};
 
 /// One thread of the current block at one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +60,19 @@ enum Stop {
 type Step<T = ()> = Result<T, Stop>;
 
 impl Actor {
+    /// The lowest of `lanes` of a warp.
+    fn first_of(pc: usize, warp: usize, lanes: u32) -> Actor {
+        Actor { pc, thread: warp * WARP_LANES + lanes.trailing_zeros() as usize }
+    }
+
+    fn warp(self) -> usize {
+        self.thread / WARP_LANES
+    }
+
+    fn lane_bit(self) -> u32 {
+        1 << (self.thread % WARP_LANES)
+    }
+
     #[cold]
     fn fault(self, kind: FaultKind, message: impl Into<String>, other: Option<Actor>) -> Stop {
         Stop::Violation(Box::new(Violation { kind, message: message.into(), actor: self, other }))
@@ -64,7 +80,7 @@ impl Actor {
 }
 
 /// The indices of the bits that are set in a mask of lanes.
-fn each_lane(mut lanes: u32) -> impl Iterator<Item = usize> {
+fn each_lane(mut lanes: u32) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
         let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize);
         lanes &= lanes.wrapping_sub(1);

@@ -11,6 +11,8 @@ pub(super) enum State {
     Yielded,
     /// At an instruction that needs these lanes too.
     Awaiting(u32),
+    /// At an instruction that waits for other warps, which it tries again in the next round.
+    Blocked,
     AtBarrier,
     Exited,
 }

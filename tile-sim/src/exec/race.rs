@@ -1,13 +1,13 @@
-//! Finds races between the threads of one block from the history of each byte.
+//! The kinds of access, and races in global memory between the threads of one block.
 //!
-//! Only barriers order threads: a block barrier orders all of them, and `bar.warp.sync` the lanes
-//! that it names. Two unordered accesses race if one writes, unless both are strong. A byte
-//! remembers its last plain write and two other accesses, chosen so that whoever conflicts with a
-//! forgotten access also conflicts with a remembered one.
+//! Two unordered accesses race if one writes, unless both are strong. A byte remembers its last
+//! plain write and two other accesses, chosen so that under block and warp barriers whoever
+//! conflicts with a forgotten access also conflicts with a remembered one.
 
 use rustc_hash::FxHashMap;
 
-use super::{Actor, Step, each_lane};
+use super::Actor;
+use super::order::Order;
 use crate::fault::FaultKind;
 use crate::program::{PC_BITS, WARP_LANES};
 
@@ -37,7 +37,7 @@ impl Access {
         self >= Access::StrongWrite
     }
 
-    fn reads(self) -> bool {
+    pub fn reads(self) -> bool {
         matches!(self, Access::StrongRead | Access::Read | Access::Atomic)
     }
 
@@ -45,7 +45,7 @@ impl Access {
         matches!(self, Access::StrongRead | Access::StrongWrite | Access::Atomic)
     }
 
-    fn conflicts_with(self, other: Access) -> bool {
+    pub fn conflicts_with(self, other: Access) -> bool {
         (self.writes() || other.writes()) && !(self.is_strong() && other.is_strong())
     }
 
@@ -62,12 +62,24 @@ impl Access {
 const THREAD_BITS: u32 = 10;
 const ACCESS_BITS: u32 = 3;
 const TIME_SHIFT: u32 = ACCESS_BITS + THREAD_BITS + PC_BITS;
+pub(super) const TIME_BITS: u32 = 64 - TIME_SHIFT;
 
 /// One access: its time, instruction, thread and kind, from the high bits down. Zero is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Stamp(u64);
 
 impl Stamp {
+    #[inline]
+    pub fn new(time: u32, actor: Actor, access: Access) -> Stamp {
+        let place = ((actor.pc << THREAD_BITS) | actor.thread) as u64;
+        Stamp((u64::from(time) << TIME_SHIFT) | (place << ACCESS_BITS) | access as u64)
+    }
+
+    #[inline]
+    fn precedes(self, order: &Order, later: Stamp) -> bool {
+        order.precedes((self.thread(), self.time()), later.thread())
+    }
+
     fn time(self) -> u32 {
         (self.0 >> TIME_SHIFT) as u32
     }
@@ -90,81 +102,12 @@ impl Stamp {
     }
 }
 
-/// Which accesses of a block happen before which. Time advances at each barrier of either kind.
-#[derive(Default)]
-pub(super) struct Order {
-    now: u32,
-    last_block_barrier: u32,
-    /// For each thread, the time before which it is ordered after each lane of its warp. It grows
-    /// when a warp barrier first needs it.
-    warp_clocks: Vec<[u32; WARP_LANES]>,
-}
-
-impl Order {
-    pub fn reset(&mut self) {
-        (self.now, self.last_block_barrier) = (1, 1);
-        self.warp_clocks.clear();
-    }
-
-    fn tick(&mut self, actor: Actor) -> Step {
-        self.now += 1;
-        if self.now >> (64 - TIME_SHIFT) != 0 {
-            let message = "the block has passed more barriers than the simulator can tell apart";
-            return Err(actor.fault(FaultKind::StepLimit, message, None));
-        }
-        Ok(())
-    }
-
-    pub fn pass_block_barrier(&mut self, actor: Actor) -> Step {
-        self.tick(actor)?;
-        self.last_block_barrier = self.now;
-        Ok(())
-    }
-
-    /// Orders `lanes` of the warp of `actor` with each other.
-    pub fn pass_warp_barrier(&mut self, actor: Actor, lanes: u32) -> Step {
-        self.tick(actor)?;
-        let first = actor.thread - actor.thread % WARP_LANES;
-        if self.warp_clocks.len() <= first {
-            self.warp_clocks.resize(first + WARP_LANES, [0; WARP_LANES]);
-        }
-        let clocks = &mut self.warp_clocks[first..];
-        let mut joined = [0; WARP_LANES];
-        for lane in each_lane(lanes) {
-            joined = std::array::from_fn(|other| joined[other].max(clocks[lane][other]));
-            joined[lane] = self.now;
-        }
-        each_lane(lanes).for_each(|lane| clocks[lane] = joined);
-        Ok(())
-    }
-
-    #[inline]
-    pub fn stamp(&self, actor: Actor, access: Access) -> Stamp {
-        let place = ((actor.pc << THREAD_BITS) | actor.thread) as u64;
-        Stamp((u64::from(self.now) << TIME_SHIFT) | (place << ACCESS_BITS) | access as u64)
-    }
-
-    /// Whether every thread is ordered after the access, or there was none.
-    #[inline]
-    fn is_retired(&self, earlier: Stamp) -> bool {
-        earlier.time() < self.last_block_barrier
-    }
-
-    #[inline]
-    fn precedes(&self, earlier: Stamp, later: Stamp) -> bool {
-        let in_warp =
-            |clock: &[u32; WARP_LANES]| earlier.time() < clock[earlier.thread() % WARP_LANES];
-        self.is_retired(earlier)
-            || earlier.thread() == later.thread()
-            || (earlier.warp() == later.warp()
-                && self.warp_clocks.get(later.thread()).is_some_and(in_warp))
-    }
-}
-
 /// Why an access is refused.
 pub(super) enum Hazard {
-    Race(Stamp),
-    InFlight(Stamp),
+    Race(Actor, Access),
+    InFlight(Actor),
+    /// The kind of fault, the complaint, and the other party.
+    Other(FaultKind, &'static str, Actor),
     Uninitialized,
 }
 
@@ -181,13 +124,13 @@ impl Cell {
     fn access(&mut self, order: &Order, new: Stamp, may_overwrite: bool) -> Result<(), Hazard> {
         let access = new.access();
         if self.write.access() == Access::Copy {
-            return Err(Hazard::InFlight(self.write));
+            return Err(Hazard::InFlight(self.write.actor()));
         }
         let mut rival = None;
         for old in [self.write, self.others[0], self.others[1]] {
-            if !order.precedes(old, new) && old.access().conflicts_with(access) {
+            if !old.precedes(order, new) && old.access().conflicts_with(access) {
                 if !may_overwrite || old.access() != Access::Write {
-                    return Err(Hazard::Race(old));
+                    return Err(Hazard::Race(old.actor(), old.access()));
                 }
                 rival = Some(old);
             }
@@ -206,7 +149,8 @@ impl Cell {
     fn remember(&mut self, order: &Order, new: Stamp) {
         let [first, second] = self.others;
         let is_covered = |old: Stamp| {
-            order.is_retired(old) || (old.access() == new.access() && order.precedes(old, new))
+            order.is_retired(old.time())
+                || (old.access() == new.access() && old.precedes(order, new))
         };
         if is_covered(first) {
             self.others[0] = new;
@@ -233,7 +177,7 @@ struct Page {
     grain: u32,
 }
 
-/// The histories of the bytes that a block has touched in one state space.
+/// The histories of the bytes that a block has touched in global memory.
 ///
 /// Memory is sparse, in pages whose cells cover four bytes until a narrower access splits them. An
 /// access must not cross a page, which holds for aligned ones.
@@ -273,7 +217,7 @@ impl Shadow {
     }
 
     #[inline]
-    fn cells(&mut self, address: u64, len: usize) -> (&mut [Cell], u32) {
+    fn cells(&mut self, address: u64, len: usize) -> &mut [Cell] {
         let (number, grain) = (address / PAGE_BYTES, len.trailing_zeros().min(2));
         let page = match self.latest {
             Some((latest, page)) if latest == number && page.grain <= grain => page,
@@ -281,40 +225,26 @@ impl Shadow {
         };
         self.latest = Some((number, page));
         let first = page.start + ((address % PAGE_BYTES) >> page.grain) as usize;
-        (&mut self.cells[first..first + (len >> page.grain)], page.grain)
+        &mut self.cells[first..first + (len >> page.grain)]
     }
 
     /// Checks and records an access to `len` bytes.
     ///
-    /// Bit `i` of `overwritable` lets byte `i` be written unordered with other plain writes. With
-    /// `starts_empty`, reading what the block has not written is a hazard.
+    /// With `may_overwrite`, it may be unordered with other plain writes.
     #[inline]
     pub fn access(
         &mut self,
         order: &Order,
         (address, len): (u64, usize),
         stamp: Stamp,
-        overwritable: u32,
-        starts_empty: bool,
+        may_overwrite: bool,
     ) -> Result<(), Hazard> {
-        let (cells, grain) = self.cells(address, len);
-        let needs_write = starts_empty && stamp.access().reads();
-        let cell_bytes = (1 << (1 << grain)) - 1;
-        for (index, cell) in cells.iter_mut().enumerate() {
-            if needs_write && cell.write == Stamp::default() {
-                return Err(Hazard::Uninitialized);
-            }
-            cell.access(
-                order,
-                stamp,
-                (overwritable >> (index << grain)) & cell_bytes == cell_bytes,
-            )?;
-        }
-        Ok(())
+        let mut cells = self.cells(address, len).iter_mut();
+        cells.try_for_each(|cell| cell.access(order, stamp, may_overwrite))
     }
 
     /// Turns the asynchronous copy into these bytes into the plain write `stamp`.
     pub fn land(&mut self, address: u64, len: usize, stamp: Stamp) {
-        self.cells(address, len).0.iter_mut().for_each(|cell| cell.write = stamp);
+        self.cells(address, len).iter_mut().for_each(|cell| cell.write = stamp);
     }
 }

@@ -2,6 +2,7 @@
 
 use super::each_lane;
 use crate::counters::{Counters, Counts, GlobalTraffic, SECTOR_BYTES, SharedTraffic};
+use crate::program::hopper::{Hopper, Warpgroup};
 use crate::program::{Collective, Kernel, Lanes, Op, WARP_LANES};
 
 const BANKS: usize = 32;
@@ -76,6 +77,16 @@ impl Tally {
         self.shared_bytes += u64::from(lanes.count_ones()) * len as u64;
     }
 
+    /// Counts a request that moves whole words in the fewest sectors and passes.
+    pub fn count_bulk(&mut self, global_bytes: u64, shared_bytes: u64) {
+        self.global_requests += u64::from(global_bytes > 0);
+        self.global_bytes += global_bytes;
+        self.sectors += global_bytes.div_ceil(SECTOR_BYTES);
+        self.shared_requests += 1;
+        self.shared_bytes += shared_bytes;
+        self.wavefronts += shared_bytes.div_ceil((BANKS * BANK_BYTES) as u64);
+    }
+
     fn add_global(&self, traffic: &mut GlobalTraffic, width: usize) {
         if self.global_requests > 0 {
             traffic.requests += self.global_requests;
@@ -117,6 +128,21 @@ impl Tally {
                 self.add_global(&mut counts.global_loads, *bytes);
                 self.add_shared(&mut counts.shared_stores, *bytes);
             }
+            Op::Hopper(op) => match &**op {
+                Hopper::LoadTensor { .. } => {
+                    self.add_global(&mut counts.global_loads, 16);
+                    self.add_shared(&mut counts.shared_stores, 16);
+                }
+                Hopper::StoreTensor { .. } => {
+                    self.add_global(&mut counts.global_stores, 16);
+                    self.add_shared(&mut counts.shared_loads, 16);
+                }
+                Hopper::Warpgroup(Warpgroup::Multiply(product)) => {
+                    self.add_shared(&mut counts.shared_loads, 16);
+                    counts.tensor_flops += self.executions * product.form.flops();
+                }
+                _ => {}
+            },
             Op::Collective { collective, .. } => match &**collective {
                 Collective::LoadMatrix { .. } => self.add_shared(&mut counts.shared_loads, 16),
                 Collective::StoreMatrix { .. } => self.add_shared(&mut counts.shared_stores, 16),

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::hopper::narrow_touches;
 use super::lexer::{Token, Tokens};
 use super::scope::Scopes;
 use super::{Declarations, Failure, Location, Params, declared_type, pragma};
 use crate::alu::Function;
+use crate::program::hopper::Touch;
 use crate::program::{Guard, Instruction, Kernel, Op, PC_BITS};
 use crate::types::Type;
 
@@ -23,6 +25,8 @@ pub(super) struct Body<'a, 'p> {
     pub kernel: Kernel,
     /// The functions decoded so far, by opcode.
     pub functions: FxHashMap<&'a str, Arc<Function>>,
+    /// The registers that the current instruction has named so far.
+    pub touches: Vec<Touch>,
     opcodes: FxHashMap<&'a str, u32>,
     locations: Vec<Location>,
     location_indices: FxHashMap<(u32, u32), u32>,
@@ -47,6 +51,7 @@ impl<'a, 'p> Body<'a, 'p> {
             kernel,
             functions: FxHashMap::default(),
             opcodes: FxHashMap::default(),
+            touches: Vec::new(),
             locations: Vec::new(),
             location_indices: FxHashMap::default(),
             location: None,
@@ -63,6 +68,7 @@ impl<'a, 'p> Body<'a, 'p> {
         }
         body.emit(Op::Exit, None, None);
         let Body { mut kernel, scopes, locations, .. } = body;
+        kernel.has_products = narrow_touches(&mut kernel.code);
         kernel.slot_names = scopes.slot_names;
         kernel.presets = scopes.presets.into_iter().map(|(preset, slot)| (slot, preset)).collect();
         Ok((kernel, locations))
@@ -147,6 +153,11 @@ impl<'a, 'p> Body<'a, 'p> {
 
     pub fn emit(&mut self, op: Op, guard: Option<Guard>, opcode: Option<u32>) {
         let (ptx_line, source) = (self.line, self.location);
-        self.kernel.code.push(Instruction { op, guard, ptx_line, opcode, source });
+        let mut touches = Vec::new();
+        if opcode.is_some() {
+            // Only sm_90a has instructions that hold registers.
+            touches.extend(self.touches.drain(..).filter(|_| self.module.target.exclusive));
+        }
+        self.kernel.code.push(Instruction { op, guard, ptx_line, opcode, source, touches });
     }
 }

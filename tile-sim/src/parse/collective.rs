@@ -1,10 +1,12 @@
 //! Decodes the instructions that threads execute together: barriers, shuffles, votes and matrices.
 
 use super::body::Body;
+use super::lexer::Token;
 use super::memory::space;
 use super::opcode::Opcode;
 use crate::alu::atomic;
 use crate::alu::mma::Mma;
+use crate::program::hopper::{Hopper, NamedBarrier};
 use crate::program::{BlockVote, Collective, Destination, Op, ShuffleMode, Slot, Space, Vote};
 use crate::types::Type;
 
@@ -44,7 +46,7 @@ fn of_whole_warp(collective: Collective) -> Op {
 
 impl<'a> Body<'a, '_> {
     /// Reads the member mask that ends a collective's operands.
-    fn with_members(&mut self, collective: Collective) -> Result<Op, String> {
+    pub fn with_members(&mut self, collective: Collective) -> Result<Op, String> {
         let members = Some(self.source(Type::B32, false)?);
         Ok(Op::Collective { members, collective: Box::new(collective) })
     }
@@ -96,29 +98,40 @@ impl<'a> Body<'a, '_> {
             opcode.finish()?;
             return self.with_members(Collective::Barrier);
         }
-        if opcode.flag("sync") {
-            opcode.finish()?;
-            self.barrier_number()?;
-            if self.tokens.eat_symbol(',') {
-                return Err("unsupported barrier for a part of the block".to_owned());
-            }
-            return Ok(Op::Barrier { vote: None });
-        }
-        if !opcode.flag("red") {
-            return Err(opcode.unsupported());
-        }
-        let (vote, ty) = vote_of(opcode, &BLOCK_VOTES)?;
+        let form = opcode.one_of(&["sync", "arrive", "red"]).ok_or_else(|| opcode.unsupported())?;
+        let vote = (form == "red").then(|| vote_of(opcode, &BLOCK_VOTES)).transpose()?;
         opcode.finish()?;
-        let dst = self.destination(ty, false)?;
-        self.comma()?.barrier_number()?;
-        let predicate = self.comma()?.source(Type::PRED, false)?;
-        Ok(Op::Barrier { vote: Some(BlockVote { vote, dst, predicate }) })
+        let mut result = None;
+        if let Some((vote, ty)) = vote {
+            result = Some((vote, self.destination(ty, false)?));
+            self.comma()?;
+        }
+        let is_literal = matches!(self.tokens.peek(), Token::Number(_));
+        let id = if is_literal { self.barrier_number()? } else { self.source(Type::U32, false)? };
+        let (mut threads, mut vote) = (None, None);
+        if let Some((kind, dst)) = result {
+            if !self.comma()?.is_predicate_next() {
+                threads = Some(self.source(Type::U32, false)?);
+                self.comma()?;
+            }
+            vote = Some(BlockVote { vote: kind, dst, predicate: self.source(Type::PRED, false)? });
+        } else {
+            threads = self.optional_word()?;
+        }
+        match (form, threads) {
+            ("arrive", None) => Err("`bar.arrive` needs a thread count".to_owned()),
+            // Which barrier it is does not matter while all threads must meet at one instruction.
+            (_, None) if is_literal => Ok(Op::Barrier { vote }),
+            _ => {
+                let waits = form != "arrive";
+                Ok(Hopper::Named(NamedBarrier { id, threads, waits, vote }).into())
+            }
+        }
     }
 
-    /// Which barrier it is does not matter while all threads must meet at one instruction.
-    fn barrier_number(&mut self) -> Result<(), String> {
+    fn barrier_number(&mut self) -> Result<Slot, String> {
         match self.tokens.count()? {
-            0..16 => Ok(()),
+            number @ 0..16 => Ok(self.constant(number.into())),
             number => Err(format!("there is no barrier {number}")),
         }
     }

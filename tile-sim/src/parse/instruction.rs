@@ -9,6 +9,7 @@ use super::body::Body;
 use super::lexer::Token;
 use super::opcode::Opcode;
 use crate::alu::{self, Function};
+use crate::program::hopper::PARAM_WINDOW;
 use crate::program::{Destination, Op, Slot};
 use crate::types::{Class, Type};
 
@@ -24,6 +25,7 @@ impl<'a> Body<'a, '_> {
             "ld" => self.load(opcode),
             "st" => self.store(opcode),
             "atom" | "red" => self.atomic(opcode),
+            "cp" if opcode.flag("bulk") => self.bulk_copy(opcode),
             "cp" => self.copy_async(opcode),
             "fence" | "membar" => self.fence(opcode),
             "shfl" => self.shuffle(opcode),
@@ -32,6 +34,11 @@ impl<'a> Body<'a, '_> {
             "bar" | "barrier" => self.barrier(opcode),
             "ldmatrix" | "stmatrix" => self.matrix_access(opcode),
             "mma" => self.mma(opcode),
+            "mbarrier" => self.mbarrier(opcode),
+            "wgmma" | "setmaxnreg" => self.warpgroup(opcode),
+            "prefetch" => self.prefetch(opcode),
+            "elect" => self.elect(opcode),
+            "pmevent" => self.profiler_event(opcode),
             "bra" => {
                 let uniform = opcode.flag("uni");
                 opcode.finish()?;
@@ -46,7 +53,7 @@ impl<'a> Body<'a, '_> {
             }
             name => {
                 let function =
-                    if name == "cvta" { global_address(opcode) } else { alu::decode(opcode) };
+                    if name == "cvta" { generic_address(opcode) } else { alu::decode(opcode) };
                 let function = Arc::new(function.ok_or_else(|| opcode.unsupported())?);
                 opcode.finish()?;
                 self.functions.insert(text, function.clone());
@@ -61,7 +68,7 @@ impl<'a> Body<'a, '_> {
         let mut srcs = [Slot::ZERO; 4];
         for (src, &ty) in srcs.iter_mut().zip(&function.sources) {
             self.comma()?;
-            *src = if text.starts_with("cvt.") {
+            *src = if text.starts_with("cvt.") || text.starts_with("cvta.param") {
                 self.special_source(ty, wider)?
             } else {
                 self.source(ty, wider)?
@@ -118,9 +125,14 @@ impl<'a> Body<'a, '_> {
     }
 }
 
-/// `cvta` to or from the global space, whose addresses are the generic ones.
-fn global_address(opcode: &mut Opcode<'_>) -> Option<Function> {
-    opcode.flag("to");
+/// `cvta` from the parameters, or to or from the global space, whose addresses are the generic ones.
+fn generic_address(opcode: &mut Opcode<'_>) -> Option<Function> {
     let ty = Type { class: Class::Unsigned, bits: 64 };
+    if opcode.flag("param") {
+        opcode.needs(75, (7, 7));
+        let function = Function::new(ty, &[ty], |[a, ..]| a.wrapping_add(PARAM_WINDOW));
+        return opcode.flag("u64").then_some(function);
+    }
+    opcode.flag("to");
     (opcode.flag("global") && opcode.flag("u64")).then(|| Function::new(ty, &[ty], |[a, ..]| a))
 }

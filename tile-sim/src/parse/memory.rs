@@ -174,7 +174,7 @@ impl<'a> Body<'a, '_> {
         Ok(Op::CopyAsync { to, from, bytes, length })
     }
 
-    fn is_predicate_next(&mut self) -> bool {
+    pub fn is_predicate_next(&mut self) -> bool {
         match self.tokens.peek() {
             Token::Word(name) => self.scopes.register(name).is_some_and(|(_, ty)| ty == Type::PRED),
             token => token == Token::Symbol('!'),
@@ -182,6 +182,11 @@ impl<'a> Body<'a, '_> {
     }
 
     pub fn fence(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
+        if opcode.name() == "fence"
+            && let Some(op) = self.special_fence(opcode)?
+        {
+            return Ok(op);
+        }
         let scope = if opcode.name() == "membar" {
             opcode.one_of(&["cta", "gl", "sys"])
         } else {

@@ -5,6 +5,7 @@
 
 mod body;
 mod collective;
+mod hopper;
 mod instruction;
 mod lexer;
 mod memory;
@@ -225,7 +226,8 @@ fn performance_directives(tokens: &mut Tokens<'_>, kernel: &mut Kernel) -> Resul
             Token::Word(".maxntid") => {
                 kernel.max_threads = block(tokens)?.into_iter().reduce(u32::saturating_mul);
             }
-            Token::Word(".minnctapersm" | ".maxnreg") => {
+            Token::Word(".maxnreg") => kernel.max_registers = Some(tokens.count()?),
+            Token::Word(".minnctapersm") => {
                 tokens.count()?;
             }
             Token::Word(".pragma") => pragma(tokens)?,

@@ -38,7 +38,7 @@ impl<'a> Opcode<'a> {
     }
 
     /// Takes the first modifier that `meaning` understands.
-    fn take<T>(&mut self, meaning: impl Fn(&'a str) -> Option<T>) -> Option<T> {
+    pub fn take<T>(&mut self, meaning: impl Fn(&'a str) -> Option<T>) -> Option<T> {
         let mut modifiers = self.modifiers.iter().enumerate();
         let (index, value) = modifiers.find_map(|(index, name)| Some((index, meaning(name)?)))?;
         self.modifiers.remove(index);
@@ -70,6 +70,13 @@ impl<'a> Opcode<'a> {
     pub fn needs(&mut self, sm: u32, version: Version) {
         self.needed_sm = self.needed_sm.max(sm);
         self.needed_version = self.needed_version.max(version);
+    }
+
+    pub fn require_sm_90a(&self) -> Result<(), String> {
+        if self.target.exclusive && self.target_sm() == 90 {
+            return Ok(());
+        }
+        Err(format!("`{}` needs sm_90a, but the target is {}", self.text, self.target))
     }
 
     pub fn unsupported(&self) -> String {

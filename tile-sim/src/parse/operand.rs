@@ -6,6 +6,7 @@ use super::body::Body;
 use super::lexer::{Token, integer};
 use crate::alu::Function;
 use crate::alu::format::{Format, Rounding};
+use crate::program::hopper::Touch;
 use crate::program::{Address, Destination, Op, Preset, SHARED_BASE, Slot, Space};
 use crate::types::{Class, Type};
 
@@ -88,7 +89,10 @@ impl<'a> Body<'a, '_> {
     }
 
     fn declared(&mut self, name: &'a str) -> Result<(Slot, Type), String> {
-        self.scopes.register(name).ok_or_else(|| format!("`{name}` is not a declared register"))
+        let found = self.scopes.register(name);
+        let (slot, ty) = found.ok_or_else(|| format!("`{name}` is not a declared register"))?;
+        self.touches.push(Touch { slot, writes: false });
+        Ok((slot, ty))
     }
 
     pub fn register(
@@ -110,6 +114,7 @@ impl<'a> Body<'a, '_> {
             "_" => Ok(Destination { slot: Slot::SINK, mask: 0 }),
             name => {
                 let (slot, declared) = self.register(name, ty, wider)?;
+                self.touches.push(Touch { slot, writes: true });
                 Ok(Destination { slot, mask: declared.mask() })
             }
         }
@@ -142,12 +147,21 @@ impl<'a> Body<'a, '_> {
         Ok(dst.slot)
     }
 
-    /// A source of `mov` or `cvt`, which may also be a special register or an array's address.
+    /// A source of `mov` or `cvt`, which may also be a special register or the address of an
+    /// array or a parameter.
     pub fn special_source(&mut self, ty: Type, wider: bool) -> Result<Slot, String> {
         if let (Token::Word(name), None) = (self.tokens.peek(), ty.format()) {
             if let Some(preset) = special_register(name).filter(|_| ty.bits == 32) {
                 self.tokens.next();
                 return Ok(self.scopes.preset(preset));
+            }
+            if let Some(start) = self.params.get(name).map(|param| param.start as u64)
+                && ty.bits >= 32
+                && self.scopes.register(name).is_none()
+            {
+                self.tokens.next();
+                let address = start.wrapping_add(self.offset()?);
+                return Ok(self.constant(address & ty.mask()));
             }
             if ty.bits >= 32 && self.module.shared_arrays.contains(&name) {
                 self.tokens.next();
@@ -158,14 +172,14 @@ impl<'a> Body<'a, '_> {
         self.source(ty, wider)
     }
 
-    /// Between one and four operands in braces.
+    /// One or more operands in braces.
     pub fn braced<T>(
         &mut self,
         mut element: impl FnMut(&mut Self) -> Result<T, String>,
     ) -> Result<Vec<T>, String> {
         self.tokens.expect_symbol('{')?;
         let mut elements = vec![element(self)?];
-        while elements.len() < 4 && self.tokens.eat_symbol(',') {
+        while self.tokens.eat_symbol(',') {
             elements.push(element(self)?);
         }
         self.tokens.expect_symbol('}')?;
@@ -200,6 +214,13 @@ impl<'a> Body<'a, '_> {
     }
 
     pub fn address(&mut self, space: Space) -> Result<Address, String> {
+        let address = self.open_address(space)?;
+        self.tokens.expect_symbol(']')?;
+        Ok(address)
+    }
+
+    /// An address without its closing bracket.
+    pub fn open_address(&mut self, space: Space) -> Result<Address, String> {
         self.tokens.expect_symbol('[')?;
         let name = self.tokens.name()?;
         let is_shared = space == Space::Shared;
@@ -212,7 +233,6 @@ impl<'a> Body<'a, '_> {
             return Err(format!("register `{name}` cannot hold this address"));
         }
         let offset = self.offset()?;
-        self.tokens.expect_symbol(']')?;
         Ok(Address { space, base, offset, mask: ty.mask() })
     }
 }

@@ -1,0 +1,190 @@
+//! `cp.async.bulk.tensor`: boxes between a tensor and shared memory, one 16-byte word at a time.
+//!
+//! A load is exact to the element and fills the rest with zeros. A store skips the words that lie
+//! outside the tensor, but writes all of a word that straddles its last column, as the hardware does.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use crate::exec::access::Request;
+use crate::exec::block::Block;
+use crate::exec::ledger::{End, Engine, Operation};
+use crate::exec::race::Access;
+use crate::exec::registers::Registers;
+use crate::exec::{Actor, Step};
+use crate::fault::FaultKind;
+use crate::program::Space;
+use crate::program::hopper::{PARAM_WINDOW, TensorBox};
+use crate::tensor_map::{MAX_RANK, Swizzle, TensorMap, WORD_BYTES};
+
+const SHARED_ALIGNMENT: u64 = 128;
+
+/// A box of a tensor, and its place in shared memory.
+pub(super) struct Tile {
+    map: TensorMap,
+    origin: [i64; MAX_RANK],
+    shared: u64,
+}
+
+impl Tile {
+    /// Each word's shared address, its global address, and how many of its bytes are in the tensor.
+    fn words(&self) -> impl Iterator<Item = (u64, u64, usize)> {
+        self.map.words(self.origin).enumerate().map(|(index, (global, len))| {
+            let shared = self.shared.wrapping_add((index * WORD_BYTES) as u64);
+            (self.map.swizzle.apply(shared), global, len)
+        })
+    }
+}
+
+struct Store {
+    group: u64,
+    actor: Actor,
+    operation: Operation,
+    /// The global words that are off limits until it has been waited for in full.
+    targets: Vec<u64>,
+}
+
+/// One thread's stores whose writes are in flight, oldest first.
+#[derive(Default)]
+struct StoreQueue {
+    stores: VecDeque<Store>,
+    /// How many of them have finished reading.
+    read: usize,
+    committed_groups: u64,
+}
+
+#[derive(Default)]
+pub(super) struct StoreQueues(FxHashMap<usize, StoreQueue>);
+
+impl StoreQueues {
+    fn of(&mut self, actor: Actor) -> &mut StoreQueue {
+        self.0.entry(actor.thread).or_default()
+    }
+
+    pub fn commit(&mut self, actor: Actor) {
+        self.of(actor).committed_groups += 1;
+    }
+}
+
+impl Block<'_> {
+    pub(super) fn tensor_map(&self, actor: Actor, address: u64) -> Step<TensorMap> {
+        let offset = usize::try_from(address.wrapping_sub(PARAM_WINDOW)).ok();
+        let offset = offset.filter(|offset| offset.is_multiple_of(TensorMap::ALIGNMENT));
+        let bytes = offset.and_then(|offset| self.grid.launch.params.get(offset..)?.first_chunk());
+        bytes.and_then(TensorMap::decode).ok_or_else(|| {
+            let message = format!(
+                "{address:#x} is not the generic address of a 64-byte aligned parameter that holds \
+                 a tensor map"
+            );
+            actor.fault(FaultKind::InvalidOperand, message, None)
+        })
+    }
+
+    pub(super) fn tile(
+        &self,
+        registers: &Registers<'_>,
+        actor: Actor,
+        operand: &TensorBox,
+        shared: u64,
+    ) -> Step<Tile> {
+        let map = self.tensor_map(actor, registers.address(actor, operand.map)?)?;
+        let mut origin = [0; MAX_RANK];
+        for (value, &slot) in origin.iter_mut().zip(&operand.origin) {
+            *value = (registers.operand(actor, slot, "the coordinate")? as i32).into();
+        }
+        let (rank, row) = (operand.origin.len(), map.row_bytes());
+        let start = origin[0] * map.element_bytes as i64;
+        let (kind, message) = if rank != map.rank {
+            let message = format!("the copy has rank {rank}, and its tensor map {}", map.rank);
+            (FaultKind::InvalidOperand, message)
+        } else if map.swizzle != Swizzle::None && row != map.swizzle.row_bytes() as u64 {
+            let message = format!("box rows of {row} bytes in a wider swizzle are not simulated");
+            (FaultKind::InvalidOperand, message)
+        } else if start % WORD_BYTES as i64 != 0 {
+            let message = format!("the box starts at byte {start} of a row, not a multiple of 16");
+            (FaultKind::Misaligned, message)
+        } else if !shared.is_multiple_of(SHARED_ALIGNMENT) {
+            let message = format!("the box's shared address {shared} is not a multiple of 128");
+            (FaultKind::Misaligned, message)
+        } else {
+            return Ok(Tile { map, origin, shared });
+        };
+        Err(actor.fault(kind, message, None))
+    }
+
+    pub(super) fn load_tensor(&mut self, actor: Actor, tile: &Tile, barrier: u64) -> Step {
+        let end = self.end_of_copy(actor, barrier)?;
+        let operation = self.ledger.issue(actor, Engine::TensorLoad, end);
+        let mut read = 0;
+        for (shared, address, len) in tile.words() {
+            let mut data = [0; WORD_BYTES];
+            if len > 0 {
+                let request =
+                    Request { actor, access: Access::Read, space: Space::Global, address, len };
+                self.read(request, false, &mut data[..len])?;
+                read += len as u64;
+            }
+            *self.word((actor, Access::Copy), operation, shared)? = data;
+        }
+        self.tallies[actor.pc].count_bulk(read, tile.map.box_bytes());
+        let region = self.grid.memory.readable(tile.map.address, 1);
+        let may_change = region.is_none_or(|region| region.may_change());
+        self.complete_copy(actor, barrier, tile.map.box_bytes(), may_change)
+    }
+
+    pub(super) fn store_tensor(&mut self, actor: Actor, tile: &Tile) -> Step {
+        let origin = &tile.origin[..tile.map.rank];
+        if origin.iter().any(|&coordinate| coordinate < 0) {
+            let message = format!("a TMA store cannot start at negative coordinates: {origin:?}");
+            return Err(actor.fault(FaultKind::InvalidOperand, message, None));
+        }
+        let operation = self.ledger.issue(actor, Engine::TensorStore, End::Open);
+        let tolerant = self.grid.launch.tolerate_global_write_races;
+        let access = if tolerant { Access::Write } else { Access::Copy };
+        let mut targets = Vec::new();
+        for (shared, address, _) in tile.words().filter(|word| word.2 > 0) {
+            let data = *self.word((actor, Access::Read), operation, shared)?;
+            let request = Request { actor, access, space: Space::Global, address, len: WORD_BYTES };
+            self.write(request, &data)?;
+            targets.push(address);
+        }
+        self.tallies[actor.pc]
+            .count_bulk((targets.len() * WORD_BYTES) as u64, tile.map.box_bytes());
+        if tolerant {
+            targets.clear();
+        }
+        let queue = self.roles.stores.of(actor);
+        queue.stores.push_back(Store { group: queue.committed_groups, actor, operation, targets });
+        Ok(())
+    }
+
+    /// Completes the thread's committed groups, except for the `pending` latest.
+    pub(super) fn wait_for_stores(&mut self, actor: Actor, pending: u64, only_reads: bool) {
+        let Some(queue) = self.roles.stores.0.get_mut(&actor.thread) else { return };
+        let StoreQueue { stores, read, committed_groups } = queue;
+        let done = stores.partition_point(|store| store.group + pending < *committed_groups);
+        for store in stores.range(done.min(*read)..done) {
+            self.ledger.finish(&self.order, store.operation);
+        }
+        *read = done.max(*read);
+        if !only_reads {
+            *read -= done;
+            for store in stores.drain(..done) {
+                let stamp = self.order.stamp(store.actor, Access::Write);
+                for address in store.targets {
+                    self.global_shadow.land(address, WORD_BYTES, stamp);
+                }
+            }
+        }
+    }
+
+    pub(super) fn check_stores_finished(&self) -> Step {
+        let unread = self.ledger.find(Engine::TensorStore, |end| matches!(end, End::Open));
+        unread.map_or(Ok(()), |store| {
+            let message =
+                "the thread exits without waiting until this TMA store has read its source";
+            Err(store.fault(FaultKind::CopyInFlight, message, None))
+        })
+    }
+}

@@ -1,0 +1,279 @@
+//! The history of shared memory: for each 16-byte word, every access that can still conflict.
+//!
+//! Nothing is forgotten until a later access stands for it, because with named barriers and
+//! mbarriers a writer may be ordered after any subset of the readers. TMA and `wgmma` access whole
+//! words as operations, which last from their issue until a wait that the next user knows of.
+
+use super::Actor;
+use super::order::{Event, Order};
+use super::race::{Access, Hazard};
+use crate::fault::FaultKind;
+use crate::tensor_map::WORD_BYTES;
+
+/// An asynchronous operation, by its index in the block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Operation(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Engine {
+    TensorLoad,
+    TensorStore,
+    Product,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Open,
+    /// The issuing thread waited for it at this time.
+    Waited(u32),
+    /// It ends with this phase of the barrier with this number.
+    Phase {
+        barrier: usize,
+        phase: u32,
+    },
+}
+
+struct Issued {
+    actor: Actor,
+    engine: Engine,
+    end: End,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Thread(Access),
+    Async(Engine),
+    Mbarrier,
+}
+
+/// Like accesses by some lanes of a warp to the same bytes of a word.
+#[derive(Clone, Copy)]
+struct Entry {
+    kind: Kind,
+    warp: u8,
+    bytes: u16,
+    lanes: u32,
+    pc: u32,
+    /// For an operation, its index instead.
+    time: u32,
+}
+
+impl Entry {
+    fn new(kind: Kind, actor: Actor, bytes: u16, time: u32) -> Entry {
+        let (warp, pc) = (actor.warp() as u8, actor.pc as u32);
+        Entry { kind, warp, bytes, lanes: actor.lane_bit(), pc, time }
+    }
+
+    fn event(&self) -> Event {
+        Event { warp: self.warp.into(), lanes: self.lanes, time: self.time }
+    }
+
+    fn actor(&self) -> Actor {
+        Actor::first_of(self.pc as usize, self.warp.into(), self.lanes)
+    }
+
+    /// How the entry conflicts with others.
+    #[inline]
+    fn access(&self) -> Access {
+        match self.kind {
+            Kind::Thread(access) => access,
+            Kind::Async(Engine::TensorLoad) | Kind::Mbarrier => Access::Write,
+            Kind::Async(_) => Access::Read,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Word {
+    entries: Vec<Entry>,
+    written: u16,
+}
+
+pub(super) struct Ledger {
+    words: Vec<Word>,
+    operations: Vec<Issued>,
+}
+
+#[inline]
+fn byte_mask(offset: usize, len: usize) -> u16 {
+    (((1u32 << len) - 1) << (offset % WORD_BYTES)) as u16
+}
+
+impl Issued {
+    #[inline]
+    fn check_ended(&self, order: &Order, thread: usize) -> Result<(), Hazard> {
+        let has_ended = match self.end {
+            End::Open => false,
+            End::Waited(time) => order.precedes((self.actor.thread, time), thread),
+            End::Phase { barrier, phase } => order.known_phases(thread, barrier) > phase,
+        };
+        if has_ended {
+            return Ok(());
+        }
+        let (kind, complaint) = match self.engine {
+            Engine::TensorLoad => (
+                FaultKind::CopyInFlight,
+                "touches the destination of a TMA load, without a wait for the mbarrier phase that \
+                 counts its bytes",
+            ),
+            Engine::TensorStore => {
+                (FaultKind::CopyInFlight, "overwrites what a TMA store may still be reading")
+            }
+            Engine::Product => {
+                (FaultKind::ProductInFlight, "overwrites what a wgmma may still be reading")
+            }
+        };
+        Err(Hazard::Other(kind, complaint, self.actor))
+    }
+}
+
+impl Ledger {
+    pub fn new(bytes: usize) -> Ledger {
+        Ledger { words: vec![Word::default(); bytes.div_ceil(WORD_BYTES)], operations: Vec::new() }
+    }
+
+    pub fn clear(&mut self) {
+        self.operations.clear();
+        for word in &mut self.words {
+            word.entries.clear();
+            word.written = 0;
+        }
+    }
+
+    pub fn issue(&mut self, actor: Actor, engine: Engine, end: End) -> Operation {
+        self.operations.push(Issued { actor, engine, end });
+        Operation(self.operations.len() as u32 - 1)
+    }
+
+    /// Notes that the thread which issued the operation has waited for it, unless it had before.
+    pub fn finish(&mut self, order: &Order, operation: Operation) {
+        let issued = &mut self.operations[operation.0 as usize];
+        if let End::Open = issued.end {
+            issued.end = End::Waited(order.event(issued.actor, 0).time);
+        }
+    }
+
+    /// The first operation of an engine whose end satisfies `wanted`.
+    pub fn find(&self, engine: Engine, wanted: impl Fn(End) -> bool) -> Option<Actor> {
+        let mut operations = self.operations.iter();
+        operations.find(|issued| issued.engine == engine && wanted(issued.end)).map(|i| i.actor)
+    }
+
+    /// Checks and records a thread's access, which lies within one word.
+    ///
+    /// Bit `i` of `unchanged` lets byte `i` be written unordered with other plain writes.
+    #[inline]
+    pub fn access(
+        &mut self,
+        order: &Order,
+        (offset, len): (usize, usize),
+        (actor, access): (Actor, Access),
+        unchanged: u32,
+    ) -> Result<(), Hazard> {
+        let time = order.event(actor, 0).time;
+        let new = Entry::new(Kind::Thread(access), actor, byte_mask(offset, len), time);
+        self.add(order, offset, new, (unchanged << (offset % WORD_BYTES)) as u16)
+    }
+
+    /// Checks and records an operation's access to a whole word.
+    #[inline]
+    pub fn access_word(
+        &mut self,
+        order: &Order,
+        offset: usize,
+        operation: Operation,
+    ) -> Result<(), Hazard> {
+        let Issued { actor, engine, .. } = self.operations[operation.0 as usize];
+        self.add(order, offset, Entry::new(Kind::Async(engine), actor, u16::MAX, operation.0), 0)
+    }
+
+    /// Reserves eight bytes for an mbarrier.
+    pub fn reserve(&mut self, order: &Order, offset: usize, actor: Actor) -> Result<(), Hazard> {
+        self.free(offset);
+        self.add(order, offset, Entry::new(Kind::Mbarrier, actor, byte_mask(offset, 8), 0), 0)
+    }
+
+    pub fn free(&mut self, offset: usize) {
+        let (word, bytes) = (&mut self.words[offset / WORD_BYTES], byte_mask(offset, 8));
+        word.entries.retain(|entry| (entry.kind, entry.bytes) != (Kind::Mbarrier, bytes));
+        word.written &= !bytes;
+    }
+
+    /// Turns the `cp.async` into these bytes into a plain write that its thread makes now.
+    pub fn land(&mut self, order: &Order, (offset, len): (usize, usize)) {
+        for entry in &mut self.words[offset / WORD_BYTES].entries {
+            if (entry.kind, entry.bytes) == (Kind::Thread(Access::Copy), byte_mask(offset, len)) {
+                entry.kind = Kind::Thread(Access::Write);
+                entry.time = order.event(entry.actor(), 0).time;
+            }
+        }
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        order: &Order,
+        offset: usize,
+        new: Entry,
+        unchanged: u16,
+    ) -> Result<(), Hazard> {
+        let word = &mut self.words[offset / WORD_BYTES];
+        let (access, thread) = (new.access(), new.actor().thread);
+        let (mut is_merged, mut has_garbage) = (false, false);
+        for old in word.entries.iter_mut().filter(|old| old.bytes & new.bytes != 0) {
+            let mut is_rival = false;
+            if old.access().conflicts_with(access) {
+                match old.kind {
+                    Kind::Thread(Access::Copy) => return Err(Hazard::InFlight(old.actor())),
+                    Kind::Thread(earlier) => {
+                        let by = |thread| Actor { thread, ..old.actor() };
+                        if let Some(other) = order.unordered(old.event(), thread) {
+                            if earlier != Access::Write || old.bytes & new.bytes & !unchanged != 0 {
+                                return Err(Hazard::Race(by(other), earlier));
+                            }
+                            is_rival = true;
+                        } else if matches!(new.kind, Kind::Async(_))
+                            && access == Access::Read
+                            && let Some(writer) = order.unfenced(old.event(), thread)
+                        {
+                            let complaint = "follows an ordinary write, with no \
+                                `fence.proxy.async` by the writer between them";
+                            let kind = FaultKind::MissingProxyFence;
+                            return Err(Hazard::Other(kind, complaint, by(writer)));
+                        }
+                    }
+                    Kind::Async(_) => {
+                        self.operations[old.time as usize].check_ended(order, thread)?
+                    }
+                    Kind::Mbarrier => {
+                        let complaint = "touches an mbarrier";
+                        return Err(Hazard::Other(FaultKind::Mbarrier, complaint, old.actor()));
+                    }
+                }
+            }
+            let is_alike = (old.kind, old.warp) == (new.kind, new.warp);
+            if access >= Access::Write && !is_rival {
+                old.bytes &= !new.bytes;
+            } else if is_alike && (old.bytes, old.pc, old.time) == (new.bytes, new.pc, new.time) {
+                old.lanes |= new.lanes;
+                is_merged = true;
+            } else if is_alike && old.bytes & !new.bytes == 0 {
+                old.lanes &= !new.lanes;
+            } else if old.kind == Kind::Thread(Access::Read) && order.is_retired(old.time) {
+                old.lanes = 0;
+            }
+            has_garbage |= old.bytes == 0 || old.lanes == 0;
+        }
+        if access.reads() && new.bytes & !word.written != 0 {
+            return Err(Hazard::Uninitialized);
+        }
+        if has_garbage {
+            word.entries.retain(|entry| entry.bytes != 0 && entry.lanes != 0);
+        }
+        if !is_merged {
+            word.entries.push(new);
+        }
+        word.written |= new.bytes;
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The decoded instructions with which warps take different roles: mbarriers, named barriers, TMA
+//! and `wgmma`.
+
+use super::{Address, BlockVote, Destination, Slot};
+use crate::alu::wgmma::Wgmma;
+
+/// The generic address of the first parameter byte, far from any global address.
+pub(crate) const PARAM_WINDOW: u64 = 0xfffe << 48;
+
+pub(crate) const NAMED_BARRIERS: usize = 16;
+
+/// A tensor map's generic address, and the coordinates of a box, innermost first.
+pub(crate) struct TensorBox {
+    pub map: Address,
+    pub origin: Vec<Slot>,
+}
+
+pub(crate) enum Factor {
+    Descriptor(Slot),
+    Registers(Vec<Slot>),
+}
+
+/// One `wgmma.mma_async`.
+pub(crate) struct Product {
+    pub form: Wgmma,
+    pub d: Vec<Destination>,
+    pub a: Factor,
+    pub b: Slot,
+    pub accumulate: Slot,
+    pub negate: bool,
+    /// Whether A and B are transposed, so that m or n is contiguous rather than k.
+    pub transposed: [bool; 2],
+}
+
+/// An instruction that the four warps of a warpgroup must all execute.
+pub(crate) enum Warpgroup {
+    Fence,
+    Multiply(Product),
+    Commit,
+    Wait { pending: u64 },
+    SetRegisters { count: u32, increase: bool },
+}
+
+pub(crate) struct NamedBarrier {
+    pub id: Slot,
+    /// Without it, the whole block takes part.
+    pub threads: Option<Slot>,
+    pub waits: bool,
+    pub vote: Option<BlockVote>,
+}
+
+pub(crate) enum Hopper {
+    InitBarrier {
+        barrier: Address,
+        count: Slot,
+    },
+    InvalidateBarrier {
+        barrier: Address,
+    },
+    /// Expects `bytes` more, and then arrives `count` times if there is a count.
+    Arrive {
+        barrier: Address,
+        count: Option<Slot>,
+        bytes: Slot,
+    },
+    TryWait {
+        dst: Destination,
+        barrier: Address,
+        parity: Slot,
+    },
+    Named(NamedBarrier),
+    PrefetchMap {
+        map: Address,
+    },
+    LoadTensor {
+        to: Address,
+        from: TensorBox,
+        barrier: Address,
+    },
+    StoreTensor {
+        to: TensorBox,
+        from: Address,
+    },
+    CommitStores,
+    WaitStores {
+        pending: u64,
+        only_reads: bool,
+    },
+    ProxyFence,
+    Warpgroup(Warpgroup),
+}
+
+/// An ordinary instruction's use of a register that some `wgmma` uses too.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Touch {
+    pub slot: Slot,
+    pub writes: bool,
+}
