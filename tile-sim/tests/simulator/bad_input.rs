@@ -20,10 +20,10 @@ fn valid_ptx_that_is_not_modelled_is_refused_by_name() {
         "add.rz.f64 %rd0, %data, %data;",
         "ld.b32 %r0, [%data];",
         "ld.local.b32 %r0, [%data];",
-        "bar.arrive 1, 64;",
-        "mbarrier.init.shared.b64 [%smem], 1;",
-        "wgmma.fence.sync.aligned;",
-        "fence.proxy.async;",
+        "barrier.cluster.arrive;",
+        "mbarrier.arrive.shared::cluster.b64 _, [%smem];",
+        "mapa.shared::cluster.u32 %r0, %smem, 1;",
+        "fence.proxy.alias;",
         ".shared .b32 cell;",
     ] {
         let name = format!("`{}`", body.split([' ', ';']).next().unwrap());

@@ -8,6 +8,7 @@ mod control;
 mod counters;
 mod detectors;
 mod hardware;
+mod hopper;
 mod instructions;
 mod kernels;
 mod launches;

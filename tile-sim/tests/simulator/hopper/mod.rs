@@ -1,0 +1,3 @@
+//! Warp roles, mbarriers, TMA and `wgmma`.
+
+mod reference;
