@@ -1,4 +1,4 @@
-"""Plants faults in a copy of the compiler, one at a time, and checks that random programs find each.
+"""Plants faults in a copy of the compiler, one at a time. Random programs must find each.
 
 Usage: python3 tile-fuzz/plant.py [PROGRAMS]
 """
