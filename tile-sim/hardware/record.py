@@ -66,20 +66,25 @@ class Gpu:
         self.call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
         return address
 
+    def launch(self, ptx: str, shape: tuple[int, int, int], buffers: list[ctypes.c_uint64]) -> None:
+        """Runs the entry `probe` to its end. `shape` is blocks, threads and shared bytes."""
+        blocks, threads, shared = shape
+        module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
+        self.call("cuModuleLoadData", ctypes.byref(module), ptx.encode())
+        self.call("cuModuleGetFunction", ctypes.byref(kernel), module, b"probe")
+        params = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        self.call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, shared, None, params, None)
+        self.call("cuCtxSynchronize")
+        self.call("cuModuleUnload", module)
+
     def run(self, probe: Probe, rows: list[bytes]) -> bytes:
         """Runs one thread per row of input, and returns the output words that the probe sets."""
         data = b"".join(row.ljust(INPUT_BYTES, b"\0") for row in rows)
         result = ctypes.create_string_buffer(OUTPUT_BYTES * len(rows))
         inputs, outputs = self.allocate(len(data)), self.allocate(len(result))
-        module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
-        self.call("cuModuleLoadData", ctypes.byref(module), module_text(probe).encode())
-        self.call("cuModuleGetFunction", ctypes.byref(kernel), module, b"probe")
         self.call("cuMemcpyHtoD_v2", inputs, data, ctypes.c_size_t(len(data)))
-        params = (ctypes.c_void_p * 2)(ctypes.addressof(inputs), ctypes.addressof(outputs))
-        grid, block = (len(rows) // WARP, 1, 1), (WARP, 1, 1)
-        self.call("cuLaunchKernel", kernel, *grid, *block, SHARED_BYTES, None, params, None)
+        self.launch(module_text(probe), (len(rows) // WARP, WARP, SHARED_BYTES), [inputs, outputs])
         self.call("cuMemcpyDtoH_v2", result, outputs, ctypes.c_size_t(len(result)))
-        self.call("cuModuleUnload", module)
         self.call("cuMemFree_v2", inputs)
         self.call("cuMemFree_v2", outputs)
         starts = range(0, len(result), OUTPUT_BYTES)
