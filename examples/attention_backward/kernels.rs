@@ -41,7 +41,7 @@ pub fn forward<T: Float, H: Dim, S: Dim, const D: usize, const BM: usize, const 
 
 /// The gradient of the queries. It runs first, and leaves in `delta` what `key_gradients` needs.
 #[tile::autotune(
-    BM = [128, 64], BN = [64, 32, 128], warps = [8, 4], stages = [2, 3],
+    BM = [64, 128], BN = [32, 64, 128], warps = [4, 8], stages = [2, 3],
     key = [S, D], keep = BM == 16 * warps && BN <= BM && 2 * BN >= BM,
 )]
 #[tile::jit(fast_math)]
@@ -80,8 +80,8 @@ pub fn query_gradient<
 
 /// The gradients of the keys and the values. Its scores are transposed, with a row for each key.
 #[tile::autotune(
-    BN = [128, 64], BM = [64, 32], warps = [8, 4], stages = [2, 3],
-    key = [S, D], keep = BN == 16 * warps,
+    BN = [64, 128], BM = [32, 64], warps = [8, 4], stages = [2, 3],
+    key = [S, D], keep = BN <= 16 * warps,
 )]
 #[tile::jit(fast_math)]
 pub fn key_gradients<T: Float, H: Dim, S: Dim, const D: usize, const BN: usize, const BM: usize>(

@@ -1,6 +1,7 @@
 //! A workload's arguments on a device, and the comparison of its output with the reference.
 
 use super::data::{Data, Real};
+use super::others::Others;
 use super::workloads::Workload;
 use std::error::Error;
 use tile::prelude::*;
@@ -8,6 +9,7 @@ use tile::prelude::*;
 /// One set of arguments. They are flat: the workload gives them their shapes.
 pub struct Arrays<T> {
     pub inputs: Vec<Array<T, 1>>,
+    pub others: Others,
     pub output: Array<T, 1>,
 }
 
@@ -27,21 +29,22 @@ impl<W: Workload> Case<W> {
     pub fn upload(&self, dev: &Device) -> tile::Result<Arrays<W::Elem>> {
         let inputs = self.inputs.iter().map(|input| input.upload(dev));
         let output = Data::poison(self.work.output_shape().iter().product()).upload(dev)?;
-        Ok(Arrays { inputs: inputs.collect::<tile::Result<_>>()?, output })
+        let others = self.work.others(Some(dev))?;
+        let mut arrays = Arrays { inputs: inputs.collect::<tile::Result<_>>()?, others, output };
+        self.work.prepare(dev, &mut arrays)?;
+        Ok(arrays)
     }
 
-    /// Checks, on all cores, that every element is finite, and that the first and last rows and some
-    /// 100 between them match the reference. With `whole`, every row must match.
+    /// Checks, on all cores, that every element is finite, and that the sampled rows match the
+    /// reference. With `whole`, every row must match.
     pub fn check(&self, arrays: &Arrays<W::Elem>, whole: bool) -> Result<(), Box<dyn Error>> {
         let [rows, width] = self.work.output_shape();
-        // An odd step meets every position within a tile.
-        let step = if whole { 1 } else { (rows / 100) | 1 };
         let output = arrays.output.to_vec()?;
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let share = |first: usize| {
             (first..rows).step_by(threads).try_for_each(|row| {
                 let got = &output[row * width..][..width];
-                let sampled = row.is_multiple_of(step) || row == rows - 1;
+                let sampled = whole || self.work.is_sampled(row);
                 let want = sampled.then(|| self.work.reference(&self.inputs, row));
                 compare(got, want).map_err(|fault| format!("wrong result in row {row}: {fault}"))
             })

@@ -61,6 +61,11 @@ impl<T: Real> Data<T> {
         (row * width..(row + 1) * width).map(|index| self.at(index))
     }
 
+    /// Reads rows of this width.
+    pub fn rows(&self, width: usize) -> impl Fn(usize) -> Vec<f64> + Sync + Copy {
+        move |row| self.row(row, width).collect()
+    }
+
     pub fn upload(&self, dev: &Device) -> Result<Array<T, 1>> {
         let pool = dev.upload(&self.pool, [self.pool.len()])?;
         if self.len <= POOL_LEN {

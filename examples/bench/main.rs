@@ -6,7 +6,9 @@ mod check;
 mod data;
 mod kernels;
 mod measure;
+mod models;
 mod options;
+mod others;
 mod workloads;
 
 use check::Case;
@@ -104,8 +106,7 @@ impl Runner<'_> {
                 work.call(&mut arrays, |launch| launch.config(config).compile(target))?;
             println!("{}", compiled.explain());
         }
-        let checked = work.call(&mut arrays, |launch| launch.config(config).launch(dev));
-        let checked = checked.map_err(Box::from);
+        let checked = work.launch(dev, &mut arrays, config).map_err(Box::from);
         let checked = checked.and_then(|()| case.check(&arrays, !W::IS_COMPUTE_BOUND));
         checked.map_err(|error| format!("with {config}: {error}"))?;
 

@@ -1,6 +1,7 @@
 //! The timings, by the method of `benches/peers/README.md`. All are in microseconds.
 
 use crate::check::{Arrays, Case};
+use crate::others::Others;
 use crate::workloads::{Saxpy, Workload};
 use std::time::{Duration, Instant};
 use tile::Result;
@@ -17,6 +18,15 @@ fn microseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e6
 }
 
+fn size_bytes<T: Elem>(Arrays { inputs, others, output }: &Arrays<T>) -> usize {
+    fn size<T: Elem>(arrays: &[Array<T, 1>]) -> usize {
+        arrays.iter().map(|array| array.len() * size_of::<T>()).sum()
+    }
+    let Others { floats, halves, ints, bytes, fp8 } = others;
+    let others = size(floats) + size(halves) + size(ints) + size(bytes) + size(fp8);
+    size(inputs) + others + output.len() * size_of::<T>()
+}
+
 /// The median time of one launch, from replays of a graph that rotates through sets of arguments.
 pub fn kernel<W: Workload>(
     dev: &Device,
@@ -24,16 +34,13 @@ pub fn kernel<W: Workload>(
     first: Arrays<W::Elem>,
     config: W::Config,
 ) -> Result<f64> {
-    let elements = first.inputs.iter().map(Array::len).sum::<usize>() + first.output.len();
-    let count = ROTATED_BYTES.div_ceil(elements * size_of::<W::Elem>()).min(LAUNCHES);
+    let count = ROTATED_BYTES.div_ceil(size_bytes(&first)).min(LAUNCHES);
     let mut sets = vec![first];
     while sets.len() < count {
         sets.push(case.upload(dev)?);
     }
     let graph = dev.capture(|| {
-        (0..LAUNCHES).try_for_each(|turn| {
-            case.work.call(&mut sets[turn % count], |launch| launch.config(config).launch(dev))
-        })
+        (0..LAUNCHES).try_for_each(|turn| case.work.launch(dev, &mut sets[turn % count], config))
     })?;
     dev.synchronize()?;
     std::thread::sleep(REST);

@@ -4,6 +4,7 @@
 use super::check::Arrays;
 use super::data::{Data, Real};
 use super::kernels::*;
+use super::others::Others;
 use std::fmt::Display;
 use tile::prelude::*;
 use tile::{Launch, Result};
@@ -16,6 +17,10 @@ pub trait Workload: Sync {
     const IS_COMPUTE_BOUND: bool = false;
 
     fn input_lens(&self) -> Vec<usize>;
+    /// Its other arguments, on a device or else as placeholders.
+    fn others(&self, _dev: Option<&Device>) -> Result<Others> {
+        Ok(Others::default())
+    }
     /// The output's rows and columns.
     fn output_shape(&self) -> [usize; 2];
     /// The floating-point operations of a compute-bound workload, or else the bytes that must move.
@@ -23,8 +28,27 @@ pub trait Workload: Sync {
         let [rows, width] = self.output_shape();
         (self.input_lens().iter().sum::<usize>() + rows * width) * size_of::<Self::Elem>()
     }
+    /// Work on fresh arguments that is not timed.
+    fn prepare(&self, _dev: &Device, _arrays: &mut Arrays<Self::Elem>) -> Result<()> {
+        Ok(())
+    }
     /// Calls the kernel, and lets `then` launch, compile or sweep it.
     fn call<R>(&self, arrays: &mut Arrays<Self::Elem>, then: impl Then<Self, R>) -> Result<R>;
+    /// All that is timed: that kernel, and any that go with it.
+    fn launch(
+        &self,
+        dev: &Device,
+        arrays: &mut Arrays<Self::Elem>,
+        config: Self::Config,
+    ) -> Result<()> {
+        self.call(arrays, |launch| launch.config(config).launch(dev))
+    }
+    /// Whether a sample has this row: the last, and some 100 at an odd step, which meets every
+    /// position within a tile.
+    fn is_sampled(&self, row: usize) -> bool {
+        let rows = self.output_shape()[0];
+        row.is_multiple_of((rows / 100) | 1) || row == rows - 1
+    }
     /// One row of the right output.
     fn reference(&self, inputs: &[Data<Self::Elem>], row: usize) -> Vec<f64>;
 }
@@ -39,6 +63,11 @@ pub trait Visitor {
 }
 
 pub fn suite(visitor: &mut impl Visitor) {
+    basics(visitor);
+    super::models::suite(visitor);
+}
+
+pub fn basics(visitor: &mut impl Visitor) {
     visitor.visit("negate", Negate(1 << 28));
     visitor.visit("saxpy", Saxpy(1 << 24));
     visitor.visit("swiglu", Swiglu(1 << 27));

@@ -26,7 +26,7 @@ pub fn int4_matmul<
 >(
     x: &Tensor<bf16, (M, K)>,
     w: &Tensor<u8, (N, G, B)>,
-    scales: &Tensor<bf16, (G, N)>,
+    scales: &Tensor<bf16, (N, G)>,
     out: &mut Tensor<bf16, (M, N)>,
 ) {
     let (m, n) = (M::program_tile::<BM>(0), N::program_tile::<BN>(1));
@@ -36,7 +36,7 @@ pub fn int4_matmul<
         let (bytes, k) = (w.load((n, g, ..)), K::tile::<B>(g * 2 * B));
         let mut group = dot(widen(bytes & 15), x.load((m, k)).t());
         group += dot(widen(bytes >> 4), x.load((m, k + B)).t());
-        acc += group * scales.load((g, n)).cast::<f32>().col();
+        acc += group * scales.load((n, g)).cast::<f32>().col();
     }
     out.store((m, n), acc.t().cast());
 }

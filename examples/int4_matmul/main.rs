@@ -14,14 +14,14 @@ fn main() -> tile::Result<()> {
         let (xs, factors) = (random(m * k, 1), random(groups * n, 2));
         let bytes = random_with(n * groups * GROUP_BYTES, 3, |bits| bits as u8);
 
-        let (x, scales) = (dev.upload(&xs, [m, k])?, dev.upload(&factors, [groups, n])?);
+        let (x, scales) = (dev.upload(&xs, [m, k])?, dev.upload(&factors, [n, groups])?);
         let (w, mut out) = (dev.upload(&bytes, [n, groups, GROUP_BYTES])?, dev.zeros([m, n])?);
         kernels::int4_matmul(&x, &w, &scales, &mut out).launch(dev)?;
 
         assert_rows("out", (&out.to_vec()?, n), &sample(m), |row| {
             let x = rows_of(&xs, k)(row);
             let of_col = |(col, bytes): (usize, &[u8])| {
-                reference::product(&x, |at| bytes[at], |group| factors[group * n + col].into())
+                reference::product(&x, |at| bytes[at], |group| factors[col * groups + group].into())
             };
             bytes.chunks(groups * GROUP_BYTES).enumerate().map(of_col).collect()
         });

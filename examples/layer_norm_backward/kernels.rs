@@ -25,7 +25,7 @@ pub fn forward<T: Float, R: Dim, N: Dim, const BN: usize>(
 
 /// The gradient of `x`. Each of `P` programs also sums those of the weight and the bias over its own
 /// rows, so that no atomic is needed and every run gives the same bits.
-#[tile::autotune(BR = [2, 1, 4], warps = [8, 4, 16], key = [N], keep = BR * N <= 2048 * warps)]
+#[tile::autotune(BR = [1, 2], warps = [8, 4, 16], key = [N])]
 #[tile::derive(BN = N.next_power_of_two())]
 #[tile::jit]
 pub fn backward<T: Float, R: Dim, N: Dim, P: Dim, const BR: usize, const BN: usize>(
@@ -39,10 +39,15 @@ pub fn backward<T: Float, R: Dim, N: Dim, P: Dim, const BR: usize, const BN: usi
     let (p, n, share) = (P::program(0), N::whole::<BN>(), (N::len() as f32).recip());
     let w = weight.load(n).cast::<f32>();
     let (mut dw, mut db) = (zeros::<f32, (One, BN)>(), zeros::<f32, (One, BN)>());
+    let fetch = |r: Span<R, BR>| {
+        (x.load((r, n)), dy.load((r, n)), moments.load((r, 0)).col(), moments.load((r, 1)).col())
+    };
+    // The next rows are on their way while these are worked on.
+    let mut ahead = fetch(R::tile::<BR>(p * BR));
     for r in R::tiles::<BR>().from(p * BR).step_by(P::len()) {
-        let (mean, scale) = (moments.load((r, 0)).col(), moments.load((r, 1)).col());
-        let normal = (x.load((r, n)).cast::<f32>() - mean) * scale;
-        let g = dy.load((r, n)).cast::<f32>();
+        let (v, g, mean, scale) = ahead;
+        ahead = fetch(r + P::len() * BR);
+        let (normal, g) = ((v.cast::<f32>() - mean) * scale, g.cast::<f32>());
         let (along, level) = ((g * w * normal).sum::<1>() * share, (g * w).sum::<1>() * share);
         dx.store((r, n), ((g * w - normal * along - level) * scale).cast());
         dw += (g * normal).sum::<0>();

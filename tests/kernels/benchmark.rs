@@ -7,15 +7,15 @@ use tile::prelude::*;
 use tile::sim::Counters;
 
 /// Tuning would compile the whole space, so the default configuration is pinned.
-fn check<W: Workload>(work: W) {
+pub fn check<W: Workload>(work: W) {
     check_with(work, W::Config::default());
 }
 
-fn check_with<W: Workload>(work: W, config: W::Config) {
+pub fn check_with<W: Workload>(work: W, config: W::Config) {
     let case = Case::new(work);
     for dev in Device::for_tests().unwrap() {
         let mut arrays = case.upload(&dev).unwrap();
-        case.work.call(&mut arrays, |launch| launch.config(config).launch(&dev)).unwrap();
+        case.work.launch(&dev, &mut arrays, config).unwrap();
         case.check(&arrays, true).unwrap_or_else(|error| panic!("on {dev} with {config}: {error}"));
     }
 }

@@ -1,6 +1,7 @@
 //! Tests of whole kernels: their snapshots, the benchmark's kernels, and what ptxas makes of them.
 
 mod benchmark;
+mod models;
 mod pipelining;
 mod ptxas;
 mod snapshots;
@@ -11,5 +12,7 @@ mod bench {
     pub mod check;
     pub mod data;
     pub mod kernels;
+    pub mod models;
+    pub mod others;
     pub mod workloads;
 }

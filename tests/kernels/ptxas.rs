@@ -4,7 +4,7 @@
 //! path. With neither, these tests say that they were skipped.
 
 use crate::bench::check::Arrays;
-use crate::bench::workloads::{Visitor, Workload, suite};
+use crate::bench::workloads::{Visitor, Workload, basics, suite};
 use crate::snapshots;
 use std::ffi::OsString;
 use std::io::Write;
@@ -58,14 +58,14 @@ fn snapshots_assemble() {
     }
 }
 
-struct Failures(Assembler, Vec<String>);
+struct Failures(Assembler, Vec<String>, &'static [Target]);
 
 impl Visitor for Failures {
     fn visit(&mut self, name: &'static str, work: impl Workload) {
         let inputs = work.input_lens().into_iter().map(|len| placeholder([len])).collect();
         let output = placeholder([work.output_shape().iter().product()]);
-        let mut arrays = Arrays { inputs, output };
-        for target in TARGETS {
+        let mut arrays = Arrays { inputs, others: work.others(None).unwrap(), output };
+        for &target in self.2 {
             let kernel = work.call(&mut arrays, |launch| launch.compile(target));
             let kernel = kernel.map_err(|error| format!("for {target}: {error}"));
             let assembled = kernel.and_then(|kernel| self.0.assemble(&kernel, true));
@@ -77,7 +77,10 @@ impl Visitor for Failures {
 #[test]
 fn benchmark_kernels_assemble_without_spills() {
     let Some(ptxas) = Assembler::find() else { return };
-    let mut failures = Failures(ptxas, Vec::new());
+    let mut failures = Failures(ptxas, Vec::new(), &[Target::Sm90]);
     suite(&mut failures);
+    // The other workloads have candidates for Hopper alone.
+    failures.2 = &[Target::Sm75, Target::Sm80, Target::Sm120];
+    basics(&mut failures);
     assert!(failures.1.is_empty(), "{}", failures.1.join("\n"));
 }
