@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Instant;
 
 use half::f16;
-use tile_sim::{Launch, Memory, Module, Region};
+use tile_sim::{Launch, Memory, Module, Region, Swizzle, TensorMap};
 
 const ADDRESSES: [u64; 3] = [1 << 32, 2 << 32, 3 << 32];
 
@@ -47,7 +47,20 @@ fn main() -> Result<(), Box<dyn Error>> {
         Region::writable(third, &mut product),
     ];
     let ptx = include_str!("../tests/ptx/matmul.ptx");
-    time("f16 matmul of side 256", ptx, &launch, &Memory::from_iter(regions))?;
+    let memory = Memory::from_iter(regions);
+    time("f16 matmul of side 256", ptx, &launch, &memory)?;
+
+    let mut params = Vec::new();
+    for (address, rows) in ADDRESSES.into_iter().zip([128, 256, 64]) {
+        let (extents, strides) = ([side as u64; 2], [2 * side as u64]);
+        TensorMap::new(address, 2, &extents, &strides, &[64, rows], Swizzle::Bytes128)?
+            .append_to(&mut params);
+    }
+    params.extend((side as u32).to_le_bytes().repeat(3));
+    let mut launch = Launch::new([2, 1, 1], [384, 1, 1], params);
+    launch.shared_bytes = 225 << 10;
+    let ptx = include_str!("../tests/ptx/hopper/matmul.ptx");
+    time("bf16 matmul of side 256 with TMA and wgmma", ptx, &launch, &memory)?;
 
     // What a differential test mostly runs: long straight-line code, executed once.
     let length = 5000;
