@@ -13,7 +13,7 @@ use tile_ir::Op;
 #[macro_export]
 macro_rules! assert {
     ($condition:expr $(,)?) => {
-        $crate::assert!($condition, "assertion failed: {}", ::core::stringify!($condition))
+        $crate::assert!($condition, "{}", ::core::stringify!($condition))
     };
     ($condition:expr, $($message:tt)+) => {
         $crate::bounds::Truth::check($condition, ::std::format!($($message)+))

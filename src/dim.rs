@@ -8,7 +8,7 @@ use crate::tile::{Scalar, Tile};
 use crate::trace::{self, Raw};
 use std::marker::PhantomData;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use tile_ir::{BinaryOp, CompareOp, DimId, ExtentLimit, Generic, GridAxis, Op};
 
 /// This program's position on axis 0, 1 or 2 of the grid.
@@ -51,7 +51,7 @@ pub fn swizzle2d(
     message = "`{Self}` is not a tensor axis known at launch",
     note = "declare it as a parameter, `N: Dim`; index an axis of `const` size with `..` or `arange`"
 )]
-pub trait Dim: Copy + RefUnwindSafe + 'static {
+pub trait Dim: Copy + RefUnwindSafe + UnwindSafe + 'static {
     #[doc(hidden)]
     const PARAM: usize;
 
@@ -167,6 +167,7 @@ impl<D, B> Clone for Span<D, B> {
 
 impl<D, B> Copy for Span<D, B> {}
 
+#[diagnostic::do_not_recommend]
 impl<D, B> Value for Span<D, B> {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         (parts.device)(&mut self.0);

@@ -19,12 +19,12 @@ pub trait MatMul<R> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<M: Axis, K: SameElem<L>, L, N: Axis> MatMul<(L, N)> for (M, K) {
+impl<M: Axis, K: Axis, L: SameElem<K>, N: Axis> MatMul<(L, N)> for (M, K) {
     type Output = (M, N);
 }
 
 #[diagnostic::do_not_recommend]
-impl<B: Axis + SameElem<C>, C, M: Axis, K: SameElem<L>, L, N: Axis> MatMul<(C, L, N)>
+impl<B: Axis, C: SameElem<B>, M: Axis, K: Axis, L: SameElem<K>, N: Axis> MatMul<(C, L, N)>
     for (B, M, K)
 {
     type Output = (B, M, N);

@@ -2,7 +2,7 @@
 
 use crate::trace::{self, Raw};
 use half::{bf16, f16};
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use tile_ir::{Constant, ElemType, Element, f8e4m3, f8e5m2};
 
 /// Any Rust number, without loss.
@@ -16,7 +16,7 @@ pub enum Exact {
 
 /// A plain Rust number or `bool`, known while the kernel is compiled.
 // It has no type parameter, so that coherence sees that `impl<H: Host>` does not cover `Tile`.
-pub trait Host: Copy + PartialOrd + RefUnwindSafe + 'static {
+pub trait Host: Copy + PartialOrd + RefUnwindSafe + UnwindSafe + 'static {
     #[doc(hidden)]
     fn exact(self) -> Exact;
     /// As `as` converts.
@@ -114,7 +114,10 @@ impl Host for bool {
 }
 
 macro_rules! implement {
-    ($class:ident: $($elem:ty),*) => {$(impl $class for $elem {})*};
+    ($class:ident: $($elem:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl $class for $elem {}
+    )*};
 }
 implement!(Logical: bool, i8, i16, i32, i64, u8, u16, u32, u64);
 implement!(Int: i8, i16, i32, i64, u8, u16, u32, u64);
@@ -122,7 +125,12 @@ implement!(Float: f8e4m3, f8e5m2, f16, bf16, f32, f64);
 implement!(Num: i8, i16, i32, i64, u8, u16, u32, u64, f8e4m3, f8e5m2, f16, bf16, f32, f64);
 
 macro_rules! same_size {
-    ($bits:ty: $($elem:ty),*) => {$(impl Elem for $elem { type Bits = $bits; })*};
+    ($bits:ty: $($elem:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Elem for $elem {
+            type Bits = $bits;
+        }
+    )*};
 }
 same_size!(bool: bool);
 same_size!(u8: i8, u8, f8e4m3, f8e5m2);

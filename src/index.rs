@@ -90,22 +90,12 @@ impl Place {
     }
 }
 
-/// Two tensor axes that are the same.
-#[diagnostic::on_unimplemented(
-    message = "a span along `{Self}` cannot index the axis `{A}`",
-    label = "the indices go in the order of the tensor's axes",
-    note = "to use these positions on another axis, write `.index()` on the span"
-)]
-pub trait SameAxis<A> {}
-
-#[diagnostic::do_not_recommend]
-impl<A> SameAxis<A> for A {}
-
 /// What indexes the one tensor axis `A`: an integer, an integer scalar or tile, a [`Span`] along it,
 /// or `..` if its size is `const`. A scalar drops the axis, and the others give their own sides.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot index the axis `{A}`",
-    label = "not an integer, an integer tile or a span",
+    label = "expected an integer, an integer tile or a span along `{A}`",
+    note = "indices go in the order of the tensor's axes; to use a span on another axis, write `.index()` on it",
     note = "`..` takes only an axis of `const` size; on a `Dim`, write `N::whole::<B>()` or loop over `N::tiles::<B>()`"
 )]
 pub trait Along<A>: Copy {
@@ -124,6 +114,7 @@ impl<A, H: Host + Fits<i64>> Along<A> for H {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<A, I: Int, S: Shape> Along<A> for Tile<I, S> {
     type Shape = S;
     #[track_caller]
@@ -132,7 +123,8 @@ impl<A, I: Int, S: Shape> Along<A> for Tile<I, S> {
     }
 }
 
-impl<A, D: Dim + SameAxis<A>, B: Axis> Along<A> for Span<D, B> {
+#[diagnostic::do_not_recommend]
+impl<D: Dim, B: Axis> Along<D> for Span<D, B> {
     type Shape = (B,);
     #[track_caller]
     fn along(self) -> Place {
@@ -149,6 +141,7 @@ impl<A: Axis> Along<A> for RangeFull {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<A, I: Along<A>, M: Operand<bool, I::Shape>> Along<A> for When<I, M> {
     type Shape = M::Shape;
     #[track_caller]
@@ -162,7 +155,8 @@ impl<A, I: Along<A>, M: Operand<bool, I::Shape>> Along<A> for When<I, M> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not index a tensor with the axes `{D}`",
     label = "give one index for each axis",
-    note = "write a tuple, as in `x.load((m, n))`; a slice takes one integer or integer tile"
+    note = "write a tuple, as in `x.load((m, n))`; a slice takes one integer or integer tile",
+    note = "an index is an integer: write `.cast::<i64>()` on a tile of floats"
 )]
 pub trait At<D>: Copy {
     /// The shape of the tile.
@@ -171,29 +165,61 @@ pub trait At<D>: Copy {
     fn place(self) -> Place;
 }
 
-/// An index without a tuple around it.
-macro_rules! alone {
-    ($(#[$advice:meta])? <$($G:ident $(: $class:path)?),*> $index:ty, $axes:ty, $axis:ty) => {
-        $(#[$advice])?
-        impl<$($G $(: $class)?),*> At<$axes> for $index
-        where
-            Self: Along<$axis>,
-        {
-            type Shape = <Self as Along<$axis>>::Shape;
-            #[track_caller]
-            fn place(self) -> Place {
-                self.along()
-            }
-        }
-    };
+#[diagnostic::do_not_recommend]
+impl<H: Host + Fits<i64>> At<Flat> for H {
+    type Shape = ();
+    #[track_caller]
+    fn place(self) -> Place {
+        Along::<Flat>::along(self)
+    }
 }
-alone!(#[diagnostic::do_not_recommend] <H: Host> H, Flat, Flat);
-alone!(#[diagnostic::do_not_recommend] <H: Host, A> H, (A,), A);
-alone!(<I, S> Tile<I, S>, Flat, Flat);
-alone!(<I, S, A> Tile<I, S>, (A,), A);
-alone!(<D, B, A> Span<D, B>, (A,), A);
-alone!(<A> RangeFull, (A,), A);
 
+#[diagnostic::do_not_recommend]
+impl<H: Host + Fits<i64>, A> At<(A,)> for H {
+    type Shape = ();
+    #[track_caller]
+    fn place(self) -> Place {
+        Along::<A>::along(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<I: Int, S: Shape> At<Flat> for Tile<I, S> {
+    type Shape = S;
+    #[track_caller]
+    fn place(self) -> Place {
+        Along::<Flat>::along(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<I: Int, S: Shape, A> At<(A,)> for Tile<I, S> {
+    type Shape = S;
+    #[track_caller]
+    fn place(self) -> Place {
+        Along::<A>::along(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<D: Dim, B: Axis> At<(D,)> for Span<D, B> {
+    type Shape = (B,);
+    #[track_caller]
+    fn place(self) -> Place {
+        Along::<D>::along(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<A: Axis> At<(A,)> for RangeFull {
+    type Shape = (A,);
+    #[track_caller]
+    fn place(self) -> Place {
+        Along::<A>::along(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
 impl<A, I: Along<A>> At<(A,)> for (I,) {
     type Shape = I::Shape;
     #[track_caller]
@@ -215,15 +241,23 @@ pub trait Paired<D>: Copy {
     fn paired(self) -> Place;
 }
 
-impl<A, I: Along<A>> Paired<(A,)> for (I,) {
-    type Shape = I::Shape;
+impl<A, B, I: Along<A, Shape: Append<J::Shape>>, J: Along<B>> At<(A, B)> for (I, J) {
+    type Shape = <I::Shape as Append<J::Shape>>::Output;
     #[track_caller]
-    fn paired(self) -> Place {
-        self.0.along()
+    fn place(self) -> Place {
+        self.0.along().then(self.1.along())
     }
 }
 
-/// A tuple is all its indices but the last, then the last.
+impl<A, B, I: Along<A, Shape: Broadcast<J::Shape>>, J: Along<B>> Paired<(A, B)> for (I, J) {
+    type Shape = <I::Shape as Broadcast<J::Shape>>::Output;
+    #[track_caller]
+    fn paired(self) -> Place {
+        self.0.along().beside(self.1.along())
+    }
+}
+
+/// A longer tuple is all its indices but the last, then the last.
 macro_rules! tuple {
     ($($field:tt: $I:ident on $A:ident),*; $last:tt) => {
         impl<$($A, $I: Copy,)* Z, Last: Along<Z>> At<($($A,)* Z)> for ($($I,)* Last)
@@ -252,7 +286,6 @@ macro_rules! tuple {
         impl<$($I,)* Last> Maskable for ($($I,)* Last) {}
     };
 }
-tuple!(0: I on A; 1);
 tuple!(0: I on A, 1: J on B; 2);
 tuple!(0: I on A, 1: J on B, 2: K on C; 3);
 tuple!(0: I on A, 1: J on B, 2: K on C, 3: L on D; 4);
@@ -276,6 +309,7 @@ impl<D, B> Maskable for Span<D, B> {}
 impl<I, M> Maskable for When<I, M> {}
 impl<I> Maskable for Pairs<I> {}
 impl<I> Maskable for (I,) {}
+impl<I, J> Maskable for (I, J) {}
 
 impl<D, I: At<D>, M: Operand<bool, I::Shape>> At<D> for When<I, M> {
     type Shape = M::Shape;
@@ -293,6 +327,7 @@ impl<D, I: Paired<D>, M: Operand<bool, I::Shape>> Paired<D> for When<I, M> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<I: Value, M: Value> Value for When<I, M> {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         self.0.visit(parts);

@@ -78,22 +78,22 @@ pub mod bounds {
     pub use crate::dot::{Accumulates, MatMul};
     pub use crate::elem::{Fits, Host};
     pub use crate::flow::steps::Iterate;
-    pub use crate::flow::{Carries, CompileTime, Condition, RunTime, Stage};
-    pub use crate::index::{Along, At, Paired, Position, SameAxis};
+    pub use crate::flow::{Calls, Carries, CompileTime, Condition, RunTime, Stage};
+    pub use crate::index::{Along, At, Paired, Position};
     pub use crate::operators::Number;
     pub use crate::rearrange::{Indices, SameSide};
-    pub use crate::shape::rules::{Append, Broadcast, HasAxis, Insert, Last, Meet};
+    pub use crate::shape::rules::{Append, Broadcast, HasAxis, Insert, Last, Meet, Transpose};
     pub use crate::syntax::{As, Compare, Equate, Known, Literal, Unset};
-    pub use crate::tile::{Fill, Operand, SameElem, SameSize, TileOf, Within};
+    pub use crate::tile::{Fill, Operand, SameElem, SameSize, Term, TileOf, Within};
 }
 
 /// What macro expansions name. It may change in any release.
 #[doc(hidden)]
 pub mod __rt {
     pub use crate::debug::print;
-    pub use crate::flow::steps::{Items, Trips, range};
+    pub use crate::flow::steps::{Items, Trips};
     pub use crate::flow::value::Parts;
-    pub use crate::flow::{Join, Keep, Probe, carry, exit, never_returns};
+    pub use crate::flow::{Carried, Join, Keep, Probe, exit, never_returns};
     pub use crate::host::rt::*;
     pub use crate::shape::{Bool, Param};
     pub use crate::syntax::integer;
@@ -101,10 +101,15 @@ pub mod __rt {
     pub use crate::trace::{Call, trace};
 }
 
+/// Runs the code in these pages as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/math.md")]
-mod math_page {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/snapshots.md")]
-mod snapshots_page {}
+mod pages {
+    #[doc = include_str!("../docs/language.md")]
+    mod language {}
+    #[doc = include_str!("../docs/math.md")]
+    mod math {}
+    #[doc = include_str!("../docs/porting.md")]
+    mod porting {}
+    #[doc = include_str!("../docs/snapshots.md")]
+    mod snapshots {}
+}

@@ -1,7 +1,7 @@
 //! Operations that move a tile's elements about, without changing them.
 
 use crate::elem::{Elem, Int};
-use crate::shape::rules::{Append, HasAxis, Insert, Last};
+use crate::shape::rules::{Append, HasAxis, Insert, Last, Transpose};
 use crate::shape::{Axis, One, Shape, Size};
 use crate::tile::{Tile, TileOf, Within};
 use crate::trace::{self, Raw};
@@ -52,6 +52,15 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         S: Insert<AXIS>,
     {
         self.reshape()
+    }
+
+    /// Swaps the last two axes.
+    #[track_caller]
+    pub fn t(self) -> Tile<T, <S as Transpose>::Output>
+    where
+        S: Transpose,
+    {
+        Tile::new(transpose(self.raw()))
     }
 
     /// The `B` positions of an axis from `start`, which is known while compiling.
@@ -202,21 +211,7 @@ impl<T: Elem, A: Axis> Tile<T, (A,)> {
     }
 }
 
-impl<T: Elem, A: Axis, B: Axis> Tile<T, (A, B)> {
-    /// The transpose.
-    #[track_caller]
-    pub fn t(self) -> Tile<T, (B, A)> {
-        Tile::new(permute(self.raw(), &[1, 0]))
-    }
-}
-
 impl<T: Elem, A: Axis, B: Axis, C: Axis> Tile<T, (A, B, C)> {
-    /// Swaps the last two axes.
-    #[track_caller]
-    pub fn t(self) -> Tile<T, (A, C, B)> {
-        self.permute::<0, 2, 1>()
-    }
-
     /// The tile whose axes are this one's `I`, `J` and `K`.
     #[track_caller]
     #[allow(clippy::type_complexity)]
@@ -231,12 +226,6 @@ impl<T: Elem, A: Axis, B: Axis, C: Axis> Tile<T, (A, B, C)> {
 }
 
 impl<T: Elem, A: Axis, B: Axis, C: Axis, D: Axis> Tile<T, (A, B, C, D)> {
-    /// Swaps the last two axes.
-    #[track_caller]
-    pub fn t(self) -> Tile<T, (A, B, D, C)> {
-        self.permute::<0, 1, 3, 2>()
-    }
-
     /// The tile whose axes are this one's `I`, `J`, `K` and `L`.
     #[track_caller]
     #[allow(clippy::type_complexity)]
@@ -273,6 +262,11 @@ fn reshape(x: Raw, shape: &[usize]) -> Raw {
 
 fn permute(x: Raw, order: &[usize]) -> Raw {
     Raw::op(Op::Permute(order.into()), &[x])
+}
+
+fn transpose(x: Raw) -> Raw {
+    let rank = x.shape().len();
+    permute(x, &Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))
 }
 
 fn concat(a: Raw, b: Raw, axis: usize, named: usize) -> Raw {

@@ -2,106 +2,96 @@
 //! rank.
 
 use crate::elem::{Elem, Float, Logical, Num};
-use crate::math::exp_sub;
+use crate::math::float::exp_sub;
 use crate::shape::Shape;
 use crate::shape::rules::HasAxis;
 use crate::tile::{SameElem, Tile};
 use crate::trace::{Raw, with_closure};
 use tile_ir::{BinaryOp, CompareOp, ElemType, Op};
 
-macro_rules! reductions {
-    ($class:path: $($(#[$doc:meta])* $name:ident is $op:ident;)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        pub fn $name<const AXIS: usize>(self) -> Tile<T, S::Reduced>
-        where
-            T: $class,
-            S: HasAxis<AXIS>,
-        {
-            Tile::new(fold(self.raw(), BinaryOp::$op, AXIS))
-        }
-    )*};
-}
-
-macro_rules! extremes {
-    ($(#[$doc:meta])* $both:ident, $(#[$index_doc:meta])* $index:ident, $beats:ident) => {
-        $(#[$doc])*
-        #[track_caller]
-        pub fn $both<const AXIS: usize>(self) -> (Tile<T, S::Reduced>, Tile<i64, S::Reduced>)
-        where
-            T: Num,
-            S: HasAxis<AXIS>,
-        {
-            let [value, index] = extreme(self.raw(), CompareOp::$beats, AXIS);
-            (Tile::new(value), Tile::new(index))
-        }
-
-        $(#[$index_doc])*
-        #[track_caller]
-        pub fn $index<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
-        where
-            T: Num,
-            S: HasAxis<AXIS>,
-        {
-            self.$both::<AXIS>().1
-        }
-    };
-}
-
 /// A reduced axis stays, with the side [`One`](crate::One), so that the result broadcasts back. A tile
 /// of rank 1 gives a scalar.
 impl<T: Elem, S: Shape> Tile<T, S> {
-    reductions! { Num:
-        /// The sum along an axis, in any order. Floats narrower than `f32` are summed in `f32`.
-        sum is Add;
-        /// The product along an axis, in any order.
-        product is Mul;
-        /// The greatest along an axis, skipping NaN.
-        amax is Max;
-        /// The least along an axis, skipping NaN.
-        amin is Min;
-    }
-
-    reductions! { Logical:
-        /// The `&` of all along an axis.
-        reduce_and is And;
-        /// The `|` of all along an axis.
-        reduce_or is Or;
-        /// The `^` of all along an axis.
-        reduce_xor is Xor;
-    }
-
-    reductions! { SameElem<bool>:
-        /// Whether any is true along an axis.
-        any is Or;
-        /// Whether all are true along an axis.
-        all is And;
-    }
-
-    /// How many are true along an axis.
+    /// The sum along an axis, in any order. Floats narrower than `f32` are summed in `f32`.
     #[track_caller]
-    pub fn count<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
+    pub fn sum<const AXIS: usize>(self) -> Tile<T, S::Reduced>
     where
-        T: SameElem<bool>,
+        T: Num,
         S: HasAxis<AXIS>,
     {
-        Tile::new(fold(self.raw().cast(ElemType::I32), BinaryOp::Add, AXIS).cast(ElemType::I64))
+        Tile::new(fold(self.raw(), BinaryOp::Add, AXIS))
     }
 
-    extremes! {
-        /// The greatest along an axis, and its `argmax`.
-        amax_with_index,
-        /// Where the greatest is: the first of equals, skipping NaN, and 0 if all are NaN.
-        argmax,
-        Gt
+    /// The product along an axis, in any order.
+    #[track_caller]
+    pub fn product<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::Mul, AXIS))
     }
 
-    extremes! {
-        /// The least along an axis, and its `argmin`.
-        amin_with_index,
-        /// Where the least is: the first of equals, skipping NaN, and 0 if all are NaN.
-        argmin,
-        Lt
+    /// The greatest along an axis, skipping NaN.
+    #[track_caller]
+    pub fn amax<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::Max, AXIS))
+    }
+
+    /// The least along an axis, skipping NaN.
+    #[track_caller]
+    pub fn amin<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::Min, AXIS))
+    }
+
+    /// The greatest along an axis, and its `argmax`.
+    #[track_caller]
+    pub fn amax_with_index<const AXIS: usize>(self) -> (Tile<T, S::Reduced>, Tile<i64, S::Reduced>)
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        let [value, index] = extreme(self.raw(), CompareOp::Gt, AXIS);
+        (Tile::new(value), Tile::new(index))
+    }
+
+    /// Where the greatest is: the first of equals, skipping NaN, and 0 if all are NaN.
+    #[track_caller]
+    pub fn argmax<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        self.amax_with_index::<AXIS>().1
+    }
+
+    /// The least along an axis, and its `argmin`.
+    #[track_caller]
+    pub fn amin_with_index<const AXIS: usize>(self) -> (Tile<T, S::Reduced>, Tile<i64, S::Reduced>)
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        let [value, index] = extreme(self.raw(), CompareOp::Lt, AXIS);
+        (Tile::new(value), Tile::new(index))
+    }
+
+    /// Where the least is: the first of equals, skipping NaN, and 0 if all are NaN.
+    #[track_caller]
+    pub fn argmin<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
+    where
+        T: Num,
+        S: HasAxis<AXIS>,
+    {
+        self.amin_with_index::<AXIS>().1
     }
 
     /// The running sums along an axis, each with its own element.
@@ -132,6 +122,66 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         S: HasAxis<AXIS>,
     {
         Tile::new(softmax(self.raw(), AXIS))
+    }
+
+    /// The `&` of all along an axis.
+    #[track_caller]
+    pub fn reduce_and<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: Logical,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::And, AXIS))
+    }
+
+    /// The `|` of all along an axis.
+    #[track_caller]
+    pub fn reduce_or<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: Logical,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::Or, AXIS))
+    }
+
+    /// The `^` of all along an axis.
+    #[track_caller]
+    pub fn reduce_xor<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: Logical,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::Xor, AXIS))
+    }
+
+    /// Whether any is true along an axis.
+    #[track_caller]
+    pub fn any<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: SameElem<bool>,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::Or, AXIS))
+    }
+
+    /// Whether all are true along an axis.
+    #[track_caller]
+    pub fn all<const AXIS: usize>(self) -> Tile<T, S::Reduced>
+    where
+        T: SameElem<bool>,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw(), BinaryOp::And, AXIS))
+    }
+
+    /// How many are true along an axis.
+    #[track_caller]
+    pub fn count<const AXIS: usize>(self) -> Tile<i64, S::Reduced>
+    where
+        T: SameElem<bool>,
+        S: HasAxis<AXIS>,
+    {
+        Tile::new(fold(self.raw().cast(ElemType::I32), BinaryOp::Add, AXIS).cast(ElemType::I64))
     }
 }
 

@@ -15,7 +15,8 @@ macro_rules! comparison {
         $(#[$doc])*
         #[diagnostic::on_unimplemented(
             message = "`{Self}` cannot be compared with `{R}`",
-            note = "compare tiles of one element type, or a tile with a constant that fits it"
+            note = "if the element types differ, write `.cast()` on one tile; an integer tile takes no float constant",
+            note = "if the shapes differ, use `.t()` to swap two axes, or `.col()` and `.row()` to add one"
         )]
         pub trait $name<R> {
             /// A mask, or a `bool`.
@@ -24,6 +25,7 @@ macro_rules! comparison {
             fn $method(&self, right: &R) -> Self::Output;)*
         }
 
+        #[diagnostic::do_not_recommend]
         impl<T, S, R: Operand<T, S>> $name<R> for Tile<T, S> {
             type Output = Tile<bool, R::Shape>;
             $(#[track_caller]

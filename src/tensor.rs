@@ -48,6 +48,7 @@ pub fn is_present(position: usize) -> bool {
 }
 
 /// Run-time code may use a tensor, but not choose between two.
+#[diagnostic::do_not_recommend]
 impl<T, D> Value for Tensor<T, D> {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         parts.fixed(self.0.index() as u64);
@@ -141,33 +142,51 @@ fn atomic(tensor: TensorId, op: AtomicOp, place: Place, values: &[Raw], order: O
     old.unwrap_or(Raw::unset())
 }
 
-macro_rules! update {
-    ($($(#[$doc:meta])* $name:ident is $op:ident;)*) => {$(
-        $(#[$doc])*
-        #[track_caller]
-        pub fn $name<I: At<D>>(
-            &mut self,
-            at: I,
-            value: impl Fill<T, I::Shape>,
-            order: Ordering,
-        ) -> Tile<T, I::Shape> {
-            Tile::new(atomic(self.0, AtomicOp::$op, at.place(), &[value.fill()], order))
-        }
-    )*};
-}
-
 /// Atomics take types of 16 bits and more. Each gives the old values, and zero where the index is
 /// masked or out of range. An ordering covers the accesses of the whole program.
 impl<T: Num, D> Tensor<T, D> {
-    update! {
-        /// Adds to each element. On `f32` it flushes subnormal numbers to zero.
-        atomic_add is Add;
-        /// Keeps the lesser, skipping NaN.
-        atomic_min is Min;
-        /// Keeps the greater, skipping NaN.
-        atomic_max is Max;
-        /// Replaces each element.
-        atomic_swap is Swap;
+    /// Adds to each element. On `f32` it flushes subnormal numbers to zero.
+    #[track_caller]
+    pub fn atomic_add<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::Add, at.place(), &[value.fill()], order))
+    }
+
+    /// Keeps the lesser, skipping NaN.
+    #[track_caller]
+    pub fn atomic_min<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::Min, at.place(), &[value.fill()], order))
+    }
+
+    /// Keeps the greater, skipping NaN.
+    #[track_caller]
+    pub fn atomic_max<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::Max, at.place(), &[value.fill()], order))
+    }
+
+    /// Replaces each element.
+    #[track_caller]
+    pub fn atomic_swap<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::Swap, at.place(), &[value.fill()], order))
     }
 
     /// Reads what other programs may be writing.
@@ -203,12 +222,36 @@ impl<T: Num, D> Tensor<T, D> {
 }
 
 impl<T: Int, D> Tensor<T, D> {
-    update! {
-        /// Applies `&` to each element.
-        atomic_and is And;
-        /// Applies `|` to each element.
-        atomic_or is Or;
-        /// Applies `^` to each element.
-        atomic_xor is Xor;
+    /// Applies `&` to each element.
+    #[track_caller]
+    pub fn atomic_and<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::And, at.place(), &[value.fill()], order))
+    }
+
+    /// Applies `|` to each element.
+    #[track_caller]
+    pub fn atomic_or<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::Or, at.place(), &[value.fill()], order))
+    }
+
+    /// Applies `^` to each element.
+    #[track_caller]
+    pub fn atomic_xor<I: At<D>>(
+        &mut self,
+        at: I,
+        value: impl Fill<T, I::Shape>,
+        order: Ordering,
+    ) -> Tile<T, I::Shape> {
+        Tile::new(atomic(self.0, AtomicOp::Xor, at.place(), &[value.fill()], order))
     }
 }

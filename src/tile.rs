@@ -1,12 +1,13 @@
 //! Tiles, what combines with them, and how they are made. A scalar is a tile of rank 0.
 
 use crate::elem::{self, Elem, Fits, Host};
+use crate::operators::Number;
 use crate::shape::rules::Broadcast;
 use crate::shape::{Axis, Shape};
 use crate::trace::{self, Raw};
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use tile_ir::{CompareOp, ElemType, Op, UnaryOp};
 
 /// A block of elements of type `T` in the shape `S`, which one program holds and works on at once.
@@ -28,6 +29,8 @@ impl<T, S> Clone for Tile<T, S> {
 impl<T, S> Copy for Tile<T, S> {}
 
 impl<T, S> RefUnwindSafe for Tile<T, S> {}
+
+impl<T, S> UnwindSafe for Tile<T, S> {}
 
 /// Shows the type, such as `f32[64, 32]`. To see the elements, use [`print!`](crate::print).
 impl<T, S> fmt::Debug for Tile<T, S> {
@@ -60,7 +63,7 @@ pub trait SameElem<T> {}
 #[diagnostic::do_not_recommend]
 impl<T> SameElem<T> for T {}
 
-/// A tile of `T`, in any shape.
+/// A tile of `T` in any shape, or a constant that fits one.
 #[diagnostic::on_unimplemented(
     message = "expected a tile of `{T}`, found `{Self}`",
     label = "element types never convert silently",
@@ -73,16 +76,60 @@ pub trait TileOf<T> {
 
 #[diagnostic::do_not_recommend]
 impl<T, S> TileOf<T> for Tile<T, S> {
+    #[track_caller]
     fn any_shape(self) -> Raw {
-        self.0
+        self.raw()
+    }
+}
+
+impl<T: Elem, H: Fits<T>> TileOf<T> for Number<H> {
+    #[track_caller]
+    fn any_shape(self) -> Raw {
+        elem::constant(T::TYPE, self.0.exact())
+    }
+}
+
+/// A tile or a Rust number.
+// Telling the two apart here leaves `Operand` and `Fill` one impl each, so that rustc reports which of
+// its rules failed: the element type, or the shape.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a tile nor a number",
+    note = "write `*` before a reference, `.index()` on a span, and `.load(..)` on a tensor"
+)]
+pub trait Term: Copy {
+    /// Its shape. A number has that of a scalar.
+    type Shape;
+    #[doc(hidden)]
+    type Kind;
+    #[doc(hidden)]
+    fn kind(self) -> Self::Kind;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, S> Term for Tile<T, S> {
+    type Shape = S;
+    type Kind = Self;
+    fn kind(self) -> Self {
+        self
+    }
+}
+
+// One impl for all Rust numbers. With one for each, `Shape` would stay unknown until a literal falls
+// back to `f64`, too late for a method call on the result.
+#[diagnostic::do_not_recommend]
+impl<H: Host> Term for H {
+    type Shape = ();
+    type Kind = Number<H>;
+    fn kind(self) -> Number<H> {
+        Number(self)
     }
 }
 
 /// What combines with a `Tile<T, S>`: a tile of `T` whose shape broadcasts with `S`, or a Rust number.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be combined with a tile of `{T}`",
-    label = "not a tile of `{T}`, nor a constant that fits one",
-    note = "integers fit any number, floats only floats, and `bool` only `bool`: change the constant, or `.cast()` the tile"
+    message = "`{Self}` does not combine with a `Tile<{T}, {S}>`",
+    label = "element types never convert silently",
+    note = "write `.cast::<{T}>()` on a tile; an integer constant fits any number, and a float constant any float"
 )]
 pub trait Operand<T, S>: Copy {
     /// The shape of the result.
@@ -91,25 +138,11 @@ pub trait Operand<T, S>: Copy {
     fn operand(self) -> Raw;
 }
 
-impl<T, S: Broadcast<R>, U, R> Operand<T, S> for Tile<U, R>
-where
-    Self: TileOf<T>,
-{
+impl<T, S: Broadcast<X::Shape>, X: Term<Kind: TileOf<T>>> Operand<T, S> for X {
     type Shape = S::Output;
     #[track_caller]
     fn operand(self) -> Raw {
-        self.raw()
-    }
-}
-
-// One impl for all Rust numbers. With one for each, `Shape` would stay unknown until a literal falls
-// back to `f64`, too late for a method call on the result.
-#[diagnostic::do_not_recommend]
-impl<T: Elem, S: Shape, H: Host + Fits<T>> Operand<T, S> for H {
-    type Shape = S;
-    #[track_caller]
-    fn operand(self) -> Raw {
-        elem::constant(T::TYPE, self.exact())
+        self.kind().any_shape()
     }
 }
 
@@ -126,30 +159,19 @@ impl<R, S: Broadcast<R, Output: SameElem<S>>> Within<S> for R {}
 
 /// What fills a place for a `Tile<T, S>`: a tile of `T` that broadcasts to `S`, or a Rust number.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot stand for a tile of `{T}`",
-    label = "not a tile of `{T}`, nor a constant that fits one",
-    note = "integers fit any number, floats only floats, and `bool` only `bool`: change the constant, or `.cast()` the tile"
+    message = "`{Self}` cannot stand for a `Tile<{T}, {S}>`",
+    label = "element types never convert silently",
+    note = "write `.cast::<{T}>()` on a tile; an integer constant fits any number, and a float constant any float"
 )]
 pub trait Fill<T, S>: Copy {
     #[doc(hidden)]
     fn fill(self) -> Raw;
 }
 
-impl<T, S, U, R: Within<S>> Fill<T, S> for Tile<U, R>
-where
-    Self: TileOf<T>,
-{
+impl<T, S, X: Term<Kind: TileOf<T>, Shape: Within<S>>> Fill<T, S> for X {
     #[track_caller]
     fn fill(self) -> Raw {
-        self.raw()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Elem, S, H: Host + Fits<T>> Fill<T, S> for H {
-    #[track_caller]
-    fn fill(self) -> Raw {
-        elem::constant(T::TYPE, self.exact())
+        self.kind().any_shape()
     }
 }
 

@@ -1,19 +1,14 @@
 //! The state of one `if`, loop or block while it is traced.
 
-use super::meeting::{Arrival, Carried, Meeting, RESULT, Snapshot, restore};
+use super::meeting::{Arrival, Carried, Given, Meeting, RESULT, Snapshot, restore};
 use super::steps::Plan;
-use super::{Carries, Decision};
+use super::{Carries, CompileTime, Decision};
 use crate::trace::event::{Construct, Event};
 use crate::trace::{self, Raw, Trace};
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use tile_ir::{ElemType, Loc, Op, Type};
-
-/// Names a variable that a join carries.
-pub fn carry<'a, M: Carries<V>, V>(_: M, name: &'static str, value: &'a mut V) -> Carried<'a> {
-    Carried(name, M::view(value))
-}
 
 /// A kernel's `return`.
 #[track_caller]
@@ -29,7 +24,8 @@ pub fn never_returns() -> ! {
     trace::fail("this function never returns: end its loop with `break` or `return`")
 }
 
-/// Tells by method resolution whether a type may change behind `&`.
+/// Tells by method resolution whether a type holds a cell or a `&mut`, which is what the two
+/// unwind-safety traits track.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
 
 impl<T: ?Sized> Probe<T> {
@@ -39,8 +35,8 @@ impl<T: ?Sized> Probe<T> {
     }
 }
 
-impl<T: ?Sized + RefUnwindSafe> Probe<T> {
-    /// It holds no cell.
+impl<T: ?Sized + RefUnwindSafe + UnwindSafe> Probe<T> {
+    /// It holds neither.
     pub fn is_frozen(&self) -> bool {
         true
     }
@@ -50,7 +46,7 @@ impl<T: ?Sized + RefUnwindSafe> Probe<T> {
 pub struct Thawed;
 
 impl Thawed {
-    /// It may hold a cell.
+    /// It may hold one.
     pub fn is_frozen(&self) -> bool {
         false
     }
@@ -101,28 +97,29 @@ struct State {
     objection: Option<String>,
 }
 
-/// A point where paths meet. `M` says whether it carries values, and `V` is its result.
-pub struct Join<M, V> {
+/// A point where paths meet. `V` is its result.
+pub struct Join<V> {
     state: State,
-    result: Option<V>,
-    mode: PhantomData<M>,
+    result: Option<Given<V>>,
 }
 
-#[allow(missing_docs)]
-impl<M: Carries<V>, V> Join<M, V> {
+impl<V> Join<V> {
+    /// An `if`.
     #[track_caller]
-    pub fn branch(_: M, decision: Decision, vars: &mut [Carried]) -> Self {
-        Join { state: State::branch(decision, vars), result: None, mode: PhantomData }
+    pub fn branch(decision: Decision, vars: &mut [Carried]) -> Self {
+        Join { state: State::branch(decision, vars), result: None }
     }
 
+    /// A function or a labelled block.
     #[track_caller]
-    pub fn block(_: M) -> Self {
-        Join { state: State::new(Kind::Block, &mut []), result: None, mode: PhantomData }
+    pub fn block() -> Self {
+        Join { state: State::new(Kind::Block, &mut []), result: None }
     }
 
+    /// A loop.
     #[track_caller]
-    pub fn repeat(_: M, plan: Plan, vars: &mut [Carried]) -> Self {
-        Join { state: State::repeat(plan, vars), result: None, mode: PhantomData }
+    pub fn repeat(plan: Plan, vars: &mut [Carried]) -> Self {
+        Join { state: State::repeat(plan, vars), result: None }
     }
 
     /// Notes a variable that the code mentions and the join does not carry.
@@ -136,19 +133,21 @@ impl<M: Carries<V>, V> Join<M, V> {
     }
 
     /// The end of an arm or a block.
-    pub fn arrive(&mut self, result: V, vars: &mut [Carried]) {
-        self.state.arrive(Carried(RESULT, M::view(self.result.insert(result))), vars, false);
+    pub fn arrive(&mut self, result: Given<V>, vars: &mut [Carried]) {
+        self.state.arrive(Carried(RESULT, self.result.insert(result)), vars, false);
     }
 
     /// `break` and `return`.
-    pub fn jump(&mut self, result: V, vars: &mut [Carried]) {
-        self.state.arrive(Carried(RESULT, M::view(self.result.insert(result))), vars, true);
+    pub fn jump(&mut self, result: Given<V>, vars: &mut [Carried]) {
+        self.state.arrive(Carried(RESULT, self.result.insert(result)), vars, true);
     }
 
+    /// The counter of a run-time `for`.
     pub fn counter(&self) -> Option<Raw> {
         self.state.counter()
     }
 
+    /// The start of a loop's body.
     pub fn open_trip(&mut self) {
         self.state.open_trip();
     }
@@ -170,17 +169,19 @@ impl<M: Carries<V>, V> Join<M, V> {
 
     /// `None` if no path arrived, which makes the code that follows unreachable.
     pub fn close(mut self, vars: &mut [Carried]) -> Option<V> {
-        let result = Carried(RESULT, self.result.as_mut().and_then(M::view));
-        self.state.close(result, vars);
-        self.result
+        match &mut self.result {
+            Some(result) => self.state.close(Carried(RESULT, result), vars),
+            None => self.state.close(Carried(RESULT, &mut ()), vars),
+        }
+        self.result.map(|result| result.value)
     }
 }
 
-impl<M> Join<M, ()> {
+impl Join<()> {
     /// The path that runs out of items.
     pub fn exhaust(&mut self, vars: &mut [Carried]) {
         if self.state.exhaust(vars) {
-            self.result = Some(());
+            self.result = Some(CompileTime.give(()));
         }
     }
 }
@@ -245,19 +246,20 @@ impl State {
 
     fn watch(&mut self, name: &str, ty: &str, is_frozen: bool) {
         const CELLS: [&str; 4] = ["core::cell::", "::Mutex<", "::RwLock<", "sync::atomic::Atomic"];
-        let is_code = ty.contains("{{closure}}") || ty.contains("fn(") || ty.contains("dyn ");
+        // A function's type names what it takes, which is not what it holds.
+        let is_code = ["{{closure}}", "fn(", "dyn "].iter().any(|code| ty.contains(code));
         let is_cell = CELLS.iter().any(|cell| ty.contains(cell));
-        if is_cell || !(is_frozen || ty.contains("dyn ")) {
-            self.objection = Some(format!(
-                "`{name}` can change behind `&`, which would happen once, while tracing, however \
-                 often the device runs this code: keep that state in a `let mut` variable"
-            ));
-        } else if !is_code
-            && ty.matches("&mut ").count() > ty.matches("&mut tile::tensor::").count()
-        {
+        let (borrows, tensors) =
+            (ty.matches("&mut ").count(), ty.matches("&mut tile::tensor::").count());
+        if !is_code && !is_cell && borrows > tensors {
             self.objection = Some(format!(
                 "`{name}` holds a `&mut` that this run-time code cannot follow: declare it as \
                  `let {name}: &mut _ = ..`, or use the variable that it points to"
+            ));
+        } else if is_cell || !(is_frozen || tensors > 0 || ty.contains("dyn ")) {
+            self.objection = Some(format!(
+                "`{name}` holds a cell or a `&mut`, so it would change once, while tracing, however \
+                 often the device runs this code: keep that state in a `let mut` variable"
             ));
         }
     }
@@ -365,7 +367,7 @@ impl State {
             return true;
         }
         if self.continues {
-            self.arrive(Carried(RESULT, None), vars, false);
+            self.arrive(Carried(RESULT, &mut ()), vars, false);
         }
         self.continues
     }

@@ -7,11 +7,44 @@ use super::value::{Parts, Value};
 use crate::trace::event::{Event, Label, Var};
 use crate::trace::{Raw, Trace};
 
-/// A variable or a result that a join carries, with its name. It has no value at compile time.
-pub struct Carried<'a>(pub(super) &'static str, pub(super) Option<&'a mut dyn Value>);
+/// A variable or a result that a join carries, with its name.
+pub struct Carried<'a>(pub &'static str, pub &'a mut dyn Value);
 
 /// The name of a join's result.
 pub(super) const RESULT: &str = "";
+
+/// Finds the parts of a `V` that a join carries. At compile time there are none.
+pub struct Lens<V: ?Sized>(pub(super) fn(&mut V, &mut Parts<'_>));
+
+/// A variable, seen through a [`Lens`].
+pub struct Focus<'a, V: ?Sized>(&'a Lens<V>, &'a mut V);
+
+impl<V: ?Sized> Lens<V> {
+    /// Looks at a variable.
+    pub fn on<'a>(&'a self, value: &'a mut V) -> Focus<'a, V> {
+        Focus(self, value)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<V: ?Sized> Value for Focus<'_, V> {
+    fn visit(&mut self, parts: &mut Parts<'_>) {
+        (self.0.0)(self.1, parts);
+    }
+}
+
+/// A join's result.
+pub struct Given<V> {
+    pub(super) value: V,
+    pub(super) lens: Lens<V>,
+}
+
+#[diagnostic::do_not_recommend]
+impl<V> Value for Given<V> {
+    fn visit(&mut self, parts: &mut Parts<'_>) {
+        (self.lens.0)(&mut self.value, parts);
+    }
+}
 
 /// What some variables hold at one moment.
 #[derive(Clone, Default)]
@@ -25,8 +58,8 @@ impl Snapshot {
     pub fn of(vars: &mut [Carried]) -> Snapshot {
         let mut snapshot = Snapshot::default();
         for Carried(name, value) in vars {
-            let (Some(value), mut fixed) = (value.as_deref_mut(), Vec::new()) else { continue };
-            value.visit(&mut Parts {
+            let mut fixed = Vec::new();
+            (**value).visit(&mut Parts {
                 device: &mut |raw| snapshot.raws.push(*raw),
                 fixed: &mut fixed,
             });
@@ -56,8 +89,8 @@ impl Snapshot {
 pub(super) fn restore(vars: &mut [Carried], raws: &[Raw]) {
     let mut raws = raws.iter();
     let mut device = |raw: &mut Raw| *raw = raws.next().copied().unwrap_or(*raw);
-    for value in vars.iter_mut().filter_map(|carried| carried.1.as_deref_mut()) {
-        value.visit(&mut Parts { device: &mut device, fixed: &mut Vec::new() });
+    for carried in vars {
+        carried.1.visit(&mut Parts { device: &mut device, fixed: &mut Vec::new() });
     }
 }
 

@@ -7,11 +7,14 @@ mod meeting;
 pub(crate) mod steps;
 pub(crate) mod value;
 
-pub use join::{Join, Probe, carry, exit, never_returns};
+pub use join::{Join, Probe, exit, never_returns};
+pub use meeting::Carried;
 
 use crate::elem::Elem;
 use crate::tile::{Fill, Scalar, scalar};
 use crate::trace::Raw;
+use meeting::{Given, Lens};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use value::Value;
 
 /// Marks what is decided while the kernel is compiled.
@@ -22,23 +25,49 @@ pub struct CompileTime;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunTime;
 
-/// Code decided at this time may change or yield a `V`. Only run time demands a [`Value`].
-pub trait Carries<V>: Copy {
+/// Code that is decided at this time may change or yield a `V`. Only run time demands a [`Value`].
+pub trait Carries<V: ?Sized>: Copy {
     #[doc(hidden)]
-    fn view(value: &mut V) -> Option<&mut dyn Value>;
-}
+    fn lens(self, like: &V) -> Lens<V>;
 
-impl<V> Carries<V> for CompileTime {
-    fn view(_: &mut V) -> Option<&mut dyn Value> {
-        None
+    /// Makes a join's result.
+    #[doc(hidden)]
+    fn give(self, value: V) -> Given<V>
+    where
+        V: Sized,
+    {
+        Given { lens: self.lens(&value), value }
     }
 }
 
-impl<V: Value> Carries<V> for RunTime {
-    fn view(value: &mut V) -> Option<&mut dyn Value> {
-        Some(value)
+impl<V: ?Sized> Carries<V> for CompileTime {
+    fn lens(self, _: &V) -> Lens<V> {
+        Lens(|_, _| {})
     }
 }
+
+impl<V: Value + ?Sized> Carries<V> for RunTime {
+    fn lens(self, _: &V) -> Lens<V> {
+        Lens(V::visit)
+    }
+}
+
+/// Code that is decided at this time may use the closure `F`. At run time it must change nothing.
+#[diagnostic::on_unimplemented(
+    message = "a run-time loop or branch cannot use a closure that changes its captures",
+    label = "it would change them once, while the kernel is compiled",
+    note = "write a `#[tile::func]` that takes `&mut`"
+)]
+pub trait Calls<F>: Sized {
+    #[doc(hidden)]
+    fn check(self, _: &F) {}
+}
+
+#[diagnostic::do_not_recommend]
+impl<F> Calls<F> for CompileTime {}
+
+#[diagnostic::do_not_recommend]
+impl<F: RefUnwindSafe + UnwindSafe> Calls<F> for RunTime {}
 
 /// A condition without its type.
 #[derive(Clone, Copy)]

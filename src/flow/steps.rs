@@ -1,6 +1,7 @@
 //! The heads of loops. Any Rust iterator unrolls; [`Steps`] is traced once and runs on the device.
 
 use super::{CompileTime, RunTime};
+use crate::elem::Host;
 use crate::index::Position;
 use crate::tile::{Scalar, Tile};
 use crate::trace::{self, Raw};
@@ -60,6 +61,19 @@ impl<I: IntoIterator> Iterate for I {
     }
 }
 
+/// Never applies. It is here so that a loop over a tile gets this trait's advice.
+#[diagnostic::do_not_recommend]
+impl<T, S> Iterate for Tile<T, S>
+where
+    Self: Host,
+{
+    type Time = CompileTime;
+    type Items = Plain<iter::Empty<Scalar<T>>>;
+    fn plan(self) -> (CompileTime, Plan, Self::Items) {
+        (CompileTime, Plan::Unrolled, Plain(iter::empty()))
+    }
+}
+
 /// Repeats a `for` loop's body while compiling, so that its counter is a plain Rust number.
 ///
 /// `for k in 0..3` is a run-time loop; `for k in unroll(0..3)` is three copies of the body.
@@ -113,11 +127,14 @@ struct Count {
     mirror: Option<Raw>,
 }
 
-/// A range in the head of a `for`. `Range` cannot serve: its two ends must have one type.
-#[track_caller]
-pub fn range(start: impl Position, end: impl Position, is_closed: bool) -> Steps<Scalar<i64>> {
-    let (start, end) = (start.position(), end.position());
-    Steps::new(start, if is_closed { end + end.like(1) } else { end }, 1, Tile::new)
+impl Steps<Scalar<i64>> {
+    /// A range in the head of a `for`. `Range` cannot serve: its two ends must have one type.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn range(start: impl Position, end: impl Position, is_closed: bool) -> Self {
+        let (start, end) = (start.position(), end.position());
+        Steps::new(start, if is_closed { end + end.like(1) } else { end }, 1, Tile::new)
+    }
 }
 
 impl Count {

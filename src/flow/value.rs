@@ -12,7 +12,8 @@ use crate::trace::Raw;
 #[diagnostic::on_unimplemented(
     message = "a run-time loop or branch cannot change or yield a `{Self}`",
     label = "known only while the kernel is compiled",
-    note = "put `#[derive(Value)]` on a struct or an enum of your own, and keep state in tiles and scalars"
+    note = "put `#[derive(Value)]` on a struct or an enum of your own, and keep state in tiles and scalars",
+    note = "in place of a closure that changes its captures, write a `#[tile::func]` that takes `&mut`"
 )]
 pub trait Value {
     #[doc(hidden)]
@@ -39,6 +40,7 @@ pub(crate) fn raws(value: &mut dyn Value) -> Vec<Raw> {
     raws
 }
 
+#[diagnostic::do_not_recommend]
 impl<T, S> Value for Tile<T, S> {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         (parts.device)(&mut self.0);
@@ -60,6 +62,7 @@ macro_rules! numbers {
 }
 numbers!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64);
 
+#[diagnostic::do_not_recommend]
 impl<V: Value + ?Sized> Value for &mut V {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         parts.fixed(std::ptr::from_mut::<V>(self).addr() as u64);
@@ -67,6 +70,7 @@ impl<V: Value + ?Sized> Value for &mut V {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<V: Value> Value for [V] {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         parts.fixed(self.len() as u64);
@@ -74,30 +78,35 @@ impl<V: Value> Value for [V] {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<V: Value, const N: usize> Value for [V; N] {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         self[..].visit(parts);
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<V: Value> Value for Vec<V> {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         self[..].visit(parts);
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<V: Value> Value for Option<V> {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         self.as_mut_slice().visit(parts);
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Value for () {
     fn visit(&mut self, _: &mut Parts<'_>) {}
 }
 
 macro_rules! tuple {
     ($($field:tt: $V:ident),*) => {
+        #[diagnostic::do_not_recommend]
         impl<$($V: Value),*> Value for ($($V,)*) {
             fn visit(&mut self, parts: &mut Parts<'_>) {
                 $(self.$field.visit(parts);)*

@@ -6,7 +6,7 @@ pub mod size;
 
 use crate::trace;
 use rules::{Broadcast, Meet};
-use std::panic::RefUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use tile_ir::Generic;
 
 /// A size that is known while the kernel is compiled. `const B: usize` in a signature means `B: Block`.
@@ -14,7 +14,7 @@ use tile_ir::Generic;
     message = "`{Self}` is not a size known while the kernel is compiled",
     note = "declare it as a parameter, `const B: usize`, or write a number"
 )]
-pub trait Block: Copy + RefUnwindSafe + 'static {
+pub trait Block: Copy + RefUnwindSafe + UnwindSafe + 'static {
     /// The size.
     fn get() -> usize;
 }
@@ -37,7 +37,7 @@ pub trait Flag {
     note = "a side is a `const` parameter or a number; cut a `Dim` into tiles with `program_tile`, `tiles` or `whole`"
 )]
 pub trait Axis:
-    Copy + RefUnwindSafe + Meet<Self, Output = Self> + Meet<One, Output = Self>
+    Copy + RefUnwindSafe + UnwindSafe + Meet<Self, Output = Self> + Meet<One, Output = Self>
 {
     /// Its length.
     fn side() -> usize;
@@ -49,7 +49,7 @@ pub trait Axis:
     note = "write a tuple of up to four sides, such as `(B,)`, `(BM, BN)` or `shape![BM, 64]`"
 )]
 pub trait Shape:
-    Copy + RefUnwindSafe + Broadcast<Self, Output = Self> + Broadcast<(), Output = Self>
+    Copy + RefUnwindSafe + UnwindSafe + Broadcast<Self, Output = Self> + Broadcast<(), Output = Self>
 {
     /// The length of each side.
     fn sides() -> Vec<usize>;

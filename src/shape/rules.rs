@@ -219,3 +219,25 @@ last!();
 last!(A);
 last!(A B);
 last!(A B C);
+
+/// A shape of rank 2 or more, whose last two axes can swap.
+#[diagnostic::on_unimplemented(
+    message = "a tile shaped `{Self}` has no two axes to swap",
+    note = "write `.col()` or `.row()` to make a matrix of a vector"
+)]
+pub trait Transpose {
+    /// The shape after the swap.
+    type Output: Shape;
+}
+
+macro_rules! transpose {
+    ($($L:ident)*) => {
+        #[diagnostic::do_not_recommend]
+        impl<$($L: Axis,)* X: Axis, Y: Axis> Transpose for ($($L,)* X, Y) {
+            type Output = ($($L,)* Y, X);
+        }
+    };
+}
+transpose!();
+transpose!(A);
+transpose!(A B);

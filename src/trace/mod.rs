@@ -24,8 +24,8 @@ use tile_ir::{
 
 /// The most operations and unrolled trips that a kernel holds.
 const MAX_OPERATIONS: usize = 200_000;
-/// How deep run-time branches and loops nest.
-const MAX_NESTING: usize = 128;
+/// How deep run-time branches and loops nest. Later passes may add a few regions of their own.
+const MAX_NESTING: usize = tile_ir::MAX_DEPTH - 4;
 /// How deep calls of `#[tile::func]` functions nest.
 const MAX_CALLS: usize = 64;
 

@@ -179,7 +179,7 @@ impl Sizes {
         let Some((rule, binary)) = rule else {
             let message = "a size takes `+`, `-`, `*` and `/`: compute any other in \
                            `#[tile::derive(..)]`, as a `const` parameter of its own";
-            return Type::Verbatim(quote_spanned!(span=> ::core::compile_error!(#message)));
+            return parse_quote_spanned!(span=> ::tile::Size<{ ::core::compile_error!(#message) }>);
         };
         let (mut left, mut right) = (&binary.left, &binary.right);
         // `2 * B` and `B * 2` are one type.

@@ -14,7 +14,7 @@
 
 use super::literal::{Literal, adapt, lift, literal, tail, widen};
 use super::scope::{Captures, Mark};
-use super::{Body, Exit, macros, matching};
+use super::{Body, Exit, call, macros, matching};
 use crate::sizes::is_capitals;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -72,6 +72,17 @@ pub(super) fn has_let(expr: &Expr) -> bool {
     }
 }
 
+/// A name of the macro's own, which errors show at the user's token.
+fn located(name: &Ident, span: Span) -> Ident {
+    Ident::new(&name.to_string(), name.span().located_at(span))
+}
+
+/// Makes `__value` the result of a join.
+fn give(mode: &Ident, span: Span) -> TokenStream {
+    let mode = located(mode, span);
+    quote_spanned!(span=> ::tile::bounds::Carries::give(#mode, __value))
+}
+
 fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::PLACEHOLDER)
 }
@@ -117,7 +128,7 @@ fn stage_range(head: &mut Expr) {
             widen(start);
             widen(&mut end);
             let is_closed = matches!(range.limits, RangeLimits::Closed(_));
-            *head = parse_quote_spanned!(span=> ::tile::__rt::range(#start, #end, #is_closed));
+            *head = parse_quote_spanned!(span=> ::tile::Steps::range(#start, #end, #is_closed));
         }
         _ => {}
     }
@@ -129,36 +140,59 @@ impl Body {
         format_ident!("__{name}{}", self.fresh)
     }
 
-    fn names(&mut self) -> Names {
-        Names { join: self.local("join"), mode: self.local("mode"), vars: self.local("vars") }
+    fn names(&mut self, span: Span) -> Names {
+        let mut mode = self.local("mode");
+        mode.set_span(span);
+        Names { join: self.local("join"), mode, vars: self.local("vars") }
     }
 
     /// The macro that names what the code since `mark` carries, and the calls that watch the rest.
     fn carry(&self, mark: Mark, Names { join, mode, vars }: &Names) -> [TokenStream; 2] {
         let outer = self.scope.outer(mark);
-        let carried = outer.carried.iter().map(|(name, place)| {
-            let label = name.to_string();
-            quote_spanned!(name.span()=> ::tile::__rt::carry(#mode, #label, #place))
-        });
-        let watched = outer.watched.iter().map(|name| {
+        let (mut lenses, mut carried) = (quote!(), Vec::new());
+        for (name, place) in &outer.carried {
+            let (label, lens) = (name.to_string(), format_ident!("{vars}_{}", carried.len()));
+            let mode = located(mode, name.span());
+            // The macro's uses cannot fail, so that an error comes once, at the user's token.
+            lenses.extend(
+                quote_spanned!(name.span()=> let #lens = ::tile::bounds::Carries::lens(#mode, &#place);),
+            );
+            let place = quote_spanned!(name.span()=> &mut #place);
+            carried.push(quote!(::tile::__rt::Carried(#label, &mut #lens.on(#place))));
+        }
+        let watched = outer.watched.iter().map(|(name, binding)| {
+            // What a closure holds is inferred too late for a probe.
+            if binding.is_closure && !self.has_opaque_types {
+                let mode = located(mode, name.span());
+                return quote_spanned!(name.span()=> ::tile::bounds::Calls::check(#mode, &#name););
+            }
             let label = name.to_string();
             let probe = quote!(::tile::__rt::Probe::of(&#name));
             let is_frozen =
                 if self.has_opaque_types { quote!(true) } else { quote!(#probe.is_frozen()) };
             quote!(#join.watch(#label, ::core::any::type_name_of_val(&#name), #is_frozen);)
         });
-        [quote!(macro_rules! #vars { () => { &mut [#(#carried),*] } }), quote!(#(#watched)*)]
+        [
+            quote!(#lenses macro_rules! #vars { () => { &mut [#(#carried),*] } }),
+            quote!(#(#watched)*),
+        ]
     }
 
-    /// Traces `body` and, unless it jumps away, gives its value to `arrive`.
-    fn region(&mut self, mut body: Expr, names: &Names, arrive: &str) -> TokenStream {
+    /// Traces `body` and, unless it jumps away, arrives at its join.
+    fn region(&mut self, mut body: Expr, names: &Names, kind: Kind) -> TokenStream {
         let span = start(&body);
         let label = Lifetime::new(&format!("'{}", self.local("region")), Span::call_site());
         let outer = self.region.replace(label.clone());
         self.visit_expr_mut(&mut body);
         self.region = outer;
-        let (Names { join, vars, .. }, arrive) = (names, Ident::new(arrive, span));
-        quote_spanned!(span=> #label: { let __value = #body; #join.#arrive(__value, #vars!()); })
+        let Names { join, mode, vars } = names;
+        let arrive = if kind == Kind::Loop {
+            quote_spanned!(span=> #join.end_trip(__value, #vars!()))
+        } else {
+            let result = give(mode, span);
+            quote_spanned!(span=> #join.arrive(#result, #vars!()))
+        };
+        quote_spanned!(span=> #label: { let __value = #body; #arrive; })
     }
 
     /// A region that jumps may name.
@@ -171,8 +205,7 @@ impl Body {
     ) -> (TokenStream, Target) {
         let label = label.map(|label| label.name.clone());
         self.targets.push(Target { kind, label, names: names.clone(), jumps: 0, breaks: 0 });
-        let region =
-            self.region(body, names, if kind == Kind::Loop { "end_trip" } else { "arrive" });
+        let region = self.region(body, names, kind);
         (region, self.targets.pop().expect("the walk pops what it pushes"))
     }
 
@@ -200,7 +233,8 @@ impl Body {
         let returns =
             macros::names(body.to_token_stream(), &Ident::new("return", Span::call_site()));
         let expanded = if exit == Exit::Program {
-            let (label, names) = (Lifetime::new("'__kernel", Span::call_site()), self.names());
+            let (label, names) =
+                (Lifetime::new("'__kernel", Span::call_site()), self.names(Span::call_site()));
             let kind = Kind::Function(exit);
             self.targets.push(Target { kind, label: None, names, jumps: 0, breaks: 0 });
             self.region = Some(label.clone());
@@ -217,14 +251,15 @@ impl Body {
     }
 
     fn block(&mut self, kind: Kind, label: Option<&Label>, body: Expr) -> TokenStream {
-        let (mark, names, span) = (self.scope.mark(), self.names(), start(&body));
+        let span = start(&body);
+        let (mark, names) = (self.scope.mark(), self.names(span));
         let (region, _) = self.target(kind, label, &names, body);
         let ([define, watch], close) = (self.carry(mark, &names), self.close(&names, span));
         let Names { join, mode, .. } = names;
         quote_spanned!(span=> ({
             let #mode = ::tile::bounds::RunTime;
             #define
-            let mut #join = ::tile::__rt::Join::block(#mode);
+            let mut #join = ::tile::__rt::Join::block();
             #watch
             #region
             #close
@@ -259,7 +294,7 @@ impl Body {
     fn branch(&mut self, mut cond: Expr, mut arms: [Expr; 2], stage: [bool; 2]) -> TokenStream {
         let span = cond.span();
         self.visit_expr_mut(&mut cond);
-        let (mark, names) = (self.scope.mark(), self.names());
+        let (mark, names) = (self.scope.mark(), self.names(span));
         let Names { join, mode, vars } = &names;
         for (arm, stage) in arms.iter_mut().zip(stage) {
             if !stage {
@@ -270,12 +305,13 @@ impl Body {
                 *arm = parse_quote_spanned!(start(arm)=> ::tile::bounds::Stage::stage(#mode, #arm));
             }
         }
-        let [yes, no] = arms.map(|arm| self.region(arm, &names, "arrive"));
+        let decide = call("Condition", "decide", &cond, &cond, quote!(#cond));
+        let [yes, no] = arms.map(|arm| self.region(arm, &names, Kind::Block));
         let ([define, watch], close) = (self.carry(mark, &names), self.close(&names, span));
         quote_spanned!(span=> ({
-            let (#mode, __decision) = ::tile::bounds::Condition::decide(#cond);
+            let (#mode, __decision) = #decide;
             #define
-            let mut #join = ::tile::__rt::Join::branch(#mode, __decision, #vars!());
+            let mut #join = ::tile::__rt::Join::branch(__decision, #vars!());
             #watch
             if #join.enter(true, #vars!()) { #yes }
             if #join.enter(false, #vars!()) { #no }
@@ -301,7 +337,7 @@ impl Body {
             Head::WhileLet => quote!(::tile::__rt::Trips(::tile::bounds::CompileTime)),
             Head::Forever => quote!(::tile::__rt::Trips(::tile::bounds::RunTime)),
         };
-        let (mark, names) = (self.scope.mark(), self.names());
+        let (mark, names) = (self.scope.mark(), self.names(span));
         self.bind(&mut pat, false);
         let (region, target) = self.target(Kind::Loop, label, &names, body);
         let [define, watch] = self.carry(mark, &names);
@@ -310,7 +346,7 @@ impl Body {
         let carrier = if target.jumps > own_breaks {
             quote!(::tile::bounds::RunTime)
         } else {
-            quote!(__mode)
+            quote_spanned!(span=> __mode)
         };
         let finish = is_for.then(|| quote_spanned!(span=> #join.exhaust(#vars!());));
         let close = if is_for || target.breaks > 0 {
@@ -319,21 +355,23 @@ impl Body {
             let leave = self.leave();
             quote_spanned!(span=> let _: ::core::option::Option<()> = #join.close(#vars!()); #leave)
         };
-        let begin = quote_spanned!(items.span()=> ::tile::bounds::Iterate::plan(#items));
+        let begin = call("Iterate", "plan", &items, &items, items.clone());
         quote_spanned!(span=> ({
             #setup
-            let (__mode, __plan, __items) = #begin;
-            let #mode = #carrier;
-            #define
-            let mut #join = ::tile::__rt::Join::repeat(#mode, __plan, #vars!());
-            #watch
-            for #pat in ::tile::__rt::Items::items(__items, #join.counter()) {
-                #join.open_trip();
-                #region
-                if !#join.close_trip(#vars!()) { break; }
-            }
-            #finish
-            #close
+            // A `match` keeps the temporaries of the head alive, as `for` does.
+            match #begin { (__mode, __plan, __items) => {
+                let #mode = #carrier;
+                #define
+                let mut #join = ::tile::__rt::Join::repeat(__plan, #vars!());
+                #watch
+                for #pat in ::tile::__rt::Items::items(__items, #join.counter()) {
+                    #join.open_trip();
+                    #region
+                    if !#join.close_trip(#vars!()) { break; }
+                }
+                #finish
+                #close
+            } }
         }))
     }
 
@@ -343,8 +381,7 @@ impl Body {
             (Head::WhileLet, quote!(#cond))
         } else {
             let timing = self.local("timing");
-            let cond =
-                quote_spanned!(cond.span()=> ::tile::bounds::Condition::timed(#cond, #timing));
+            let cond = call("Condition", "timed", cond, cond, quote!(#cond, #timing));
             (Head::While(timing), cond)
         };
         let body = parse_quote_spanned!(span=> { if #cond #body else { break } });
@@ -375,13 +412,16 @@ impl Body {
         };
         target.jumps += 1;
         target.breaks += usize::from(keyword == "break");
-        let Names { join, vars, .. } = &target.names;
+        let Names { join, mode, vars } = &target.names;
         let record = match (target.kind, keyword) {
             (Kind::Function(Exit::Program), _) => {
                 quote_spanned!(span=> ::tile::__rt::exit(__value))
             }
             (_, "continue") => quote_spanned!(span=> #join.skip_trip(__value, #vars!())),
-            _ => quote_spanned!(span=> #join.jump(__value, #vars!())),
+            _ => {
+                let result = give(mode, span);
+                quote_spanned!(span=> #join.jump(#result, #vars!()))
+            }
         };
         quote_spanned!(span=> ({ let __value = #value; #record; #leave }))
     }

@@ -53,9 +53,11 @@ impl Body {
         };
         let mut arguments = Vec::from_iter(arguments);
         let is_assertion = name == "assert" || name == "debug_assert";
+        let is_ours = call.path.segments.first().is_some_and(|first| first.ident == "tile");
         // The message would otherwise quote the expansion.
         if is_assertion && let [condition] = &arguments[..] {
-            let message = format!("assertion failed: {}", text(condition));
+            let prefix = if is_ours { "" } else { "assertion failed: " };
+            let message = format!("{prefix}{}", text(condition));
             arguments.extend([parse_quote!("{}"), parse_quote!(#message)]);
         }
         let mut given = Vec::new();
@@ -68,7 +70,6 @@ impl Body {
                 _ => self.visit_expr_mut(argument),
             }
         }
-        let is_ours = call.path.segments.first().is_some_and(|first| first.ident == "tile");
         if is_assertion && !is_ours && !arguments.is_empty() {
             let condition = &arguments[0];
             let known = quote_spanned!(condition.span()=> ::tile::bounds::Known::known(#condition));

@@ -9,7 +9,7 @@ mod scope;
 use crate::signature::{is_elem, text};
 use crate::sizes::Sizes;
 use literal::{adapt, comparison, lift, literal, to_device, widen};
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use scope::{Access, Binding, Scope};
 use syn::spanned::Spanned;
@@ -65,7 +65,7 @@ impl Body {
     pub(crate) fn bind(&mut self, pat: &mut Pat, is_mut_ref: bool) {
         match pat {
             Pat::Ident(name) if is_mut_ref => {
-                let binding = Binding { is_mut: name.mutability.is_some(), is_mut_ref };
+                let binding = Binding::new(name.mutability.is_some(), is_mut_ref);
                 self.scope.declare(name.ident.clone(), binding);
             }
             Pat::Type(PatType { pat, ty, .. }) => {
@@ -78,7 +78,7 @@ impl Body {
 
     pub(crate) fn bind_receiver(&mut self, receiver: &Receiver) {
         let (is_mut, is_ref) = (receiver.mutability.is_some(), receiver.reference.is_some());
-        let binding = Binding { is_mut: is_mut && !is_ref, is_mut_ref: is_mut && is_ref };
+        let binding = Binding::new(is_mut && !is_ref, is_mut && is_ref);
         self.scope.declare(Ident::new("self", receiver.self_token.span), binding);
     }
 
@@ -160,19 +160,38 @@ impl Body {
         };
         let Pat::Ident(name) = pat else { return };
         let span = name.ident.span();
-        name.mutability = Some(syn::Token![mut](proc_macro2::Span::call_site()));
+        name.mutability = Some(syn::Token![mut](Span::call_site()));
         let expr = Box::new(Expr::Verbatim(quote_spanned!(span=> ::tile::bounds::Unset::unset())));
         local.init = Some(LocalInit { eq_token: Default::default(), expr, diverge: None });
         local.attrs.push(syn::parse_quote!(#[allow(unused_assignments, unused_mut)]));
     }
 }
 
+/// Calls a trait's method. To rustc the call reaches from the start of `first` to the end of `last`,
+/// so that an error underlines what the user wrote.
+fn call(
+    class: &str,
+    method: &str,
+    first: &dyn ToTokens,
+    last: &dyn ToTokens,
+    arguments: TokenStream,
+) -> TokenStream {
+    let span = |token: Option<TokenTree>| token.map_or(Span::call_site(), |token| token.span());
+    let start = span(first.to_token_stream().into_iter().next());
+    let end = span(last.to_token_stream().into_iter().last());
+    let (class, method) = (Ident::new(class, start), Ident::new(method, start));
+    let arguments = quote_spanned!(end=> (#arguments));
+    quote_spanned!(start=> ::tile::bounds::#class::#method #arguments)
+}
+
 fn operator(ExprBinary { left, op, right, .. }: &mut ExprBinary) -> Option<TokenStream> {
-    let span = op.span();
     if let Some((class, method)) = comparison(*op) {
-        let (class, method) = (Ident::new(class, span), Ident::new(method, span));
-        let [left, right] = [left, right].map(|side| quote_spanned!(side.span()=> &(#side)));
-        return Some(quote_spanned!(span=> ::tile::bounds::#class::#method(#left, #right)));
+        // The left side spans as much as the call, so that rustc reports a mismatch once.
+        let end = right.to_token_stream().into_iter().last().map_or(op.span(), |last| last.span());
+        let whole = quote_spanned!(end=> (#left));
+        let sides =
+            [quote_spanned!(left.span()=> &#whole), quote_spanned!(right.span()=> &(#right))];
+        return Some(call(class, method, left, right, quote!(#(#sides),*)));
     }
     if !matches!(op, BinOp::And(_) | BinOp::Or(_)) && literal(left).is_some() {
         **left = Expr::Verbatim(quote_spanned!(left.span()=> ::tile::bounds::Number(#left)));
@@ -256,7 +275,7 @@ impl VisitMut for Body {
             self.refuse(&pat.ident, "a `const` parameter is not a pattern: compare with `==`");
         }
         let (is_mut, is_ref) = (pat.mutability.is_some(), pat.by_ref.is_some());
-        let binding = Binding { is_mut: is_mut && !is_ref, is_mut_ref: is_mut && is_ref };
+        let binding = Binding::new(is_mut && !is_ref, is_mut && is_ref);
         self.scope.declare(pat.ident.clone(), binding);
         visit_mut::visit_pat_ident_mut(self, pat);
     }
@@ -265,6 +284,8 @@ impl VisitMut for Body {
     fn visit_local_mut(&mut self, local: &mut Local) {
         let mut is_mut_ref = false;
         let mut elem = None;
+        let is_closure = matches!(local.pat, Pat::Ident(_))
+            && local.init.as_ref().is_some_and(|init| matches!(*init.expr, Expr::Closure(_)));
         if let Pat::Type(PatType { ty, .. }) = &mut local.pat
             && (is_elem(&ty) || self.elems.contains(&text(&ty)))
         {
@@ -301,6 +322,9 @@ impl VisitMut for Body {
             }
         }
         self.bind(&mut local.pat, is_mut_ref);
+        if is_closure {
+            self.scope.declared_closure();
+        }
     }
 
     fn visit_expr_path_mut(&mut self, path: &mut ExprPath) {

@@ -11,6 +11,8 @@ pub(super) struct Binding {
     pub is_mut: bool,
     /// As a `&mut` to something.
     pub is_mut_ref: bool,
+    /// As a closure.
+    pub is_closure: bool,
 }
 
 /// What a mention may do to a variable.
@@ -44,10 +46,10 @@ pub(super) struct Mark {
 /// What the code since a mark does with the variables from before it.
 #[derive(Default)]
 pub(super) struct Outer {
-    /// Those that it may change, each with a `&mut` to it.
+    /// Those that it may change, each with the place to carry.
     pub carried: Vec<(Ident, TokenStream)>,
     /// The others.
-    pub watched: Vec<Ident>,
+    pub watched: Vec<(Ident, Binding)>,
 }
 
 #[derive(Default)]
@@ -55,6 +57,12 @@ pub(super) struct Scope {
     variables: Vec<(Ident, Binding)>,
     mentions: Vec<(usize, Ident, Access)>,
     pub captures: Captures,
+}
+
+impl Binding {
+    pub fn new(is_mut: bool, is_mut_ref: bool) -> Binding {
+        Binding { is_mut, is_mut_ref, is_closure: false }
+    }
 }
 
 /// The variable that a place belongs to, and whether the place is more than its name.
@@ -74,6 +82,13 @@ pub(super) fn root(place: &Expr) -> Option<(&Ident, bool)> {
 impl Scope {
     pub fn declare(&mut self, name: Ident, binding: Binding) {
         self.variables.push((name, binding));
+    }
+
+    /// Notes that the variable declared last is a closure.
+    pub fn declared_closure(&mut self) {
+        if let Some((_, binding)) = self.variables.last_mut() {
+            binding.is_closure = true;
+        }
     }
 
     pub fn binding(&self, name: &Ident) -> Option<Binding> {
@@ -146,15 +161,15 @@ impl Scope {
             let place = if may_change && binding.is_mut {
                 quote!(#name)
             } else if may_change && binding.is_mut_ref {
-                quote_spanned!(name.span()=> &mut *#name)
+                quote_spanned!(name.span()=> *#name)
             } else if access == Access::WriteThrough {
                 // Only a `&mut` can be written through without `mut`.
-                quote_spanned!(name.span()=> &mut *#name)
+                quote_spanned!(name.span()=> *#name)
             } else {
-                outer.watched.push(name.clone());
+                outer.watched.push((name.clone(), binding));
                 continue;
             };
-            outer.carried.push((name.clone(), quote_spanned!(name.span()=> &mut #place)));
+            outer.carried.push((name.clone(), place));
         }
         outer
     }

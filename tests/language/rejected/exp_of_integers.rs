@@ -1,0 +1,6 @@
+#[tile::jit]
+fn kernel(x: &mut [i32]) {
+    x.store(0, x.load(0).exp());
+}
+
+fn main() {}

@@ -1,0 +1,7 @@
+#[tile::jit]
+fn kernel(x: &[f32], y: &mut [f32]) {
+    assert!(x.load(0) > 0.0);
+    y.store(0, 1.0);
+}
+
+fn main() {}

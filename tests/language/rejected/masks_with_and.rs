@@ -1,0 +1,9 @@
+use tile::prelude::*;
+
+#[tile::jit]
+fn kernel(x: &[f32], y: &mut [f32]) {
+    let v = x.load(arange::<8>());
+    y.store(arange::<8>().when(v > 0.0 && v < 1.0), v);
+}
+
+fn main() {}

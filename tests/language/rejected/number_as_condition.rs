@@ -1,0 +1,8 @@
+#[tile::jit]
+fn kernel(x: &[f32], y: &mut [f32]) {
+    while x.load(0) {
+        y.store(0, 1.0);
+    }
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use tile::prelude::*;
+
+#[tile::jit]
+fn kernel(x: &[f32], y: &mut [f32]) {
+    let v = x.load(arange::<8>());
+    y.store(0, (v > 0.0).sum::<0>().cast());
+}
+
+fn main() {}

@@ -1,0 +1,12 @@
+use tile::prelude::*;
+
+#[tile::jit]
+fn kernel<M: Dim, N: Dim, const BM: usize, const BN: usize>(
+    x: &Tensor<f32, (M, N)>,
+    y: &mut Tensor<f32, (M, N)>,
+) {
+    let (m, n) = (M::program_tile::<BM>(0), N::program_tile::<BN>(1));
+    y.store((m, n), x.load(m));
+}
+
+fn main() {}

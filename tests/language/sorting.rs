@@ -1,0 +1,88 @@
+//! Sorting and top-k.
+
+use crate::bench::*;
+use std::cmp::Ordering::Equal;
+use tile::prelude::*;
+
+#[tile::jit]
+fn sort_rows<T: Num, const R: usize, const C: usize, const DOWN: bool>(
+    x: &Tensor<T, (R, C)>,
+    sorted: &mut Tensor<T, (Size<2>, R, C)>,
+    index: &mut Tensor<i64, (R, C)>,
+) {
+    let (x, order) = (x.load((.., ..)), if DOWN { Order::Descending } else { Order::Ascending });
+    let (values, origins) = x.t().sort_with_index::<0>(order);
+    sorted.store((0, .., ..), x.sort::<1>(order));
+    sorted.store((1, .., ..), values.t());
+    index.store((.., ..), origins.t());
+}
+
+fn check<T: Num>(on: &Bench, x: &[T], cols: usize) {
+    let is_nan = |x: &T| x.partial_cmp(x).is_none();
+    for down in [false, true] {
+        let (mut values, mut origins) = (Vec::new(), Vec::new());
+        for row in x.chunks(cols) {
+            let mut order = table(cols, |i| i);
+            order.sort_by(|&i, &j| {
+                let upwards = row[i].partial_cmp(&row[j]).unwrap_or(Equal);
+                let by_value = if down { upwards.reverse() } else { upwards };
+                is_nan(&row[i]).cmp(&is_nan(&row[j])).then(by_value)
+            });
+            values.extend(order.iter().map(|&i| row[i]));
+            origins.extend(order.iter().map(|&i| i as i64));
+        }
+        let (rows, x) = (x.len() / cols, on.shaped(x, [x.len() / cols, cols]));
+        let index = on.shaped_output([rows, cols], |index| {
+            let got =
+                on.shaped_output([2, rows, cols], |out| on.run(sort_rows(&x, out, index, down)));
+            assert_same(&got, &values.repeat(2));
+        });
+        assert_eq!(index, origins);
+    }
+}
+
+#[test]
+fn sorting_is_stable_and_puts_nan_last() {
+    let floats =
+        [1.5, f32::NAN, -2.0, f32::INFINITY, 1.5, -f32::NAN, f32::NEG_INFINITY, 0.0, -1e-40];
+    everywhere(|on| {
+        check(on, &noise(128, 20), 64);
+        check(on, &floats, 9);
+        check(on, &floats[..8].iter().map(|&x| bf16::from_f32(x)).collect::<Vec<_>>(), 4);
+        check(on, &[255u8, 0, 255, 7, 128, 255], 3);
+        check(on, &[i64::MAX, i64::MIN], 1);
+    });
+}
+
+#[tile::jit]
+fn best_three(x: &[f32], values: &mut [f32], index: &mut [i64]) {
+    let (best, origins) = x.load(arange::<6>()).top_k::<0, 3>();
+    values.store(arange::<3>(), best);
+    index.store(arange::<3>(), origins);
+}
+
+#[test]
+fn top_k_takes_the_first_of_equals_and_skips_nan() {
+    everywhere(|on| {
+        let x = on.up(&[2.0, f32::NAN, 9.0, -1.0, 9.0, 2.0]);
+        let index = on.output(3, |index| {
+            assert_eq!(on.output(3, |out| on.run(best_three(&x, out, index))), [9.0, 9.0, 2.0]);
+        });
+        assert_eq!(index, [2, 4, 0]);
+    });
+}
+
+#[tile::jit]
+fn merge(x: &[i32], out: &mut [i32]) {
+    let (x, i) = (x.load(arange::<8>()), arange::<8>());
+    out.store(i, x.bitonic_merge::<0>(Order::Ascending));
+    out.store(i + 8, x.bitonic_merge::<0>(Order::Descending));
+}
+
+#[test]
+fn a_bitonic_run_merges() {
+    everywhere(|on| {
+        let got = on.output(16, |out| on.run(merge(&on.up(&[-3, 1, 4, 9, 8, 2, 0, -5]), out)));
+        assert_eq!(got, [-5, -3, 0, 1, 2, 4, 8, 9, 9, 8, 4, 2, 1, 0, -3, -5]);
+    });
+}
