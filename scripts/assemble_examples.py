@@ -53,7 +53,8 @@ def main() -> int:
         parser.error(f"cannot run `{args.ptxas}`: `pip install nvidia-cuda-nvcc` gives a ptxas")
     chosen = [f"--example={name}" for name in args.names] or ["--examples"]
     built = build("--workspace", f"--profile={args.profile}", *chosen)
-    examples = [each for each in built if each.kind == "example" and each.name not in LEFT_OUT]
+    examples = [each for each in built if ROOT / "examples" in each.source.parents]
+    examples = [each for each in examples if each.name not in LEFT_OUT]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(lambda pair: check(args.ptxas, *pair), product(examples, TARGETS)))
     print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")
