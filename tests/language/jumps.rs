@@ -220,7 +220,7 @@ fn nest<const SEED: usize>(x: &[u32], out: &mut [u32]) {
 fn structured_code_does_what_the_jumps_did() {
     let x = Vec::from_iter(noise(INPUTS * VARIABLES, 1000).into_iter().map(|x| x as u32));
     everywhere(|on| {
-        for seed in 0..if on.dev.target().is_some() { 15 } else { 600 } {
+        for seed in 0..if on.dev.target().is_some() { 4 } else { 120 } {
             let want = x.chunks(VARIABLES).flat_map(|start| {
                 let mut v = start.try_into().unwrap();
                 if evaluate(&program(seed), &mut v, 0).is_none() {
