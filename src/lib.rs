@@ -112,4 +112,6 @@ mod pages {
     mod porting {}
     #[doc = include_str!("../docs/snapshots.md")]
     mod snapshots {}
+    #[doc = include_str!("../docs/tutorial.md")]
+    mod tutorial {}
 }
