@@ -46,7 +46,8 @@ impl<W: Workload> Case<W> {
                 let got = &output[row * width..][..width];
                 let sampled = whole || self.work.is_sampled(row);
                 let want = sampled.then(|| self.work.reference(&self.inputs, row));
-                compare(got, want).map_err(|fault| format!("wrong result in row {row}: {fault}"))
+                let compared = compare(got, want, W::TOLERANCE);
+                compared.map_err(|fault| format!("wrong result in row {row}: {fault}"))
             })
         };
         std::thread::scope(|scope| {
@@ -57,7 +58,7 @@ impl<W: Workload> Case<W> {
     }
 }
 
-fn compare<T: Real>(got: &[T], want: Option<Vec<f64>>) -> Result<(), String> {
+fn compare<T: Real>(got: &[T], want: Option<Vec<f64>>, tolerance: f64) -> Result<(), String> {
     let got = got.iter().map(|&x| -> f64 { x.into() }).enumerate();
     if let Some((at, x)) = got.clone().find(|(_, x)| !x.is_finite()) {
         return Err(format!("column {at} is {x}"));
@@ -65,7 +66,7 @@ fn compare<T: Real>(got: &[T], want: Option<Vec<f64>>) -> Result<(), String> {
     let Some(want) = want else { return Ok(()) };
     let typical = (want.iter().map(|x| x * x).sum::<f64>() / want.len() as f64).sqrt();
     for (at, x) in got {
-        let is_close = (x - want[at]).abs() <= T::TOLERANCE * (want[at].abs() + typical);
+        let is_close = (x - want[at]).abs() <= tolerance * (want[at].abs() + typical);
         if !is_close {
             return Err(format!("column {at} is {x}, not {}", want[at]));
         }

@@ -15,6 +15,8 @@ pub trait Workload: Sync {
     type Config: tile::__rt::host::Config + Default + Display;
     /// Whether its reference is so slow that the benchmark checks a sample of the rows.
     const IS_COMPUTE_BOUND: bool = false;
+    /// The error that an output may have.
+    const TOLERANCE: f64 = <Self::Elem as Real>::TOLERANCE;
 
     fn input_lens(&self) -> Vec<usize>;
     /// Its other arguments, on a device or else as placeholders.

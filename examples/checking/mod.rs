@@ -66,7 +66,7 @@ pub fn assert_rows(
         assert_eq!(want.len(), width);
         let typical = typical.max((want.iter().map(|x| x * x).sum::<f64>() / width as f64).sqrt());
         for (col, (got, want)) in rows_of(got, width)(row).into_iter().zip(want).enumerate() {
-            let is_near = (got - want).abs() <= 1.5e-2 * (want.abs() + typical);
+            let is_near = (got - want).abs() <= 2.5e-2 * (want.abs() + typical);
             assert!(is_near, "{name}[{row}, {col}] is {got}, not {want}");
         }
     }

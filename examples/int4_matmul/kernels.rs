@@ -2,16 +2,16 @@
 
 use tile::prelude::*;
 
-/// Four bits less 8, with no conversion: they become the mantissa of a bf16 from 128 up.
+/// Four bits less 8, without the slow conversion of an integer: they end the mantissa of 2^23.
 #[tile::func]
-fn widen<S: Shape>(nibble: Tile<u8, S>) -> Tile<bf16, S> {
-    (nibble.cast::<u16>() | 0x4300).bitcast::<bf16>() - 136.0
+fn widen<S: Shape>(nibble: Tile<u32, S>) -> Tile<bf16, S> {
+    ((nibble | 0x4B00_0000).bitcast::<f32>() - 8_388_616.0).cast()
 }
 
 /// `out = x · wᵀ`. Each row of `w` is cut into `G` groups, with a scale and `B` bytes each. The low
 /// nibbles hold the first half of a group's weights, and the high nibbles the second.
 #[tile::autotune(
-    BM = [16, 64], BN = [64, 32], warps = [4, 2], stages = [4, 6],
+    BM = [16, 64], BN = [64, 32], warps = [4, 2, 8], stages = [4, 6],
     key = [M, N, K], keep = BM <= M.max(16) && BN >= 8 * warps,
 )]
 #[tile::jit]
@@ -33,7 +33,7 @@ pub fn int4_matmul<
     // The product is transposed, so that the few rows of `x` are the short side of the `dot`.
     let mut acc = zeros::<f32, (BN, BM)>();
     for g in 0..G::len() {
-        let (bytes, k) = (w.load((n, g, ..)), K::tile::<B>(g * 2 * B));
+        let (bytes, k) = (w.load((n, g, ..)).cast::<u32>(), K::tile::<B>(g * 2 * B));
         let mut group = dot(widen(bytes & 15), x.load((m, k)).t());
         group += dot(widen(bytes >> 4), x.load((m, k + B)).t());
         acc += group * scales.load((n, g)).cast::<f32>().col();

@@ -127,6 +127,8 @@ impl Workload for AttentionBackward {
     type Elem = bf16;
     type Config = key_gradients::Config;
     const IS_COMPUTE_BOUND: bool = true;
+    /// An early query's gradient is a difference of a few terms, each of which is rounded to bf16.
+    const TOLERANCE: f64 = 4e-2;
 
     fn input_lens(&self) -> Vec<usize> {
         vec![self.shape.iter().product(); 4]
