@@ -2,7 +2,7 @@
 
 /// What the prelude holds.
 pub mod prelude {
-    pub use tile_runtime::{Array, Device, Stream, Target, View, ViewMut, placeholder};
+    pub use tile_runtime::{Array, Device, Schedule, Stream, Target, View, ViewMut, placeholder};
 }
 
 /// What the crate's root holds besides.

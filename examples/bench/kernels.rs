@@ -118,6 +118,7 @@ pub fn matmul<
     out.store((m, n), acc.cast());
 }
 
+/// `scale` must be positive, since it is applied after the maximum is taken.
 #[tile::autotune(
     BM = [64, 128], BN = [32, 64, 128], warps = [4, 8], stages = [2, 3],
     key = [S, D], keep = BM >= 16 * warps && BM * (BN + D) <= 6144 * warps,
@@ -146,14 +147,14 @@ pub fn attention<
 
     let stop = if CAUSAL { m.end() } else { S::len() };
     for n in S::tiles::<BN>().until(stop) {
-        let mut s = dot(query, k.load((h, n, ..)).t()) * scale;
+        let mut s = dot(query, k.load((h, n, ..)).t());
         if CAUSAL {
             s = (m.index().col() >= n.index().row()).select(s, f32::NEG_INFINITY);
         } else {
             s = n.valid().row().select(s, f32::NEG_INFINITY);
         }
-        let new_top = top.max(s.amax::<1>());
-        let (p, fade) = ((s - new_top).exp(), (top - new_top).exp());
+        let new_top = top.max(s.amax::<1>() * scale);
+        let (p, fade) = ((s * scale - new_top).exp(), (top - new_top).exp());
         total = total * fade + p.sum::<1>();
         acc = acc * fade + dot(p.cast(), v.load((h, n, ..)));
         top = new_top;

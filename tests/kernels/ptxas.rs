@@ -30,7 +30,8 @@ impl Assembler {
     /// With `strict`, any use of local memory is an error.
     fn assemble(&self, kernel: &Compiled, strict: bool) -> Result<(), String> {
         let mut command = Command::new(&self.0);
-        command.args(["--gpu-name", &kernel.target().to_string(), "--warning-as-error"]);
+        let target = kernel.ptx().lines().find_map(|line| line.strip_prefix(".target ")).unwrap();
+        command.args(["--gpu-name", target, "--warning-as-error"]);
         if strict {
             command.args(["--warn-on-spills", "--warn-on-local-memory-usage"]);
         }
@@ -43,7 +44,8 @@ impl Assembler {
         let _ = child.stdin.take().unwrap().write_all(kernel.ptx_with_lines().as_bytes());
         let output = child.wait_with_output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
-        if !output.status.success() {
+        // It only informs that it made `wgmma` wait, with a code from C7500.
+        if !output.status.success() || message.contains("(C75") {
             return Err(format!("{kernel:?}: {message}"));
         }
         std::fs::remove_file(cubin).map_err(|error| format!("{kernel:?} gave no code: {error}"))

@@ -76,6 +76,9 @@ pub enum StrideFacts {
 pub struct TensorFacts {
     /// Of the address of element 0, in bytes.
     pub(crate) align_log2: u8,
+    /// Whether a tensor map can describe it, given alignment: it is not empty, and each stride is
+    /// from 0 to 2^32.
+    pub(crate) mappable: bool,
     pub(crate) strides: [StrideFacts; tile_ir::MAX_RANK],
 }
 
@@ -84,6 +87,8 @@ impl TensorFacts {
     #[inline]
     pub fn of(address: u64, elem_bytes: usize, extents: &[usize], strides: &[i64]) -> TensorFacts {
         let mut facts = TensorFacts { align_log2: align_log2(address), ..TensorFacts::default() };
+        facts.mappable =
+            !extents.contains(&0) && strides.iter().all(|&stride| stride as u64 <= 1 << 32);
         let useful = (MAX_ALIGN_LOG2 - elem_bytes.ilog2()) as u8;
         for ((fact, &stride), &extent) in facts.strides.iter_mut().zip(strides).zip(extents) {
             *fact = match stride {

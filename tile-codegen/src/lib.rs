@@ -13,21 +13,24 @@ mod plan;
 mod prepare;
 #[cfg(test)]
 mod random;
+mod rotate;
 mod target;
 mod thread;
 
 pub use facts::{Facts, IntFacts, StrideFacts, TensorFacts};
-pub use output::{Note, NoteKind, Output, Param};
+pub use output::{Note, NoteKind, Output, Param, TensorMap};
 pub use path::PATHS;
-pub use target::{Options, Target};
+pub use target::{Options, Schedule, Target};
 
-use plan::Plan;
+use plan::{Machine, Plan};
 use thread::print;
 use tile_ir::expand::{Native, expand};
 use tile_ir::{Error, Kernel, Result};
 
-/// Every driver accepts 4096 bytes of parameters, and each of ours takes 8.
-const MAX_PARAMS: usize = 512;
+/// Every driver accepts this many bytes of parameters.
+const MAX_PARAM_BYTES: usize = 4096;
+/// The most programs that a persistent kernel runs. Their numbers and steps then fit 32 bits.
+pub const MAX_PERSISTENT_PROGRAMS: usize = 1 << 30;
 
 /// Compiles an optimised kernel that holds no `Print` or `Assert`. `dump` sees the IR after each pass.
 pub fn compile(
@@ -37,33 +40,34 @@ pub fn compile(
     target: Target,
     dump: &mut dyn FnMut(&'static str, &Kernel),
 ) -> Result<Output> {
-    let thread_bits = options.thread_bits()?;
+    let machine = Machine::new(kernel, options, target)?;
     let mut checked = |pass, kernel: Result<Kernel>| {
         let kernel = kernel?;
         dump(pass, &kernel);
         if cfg!(debug_assertions) { tile_ir::verify(&kernel).map(|()| kernel) } else { Ok(kernel) }
     };
-    let kernel = checked("prepare", prepare::prepare(kernel, target, thread_bits))?;
+    let kernel = checked("prepare", prepare::prepare(kernel, machine))?;
     let kernel = checked("expand", expand(&kernel, Native { bf16: true, fp8: target.has_fp8() }))?;
-    let kernel = checked("simplify", tile_ir::simplify(&kernel))?;
+    let mut kernel = checked("simplify", tile_ir::simplify(&kernel))?;
+    if machine.schedule >= Schedule::Overlapped
+        && Plan::new(&kernel, facts, machine, options)?.has_roles()
+    {
+        kernel = checked("rotate", tile_ir::simplify(&rotate::rotate(&kernel, facts, machine)?))?;
+    }
 
-    let plan = Plan::new(&kernel, facts, target, thread_bits, options.stages)?;
+    let plan = Plan::new(&kernel, facts, machine, options)?;
     let mut lowered = lower::lower(&plan)?;
-    let finished = thread::finish(&mut lowered.program);
+    let is_hopper = plan.has_wgmma || plan.has_roles();
+    let finished = thread::finish(&mut lowered.program, is_hopper);
 
-    let available = target.max_shared_bytes().min(options.max_shared_bytes.unwrap_or(usize::MAX));
     within(
         finished.shared_bytes,
-        available,
+        plan.shared_budget,
         "bytes of shared memory",
         "use smaller tiles or fewer stages",
     )?;
-    within(
-        lowered.params.len(),
-        MAX_PARAMS,
-        "addresses, strides and scalars",
-        "pass fewer arguments",
-    )?;
+    let param_bytes = lowered.params.iter().map(|param| param.bytes()).sum();
+    within(param_bytes, MAX_PARAM_BYTES, "bytes of parameters", "pass fewer arguments")?;
     for &(tensor, loc) in &finished.global_barriers {
         let name = &kernel.signature.tensors[tensor].name;
         let text =
@@ -72,19 +76,33 @@ pub fn compile(
         lowered.report.took(path::Path::GlobalBarrier);
     }
 
-    let (entry, threads) = (print::identifier(&kernel.signature.name), 1 << thread_bits);
-    let (params, offsets) = (lowered.params, &finished.offsets);
-    let module =
-        print::Module { kernel: &kernel, target, entry: &entry, params: &params, threads, offsets };
+    let (entry, params, block) =
+        (print::identifier(&kernel.signature.name), lowered.params, lowered.block);
+    let module = print::Module {
+        kernel: &kernel,
+        target,
+        is_hopper,
+        entry: &entry,
+        params: &params,
+        threads: block.threads,
+        consumers: 1 << machine.thread_bits,
+        entry_registers: block.entry_registers,
+        offsets: &finished.offsets,
+    };
     let (ptx, ptx_with_lines) = print::print(&module, &lowered.program);
     let (notes, paths) = lowered.report.finish();
+    let persistent =
+        plan.roles.order.map(|order| if order == plan::roles::Order::Paired { 2 } else { 1 });
+    let (threads, shared_bytes, maps) = (block.threads, finished.shared_bytes, lowered.maps);
     Ok(Output {
         ptx,
         ptx_with_lines,
         entry,
         params,
+        maps,
+        persistent,
         threads,
-        shared_bytes: finished.shared_bytes,
+        shared_bytes,
         notes,
         paths,
     })

@@ -14,8 +14,15 @@ pub struct Output {
     pub ptx_with_lines: String,
     /// The name of its one entry.
     pub entry: String,
-    /// The entry's parameters, 8 bytes each.
+    /// The entry's parameters: the tensor maps, of 128 bytes each, then the others, of 8.
     pub params: Vec<Param>,
+    /// What each [`Param::Map`] describes.
+    pub maps: Vec<TensorMap>,
+    /// If this is set, blocks deal the programs out among themselves, this many at a time. Any number
+    /// of blocks then runs the whole grid, which has at most [`MAX_PERSISTENT_PROGRAMS`].
+    ///
+    /// [`MAX_PERSISTENT_PROGRAMS`]: crate::MAX_PERSISTENT_PROGRAMS
+    pub persistent: Option<usize>,
     /// The threads of one program, all on the x axis.
     pub threads: usize,
     /// The dynamic shared memory of one program.
@@ -29,6 +36,8 @@ pub struct Output {
 /// A parameter of the entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Param {
+    /// A tensor map, by its position in [`Output::maps`].
+    Map(usize),
     /// The address of a tensor's element 0.
     Address(TensorId),
     /// The stride of a tensor's axis, in elements, as an `i64`.
@@ -37,6 +46,28 @@ pub enum Param {
     Extent(DimId),
     /// The bits of a scalar, with zeros above them.
     Scalar(ScalarId),
+    /// The size of an axis of the grid of programs.
+    Programs(usize),
+}
+
+impl Param {
+    /// Its size.
+    pub fn bytes(self) -> usize {
+        if let Param::Map(_) = self { 128 } else { 8 }
+    }
+}
+
+/// How the copy engine sees a tensor. What lies outside it reads as zero, and is not written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorMap {
+    /// The tensor.
+    pub tensor: TensorId,
+    /// Its axes that the map has, starting with one whose stride is 1.
+    pub axes: Vec<usize>,
+    /// The side of a box along each of them.
+    pub sides: Vec<usize>,
+    /// The width of the swizzle: 32, 64 or 128.
+    pub swizzle_bytes: usize,
 }
 
 /// A decision and its reason.

@@ -3,8 +3,8 @@
 //! Afterwards an fp8 or TF32 `Dot` is one that the target's tensor cores take, and each `Slice` and
 //! `Concat` cuts where it leaves enough whole bits for the threads.
 
+use crate::plan::Machine;
 use crate::plan::dot::Mma;
-use crate::target::Target;
 use tile_ir::{
     BinaryOp, Builder, CompareOp, ElemType, Kernel, Op, Precision, Result, Rewriter, Shape, Value,
     Values,
@@ -13,7 +13,8 @@ use tile_ir::{
 /// A cut may leave this many thread bits holding duplicates before shared memory is the better way.
 const MAX_IDLE_BITS: usize = 2;
 
-pub fn prepare(kernel: &Kernel, target: Target, thread_bits: usize) -> Result<Kernel> {
+pub fn prepare(kernel: &Kernel, machine: Machine) -> Result<Kernel> {
+    let Machine { target, thread_bits, .. } = machine;
     Rewriter::run(kernel, "prepare", |rewriter, inst, args| {
         let b = &mut rewriter.b;
         let awkward = || {
@@ -37,6 +38,11 @@ pub fn prepare(kernel: &Kernel, target: Target, thread_bits: usize) -> Result<Ke
                         _ => operand,
                     });
                 b.op(Op::Dot(Precision::Exact), &[x, y, args[2]])
+            }
+            // It would read its operands from shared memory and cut their low bits off.
+            Op::Dot(Precision::Tf32) if machine.wgmma(kernel, inst).is_some() => {
+                let [x, y] = [args[0], args[1]].map(|operand| round_to_tf32(b, operand));
+                b.op(inst.op.clone(), &[x, y, args[2]])
             }
             Op::Slice { axis, start, .. } if awkward() => {
                 shifted(b, args[0], kernel.shape(inst.results[0]), axis, start as i64)

@@ -60,9 +60,15 @@ impl Target {
         self.table().2
     }
 
-    /// The PTX version for code with or without fp8 instructions.
-    pub(crate) fn ptx_version_for(self, fp8: bool) -> (u32, u32) {
-        self.ptx_version().max(if fp8 { (8, 4) } else { (0, 0) })
+    /// The PTX version for code that may use fp8 instructions, or those that only Hopper has.
+    pub(crate) fn ptx_version_for(self, fp8: bool, hopper: bool) -> (u32, u32) {
+        self.ptx_version().max(if fp8 {
+            (8, 4)
+        } else if hopper {
+            (8, 0)
+        } else {
+            (0, 0)
+        })
     }
 
     /// Whether it has `cp.async`, the larger `mma` shapes, bf16 and TF32.
@@ -73,6 +79,11 @@ impl Target {
     /// Whether it converts and multiplies fp8.
     pub(crate) fn has_fp8(self) -> bool {
         self >= Target::Sm89
+    }
+
+    /// Whether it has `wgmma`. Later architectures do not.
+    pub(crate) fn has_hopper(self) -> bool {
+        self == Target::Sm90
     }
 
     /// Shared memory in KiB is from the CUDA programming guide's table of compute capabilities. The
@@ -105,11 +116,49 @@ pub struct Options {
     pub stages: usize,
     /// The shared memory of the actual card, if it has less than its target allows.
     pub max_shared_bytes: Option<usize>,
+    /// What Hopper's code may do.
+    pub schedule: Schedule,
+    /// Whether a wait of about a second for a ring's slot traps, and so fails the launch.
+    pub watchdog: bool,
+}
+
+/// How far the compiler goes on Hopper. Each step adds to those before it, where the kernel allows.
+/// None changes what a kernel means, and other cards ignore it.
+#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Schedule {
+    /// `mma.sync`, fed by `cp.async`, as on Ampere.
+    Portable,
+    /// `wgmma`, fed by `cp.async`.
+    Warpgroups,
+    /// A producer warp feeds it with the copy engine.
+    Roles,
+    /// Each block stays resident, and runs many programs.
+    Persistent,
+    /// A loop's second product runs one trip late, beside element-wise work.
+    Overlapped,
+    /// Two warpgroups take turns at such products.
+    #[default]
+    Turns,
+}
+
+impl Schedule {
+    /// Every schedule, the plainest first.
+    pub const ALL: &[Schedule] = {
+        use Schedule::*;
+        &[Portable, Warpgroups, Roles, Persistent, Overlapped, Turns]
+    };
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { warps: 4, stages: 3, max_shared_bytes: None }
+        Options {
+            warps: 4,
+            stages: 3,
+            max_shared_bytes: None,
+            schedule: Schedule::default(),
+            watchdog: false,
+        }
     }
 }
 

@@ -103,8 +103,13 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         const SHOWN: usize = 8;
-        let (signature, Options { warps, stages, .. }) = (&self.kernel.signature, self.options);
-        writeln!(f, "// grid {:?}, {warps} warps, {stages} stages, {}", self.grid, self.target)?;
+        let (signature, Options { warps, stages, schedule, .. }) =
+            (&self.kernel.signature, self.options);
+        writeln!(
+            f,
+            "// grid {:?}, {warps} warps, {stages} stages, {schedule:?}, {}",
+            self.grid, self.target
+        )?;
         for ((_, name), extent) in signature.dims.iter().zip(&self.extents) {
             writeln!(f, "// {name} = {extent}")?;
         }

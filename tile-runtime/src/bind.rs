@@ -173,7 +173,7 @@ impl<'a> Bound<'a> {
         for (generic, &value) in definition.generics.iter().zip(&evaluated.generics) {
             let meaning = match generic.class {
                 Class::Dim => Generic::Dim(signature.dims.push(generic.name.into())),
-                Class::Size | Class::Flag => Generic::Const(value),
+                _ => Generic::Const(value),
             };
             generics.push((generic.name, meaning));
         }

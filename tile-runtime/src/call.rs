@@ -19,13 +19,15 @@ pub(crate) struct Traced {
     pub(crate) grid: [u32; 3],
 }
 
-/// The options in a configuration, whose last two fields they are.
+/// The options in a configuration, whose last three fields they are.
 #[inline]
 pub(crate) fn options(config: &[usize], stream: Option<&Stream>) -> Result<Options> {
     let gpu = stream.and_then(Stream::queue).map(|queue| queue.context);
     let options = Options {
         warps: config[config.len() - 2],
         stages: config[config.len() - 1],
+        schedule: crate::definition::schedule(config[config.len() - 3]),
+        watchdog: crate::environment::watchdog(),
         max_shared_bytes: gpu.map(|gpu| gpu.max_shared_bytes.min(gpu.target.max_shared_bytes())),
     };
     check_options(&options).map(|()| options)

@@ -2,7 +2,7 @@
 
 pub use crate::cache::Cache;
 
-use crate::Arg;
+use crate::{Arg, Schedule};
 use smallvec::SmallVec;
 use std::any::TypeId;
 use std::fmt;
@@ -19,7 +19,7 @@ pub struct Definition {
     pub generics: &'static [Generic],
     /// Its parameters, in the order declared. Extra arguments for generics follow them in a call.
     pub params: &'static [Param],
-    /// The fields of its `Config`. The last two are `warps` and `stages`.
+    /// The fields of its `Config`. The last three are `schedule`, `warps` and `stages`.
     pub fields: &'static [Generic],
     /// The candidates for each field.
     pub candidates: fn() -> Vec<Vec<usize>>,
@@ -46,6 +46,14 @@ pub enum Class {
     Size,
     /// A `bool` that is known while compiling.
     Flag,
+    /// A `Schedule`, by its position among all.
+    Schedule,
+}
+
+/// The schedule at this position among all.
+#[inline]
+pub fn schedule(position: usize) -> Schedule {
+    Schedule::ALL.get(position).copied().unwrap_or_default()
 }
 
 /// A parameter of the function.
@@ -144,17 +152,26 @@ impl Generic {
     pub(crate) fn assignment(&self, value: usize) -> String {
         match self.class {
             Class::Flag => format!("{}={}", self.name, value != 0),
+            Class::Schedule => format!("{}={:?}", self.name, schedule(value)),
             _ => format!("{}={value}", self.name),
         }
     }
 }
 
-/// Prints a configuration as `BM=64 warps=4 stages=3`.
+/// Prints a configuration as `BM=64 warps=4 stages=3`. The default schedule is left out.
 pub struct ShowConfig<'a>(pub &'a [Generic], pub &'a [usize]);
 
 impl fmt::Display for ShowConfig<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let fields = self.0.iter().zip(self.1).map(|(field, &value)| field.assignment(value));
+        let is_shown = |(field, value): &(&Generic, &usize)| {
+            field.class != Class::Schedule || schedule(**value) != Schedule::default()
+        };
+        let fields = self
+            .0
+            .iter()
+            .zip(self.1)
+            .filter(is_shown)
+            .map(|(field, &value)| field.assignment(value));
         f.pad(&Vec::from_iter(fields).join(" "))
     }
 }

@@ -37,6 +37,14 @@ pub(crate) fn step_limit() -> Result<Option<u64>> {
     }
 }
 
+/// `TILE_WATCHDOG`: whether a deadlock on the GPU becomes an error. Every launch asks, so it is read once.
+#[inline]
+pub(crate) fn watchdog() -> bool {
+    static ENABLED: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| read("TILE_WATCHDOG").is_some_and(|value| value != "0"));
+    *ENABLED
+}
+
 /// `TILE_DUMP`: whether to print this kernel's IR after each pass.
 pub(crate) fn dumps(kernel: &str) -> bool {
     selects("TILE_DUMP", kernel)

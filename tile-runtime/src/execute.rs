@@ -2,6 +2,7 @@
 
 use crate::buffer::Buffer;
 use crate::cuda::Dispatch;
+use crate::entry::{self, MAP_WORDS, MapShape};
 use crate::error::fail;
 use crate::layout::Layout;
 use crate::operands::{Operands, Tensor};
@@ -19,6 +20,9 @@ use tile_sim::{Counters, FaultKind, Memory, Module, Region};
 
 /// Passes and the interpreter recurse as deep as a kernel nests.
 pub(crate) const STACK_BYTES: usize = 16 << 20;
+
+/// Few, so that the blocks of a persistent kernel each run several programs even at a small size.
+const SIMULATED_RESIDENT_BLOCKS: usize = 2;
 
 /// A program, and the grid to run it on.
 #[derive(Clone, Copy)]
@@ -94,8 +98,7 @@ impl<'a> Job<'a> {
         unsafe {
             match (&self.program.code, &stream.engine) {
                 (Code::Cuda { output, function }, Engine::Cuda(owner)) => {
-                    let params = operands.params(&output.params);
-                    Dispatch { function, grid: self.grid, params }.launch(&owner.0)
+                    function.dispatch(output, operands, self.grid)?.launch(&owner.0)
                 }
                 (Code::Cpu(interpreter), Engine::Cpu { checks }) => {
                     self.interpret(interpreter, *checks, operands, extras)
@@ -110,9 +113,9 @@ impl<'a> Job<'a> {
     }
 
     /// Its launch on a GPU, if it was built for one.
-    pub(crate) fn dispatch(&self, operands: &Operands) -> Option<Dispatch<'a>> {
+    pub(crate) fn dispatch(&self, operands: &Operands) -> Option<Result<Dispatch<'a>>> {
         let Code::Cuda { output, function } = &self.program.code else { return None };
-        Some(Dispatch { function, grid: self.grid, params: operands.params(&output.params) })
+        Some(function.dispatch(output, operands, self.grid))
     }
 
     /// # Safety
@@ -158,9 +161,11 @@ impl<'a> Job<'a> {
         memory: &Memory,
         extras: &mut Extras,
     ) -> Result<()> {
-        let params = operands.params(&output.params).into_iter().flat_map(u64::to_le_bytes);
+        let params = entry::params(output, operands, self.grid, sim_tensor_map)?;
+        let params = params.into_iter().flat_map(u64::to_le_bytes);
+        let blocks = entry::blocks(output, self.grid, SIMULATED_RESIDENT_BLOCKS)?;
         let block = [output.threads as u32, 1, 1];
-        let mut launch = tile_sim::Launch::new(self.grid, block, Vec::from_iter(params));
+        let mut launch = tile_sim::Launch::new(blocks, block, Vec::from_iter(params));
         launch.shared_bytes = output.shared_bytes as u32;
         launch.blocks = extras.part.clone();
         launch.step_limit = settings.step_limit;
@@ -197,6 +202,23 @@ unsafe fn sim_memory<'m>(operands: &Operands, names: &[String]) -> Memory<'m> {
         memory.add(region.with_view(view).with_name(name));
     }
     memory
+}
+
+fn sim_tensor_map(shape: &MapShape) -> Result<[u64; MAP_WORDS]> {
+    let MapShape { address, elem_bytes, rank, extents, strides_bytes, sides, .. } = *shape;
+    let swizzle = tile_sim::Swizzle::from_bytes(shape.swizzle_bytes);
+    let swizzle =
+        swizzle.ok_or_else(|| ErrorKind::Internal.error("a tensor map has no such swizzle"))?;
+    let map = tile_sim::TensorMap::new(
+        address,
+        elem_bytes,
+        &extents[..rank],
+        &strides_bytes[1..rank],
+        &sides[..rank],
+        swizzle,
+    );
+    let bytes = map.map_err(sim_error)?.encode();
+    Ok(std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word])))
 }
 
 fn sim_error(fault: tile_sim::Fault) -> Error {

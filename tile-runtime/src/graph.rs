@@ -103,7 +103,9 @@ impl Stream {
         drop(capturing);
 
         let steps = recording.steps.iter();
-        let launches = Vec::from_iter(steps.filter_map(|(job, operands)| job.dispatch(operands)));
+        let launches = steps
+            .filter_map(|(job, operands)| job.dispatch(operands))
+            .collect::<Result<Vec<_>>>()?;
         let queue = self.queue().filter(|_| !launches.is_empty());
         let executable =
             queue.map(|queue| cuda::Graph::new(queue.context, &launches)).transpose()?;

@@ -69,6 +69,11 @@ impl<'a, C: Config + Default> Launch<'a, C> {
         self.pin_from_end(1, stages)
     }
 
+    /// Pins how far the compiler goes on Hopper, as [`Launch::warps`] pins the warps.
+    pub fn schedule(self, schedule: crate::Schedule) -> Self {
+        self.pin_from_end(3, schedule as usize)
+    }
+
     fn pin_from_end(mut self, position: usize, value: usize) -> Self {
         let config = self.call.pinned.get_or_insert_with(|| C::default().to_sizes());
         let field = config.len() - position;

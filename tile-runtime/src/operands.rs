@@ -3,12 +3,9 @@
 use crate::layout::Layout;
 use smallvec::SmallVec;
 use std::hash::{Hash, Hasher};
-use tile_codegen::{Facts, IntFacts, Param, TensorFacts};
+use tile_codegen::{Facts, IntFacts, TensorFacts};
 use tile_ir::debug::Log;
-use tile_ir::{Constant, ElemType, Id};
-
-/// The values of an entry's parameters.
-pub(crate) type Params = SmallVec<[u64; 128]>;
+use tile_ir::{Constant, ElemType};
 
 /// It borrows nothing, so whoever runs it must hold a claim on the memory.
 #[derive(Clone, Default)]
@@ -73,16 +70,5 @@ impl Operands {
         self.dims.iter().for_each(|&extent| IntFacts::of_extent(extent).hash(state));
         self.tensors.iter().for_each(|tensor| tensor.facts().hash(state));
         self.scalars.iter().for_each(|&scalar| IntFacts::of_scalar(scalar).hash(state));
-    }
-
-    #[inline]
-    pub(crate) fn params(&self, params: &[Param]) -> Params {
-        let value = |param: &Param| match *param {
-            Param::Address(id) => self.tensors[id.index()].address(),
-            Param::Stride(id, axis) => self.tensors[id.index()].layout.strides()[axis] as u64,
-            Param::Extent(id) => self.dims[id.index()] as u64,
-            Param::Scalar(id) => self.scalars[id.index()].bits,
-        };
-        params.iter().map(value).collect()
     }
 }

@@ -58,7 +58,7 @@ impl Bit {
     pub fn of_axis(
         shape: &[usize],
         axis: usize,
-    ) -> impl DoubleEndedIterator<Item = Bit> + Clone + use<> {
+    ) -> impl DoubleEndedIterator<Item = Bit> + ExactSizeIterator + Clone + use<> {
         (0..shape[axis].trailing_zeros()).map(move |bit| Bit { axis, bit })
     }
 

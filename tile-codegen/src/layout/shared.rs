@@ -12,6 +12,8 @@ pub const BANK_ROW_BYTES: usize = 128;
 const BANK_BYTES: usize = 4;
 /// The widest access of one thread, and a row of an `ldmatrix` matrix.
 pub const VECTOR_BYTES: usize = 16;
+/// The hardware swizzles by address, and its widest pattern repeats after eight rows of banks.
+pub const SWIZZLE_ALIGN_BYTES: usize = 8 * BANK_ROW_BYTES;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharedLayout {

@@ -1,6 +1,7 @@
 //! Branches and loops. A variable is a set of registers that each arm or trip assigns at its end.
 
-use super::{Lowerer, Tile};
+use super::streams::Held;
+use super::{Home, Lowerer, Tile};
 use crate::analysis::range::Range;
 use crate::layout::Layout;
 use crate::path::Path;
@@ -13,60 +14,81 @@ struct Variables {
     regs: Vec<Reg>,
 }
 
+/// Tiles of 16-bit floats are carried two to a register, as memory and tensor cores want them.
+fn is_packed(elem: ElemType, count: usize) -> bool {
+    Class::of(elem) == Class::B16 && count.is_multiple_of(2)
+}
+
 impl Lowerer<'_> {
     fn variables(&mut self, results: &[Value]) -> Variables {
         let layouts: Vec<Layout> = results.iter().map(|&result| self.plan.layout(result)).collect();
         let mut regs = Vec::new();
         for (&result, layout) in results.iter().zip(&layouts) {
-            let ty = self.kernel.ty(result);
-            regs.extend(
-                (0..layout.local_count(&ty.shape)).map(|_| self.b.fresh(Class::of(ty.elem))),
-            );
+            let (elem, count) =
+                (self.kernel.elem(result), layout.local_count(self.kernel.shape(result)));
+            let (class, count) = if is_packed(elem, count) {
+                (Class::B32, count / 2)
+            } else {
+                (Class::of(elem), count)
+            };
+            regs.extend((0..count).map(|_| self.b.fresh(class)));
         }
         Variables { layouts, regs }
     }
 
     fn assign(&mut self, variables: &Variables, values: &[Value]) {
-        let tiles: Vec<Tile> = values
-            .iter()
-            .zip(&variables.layouts)
-            .map(|(&value, layout)| self.get(value, layout))
-            .collect();
-        let vals: Vec<Val> = tiles.iter().flat_map(|tile| tile.vals.iter().copied()).collect();
+        let mut vals = Vec::new();
+        for (&value, layout) in values.iter().zip(&variables.layouts) {
+            let tile = self.get(value, layout);
+            vals.extend(if is_packed(tile.elem, tile.vals.len()) {
+                self.b.pack(tile.elem, &tile.vals)
+            } else {
+                tile.vals.to_vec()
+            });
+        }
         self.b.assign(&variables.regs, &vals);
     }
 
     /// Makes the variables the home of `values`, from here to the end of the current scope.
     fn bind(&mut self, variables: &Variables, values: &[Value]) {
         self.b.settle(&variables.regs);
-        let mut regs = variables.regs.iter();
+        let mut regs = variables.regs.iter().copied();
         for (&value, layout) in values.iter().zip(&variables.layouts) {
             let (ty, info) = (self.kernel.ty(value), &self.plan.axes[value]);
-            let val = |&reg| {
-                if ty.elem == ElemType::I64 {
-                    self.b.atom(reg, info.range, info.align)
-                } else {
-                    Val::Reg(reg)
+            let count = layout.local_count(&ty.shape);
+            let vals = match ty.elem {
+                elem if is_packed(elem, count) => {
+                    self.b.unpack(elem, &regs.by_ref().take(count / 2).collect::<Vec<_>>(), count)
                 }
+                ElemType::I64 => regs
+                    .by_ref()
+                    .take(count)
+                    .map(|reg| self.b.atom(reg, info.range, info.align))
+                    .collect(),
+                _ => regs.by_ref().take(count).map(Val::Reg).collect(),
             };
-            let vals: Vec<Val> =
-                regs.by_ref().take(layout.local_count(&ty.shape)).map(val).collect();
             self.settle(value, Tile::new(ty.elem, &ty.shape, layout, vals));
         }
     }
 
-    pub(super) fn branch(&mut self, inst: &Inst) {
+    /// Runs the arms of an `If`.
+    pub(super) fn two_arms(&mut self, inst: &Inst, body: &mut dyn FnMut(&mut Self, RegionId)) {
         let condition = self.scalar(inst.args[0]);
         let condition = self.b.reg(condition, Class::Pred);
-        let variables = self.variables(&inst.results);
-        let mut arm = |region: RegionId| {
+        let [then, otherwise] = [0, 1].map(|arm| {
             self.b.open(false);
-            self.region(region);
-            self.assign(&variables, &self.kernel.regions[region].yields);
+            body(self, inst.regions[arm]);
             self.b.close()
-        };
-        let (then, otherwise) = (arm(inst.regions[0]), arm(inst.regions[1]));
+        });
         self.b.push(Node::If { condition, then, otherwise });
+    }
+
+    pub(super) fn branch(&mut self, inst: &Inst) {
+        let variables = self.variables(&inst.results);
+        self.two_arms(inst, &mut |this, arm| {
+            this.region(arm);
+            this.assign(&variables, &this.kernel.regions[arm].yields);
+        });
         self.bind(&variables, &inst.results);
     }
 
@@ -87,17 +109,100 @@ impl Lowerer<'_> {
 
     pub(super) fn counted_loop(&mut self, inst: &Inst) {
         let region = &self.kernel.regions[inst.regions[0]];
-        let [start, end, step] = [0, 1, 2].map(|position| self.scalar(inst.args[position]));
+        let bounds = [0, 1, 2].map(|position| self.scalar(inst.args[position]));
         let variables = self.variables(&inst.results);
         self.assign(&variables, &inst.args[3..]);
-        let (nonempty, forward) = (
-            self.b.index_compare(CompareOp::Lt, start, end),
-            self.b.index_compare(CompareOp::Gt, step, Val::Imm(0)),
-        );
+        let runs = self.open_if_runs(bounds);
+        let ring = self.start_ring(inst, bounds);
+        // The slot of each stream that the last trip's products may still read.
+        let started = self.b.variable(Val::FALSE, Class::Pred);
+        let previous: Vec<Reg> = self
+            .plan
+            .roles
+            .streams
+            .iter()
+            .map(|_| self.b.variable(Val::Imm(0), Class::B32))
+            .collect();
+        let mut lingering = None;
+        self.trips(bounds, &mut |this, counter| {
+            ring.iter().for_each(|ring| this.enter_trip(ring, counter));
+            this.settle_scalar(region.params[0], counter);
+            this.bind(&variables, &region.params[1..]);
+            let homes: Vec<Option<Home>> =
+                region.params[1..].iter().map(|&param| this.homes[param].clone()).collect();
+            this.instructions(inst.regions[0]);
+            this.b.loc = inst.loc;
+            lingering = this.linger(&region.yields, &homes, started, &previous);
+            this.await_all();
+            this.assign(&variables, &region.yields);
+            ring.iter().for_each(|ring| this.leave_trip(ring));
+        });
+        if let Some(slots) = lingering {
+            self.wait_for_products(0);
+            self.b.settle(&previous);
+            slots.into_iter().for_each(|held| self.release(held, Val::TRUE));
+        }
+        ring.iter().for_each(|ring| self.end_ring(ring));
+        self.b.close_if(runs);
+        self.bind(&variables, &inst.results);
+    }
+
+    /// Lets a trip's products run on into the next trip, if they only accumulate in place. The trip
+    /// then waits for those of the one before, and gives back their slots. Gives the last trip's slots.
+    fn linger(
+        &mut self,
+        yields: &[Value],
+        params: &[Option<Home>],
+        started: Reg,
+        previous: &[Reg],
+    ) -> Option<Vec<Held>> {
+        let stays = |result: Value| {
+            let same = |(&next, param): (&Value, &Option<Home>)| match (&self.homes[next], param) {
+                (Some(Home::Registers(a, _)), Some(Home::Registers(b, _))) => {
+                    next == result && a.vals == b.vals
+                }
+                _ => false,
+            };
+            self.plan.usage.users[result].len() == 1 && yields.iter().zip(params).any(same)
+        };
+        let slots: Vec<Held> =
+            self.flights.iter().flat_map(|flight| flight.slots.iter().copied()).collect();
+        let reads_only = |flight: &super::wgmma::Flight| flight.may_linger && stays(flight.result);
+        let spare = slots.iter().all(|held| {
+            self.slots(held.stream) > 1 && self.plan.roles.streams[held.stream].has_one_load()
+        });
+        (!slots.is_empty() && spare && self.flights.iter().all(reads_only)).then_some(())?;
+
+        self.report.took(Path::WgmmaLingers);
+        let count = std::mem::take(&mut self.flights).len();
+        self.wait_for_products(count);
+        self.b.settle(&[previous, &[started]].concat());
+        let kept: Vec<Held> =
+            slots.iter().map(|&held| Held { slot: previous[held.stream], ..held }).collect();
+        kept.iter().for_each(|&held| self.release(held, started.into()));
+        slots.iter().for_each(|held| self.b.assign(&[previous[held.stream]], &[held.slot.into()]));
+        self.b.assign(&[started], &[Val::TRUE]);
+        Some(kept)
+    }
+
+    /// A counted loop that carries nothing.
+    pub(super) fn count(&mut self, bounds: [Val; 3], body: &mut dyn FnMut(&mut Self, Val)) {
+        let runs = self.open_if_runs(bounds);
+        self.trips(bounds, body);
+        self.b.close_if(runs);
+    }
+
+    /// Opens the scope of a loop that has at least one trip, and gives its condition.
+    fn open_if_runs(&mut self, [start, end, step]: [Val; 3]) -> Reg {
+        let nonempty = self.b.index_compare(CompareOp::Lt, start, end);
+        let forward = self.b.index_compare(CompareOp::Gt, step, Val::Imm(0));
         let runs = self.b.and(nonempty, forward);
         let runs = self.b.reg(runs, Class::Pred);
         self.b.open(false);
+        runs
+    }
 
+    fn trips(&mut self, [start, end, step]: [Val; 3], body: &mut dyn FnMut(&mut Self, Val)) {
         let range = Range::of_counter(self.b.range(start), self.b.range(end));
         let stepped = range.plus(self.b.range(step));
         let narrow =
@@ -105,18 +210,10 @@ impl Lowerer<'_> {
         let (first, class) =
             if narrow { (self.b.narrow(start), Class::B32) } else { (start, Class::B64) };
         let counter = self.b.variable(first, class);
-        let mut ring = self.start_ring(inst, [start, end, step]);
-
         self.b.open(true);
         self.b.settle(&[counter]);
         let current = self.b.atom(counter, range, self.b.align(start).min(self.b.align(step)));
-        if let Some(ring) = &mut ring {
-            self.enter_trip(ring, current);
-        }
-        self.settle_scalar(region.params[0], current);
-        self.bind(&variables, &region.params[1..]);
-        self.region(inst.regions[0]);
-        self.b.loc = inst.loc;
+        body(self, current);
         let next = self.b.add_scaled(current, step, 1);
         let (next, again) = if narrow {
             let (next, end) = (self.b.narrow(next), self.b.narrow(end));
@@ -127,18 +224,9 @@ impl Lowerer<'_> {
             let distance = self.b.add_scaled(end, current, -1);
             (next, self.b.integer_compare(CompareOp::Gt, ElemType::U64, distance, step))
         };
-        let (next, again) = (self.b.variable(next, class), self.b.reg(again, Class::Pred));
-        self.assign(&variables, &region.yields);
-        self.b.assign(&[counter], &[next.into()]);
-        if let Some(ring) = &ring {
-            self.leave_trip(ring);
-        }
+        let again = self.b.reg(again, Class::Pred);
+        self.b.assign(&[counter], &[next]);
         let body = self.b.close();
         self.b.push(Node::Loop { body, again });
-        if let Some(ring) = &ring {
-            self.end_ring(ring);
-        }
-        self.b.close_if(runs);
-        self.bind(&variables, &inst.results);
     }
 }

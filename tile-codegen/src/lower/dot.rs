@@ -25,16 +25,19 @@ enum Source {
 }
 
 /// One operand of a product.
-struct Factor<'l> {
-    layout: &'l Layout,
+pub(super) struct Factor<'l> {
+    pub layout: &'l Layout,
     /// The axis that is summed.
-    axis: usize,
+    pub axis: usize,
     /// With tensor cores, the bits that tell an instruction's registers apart, in its order.
-    registers: Option<Vec<Bit>>,
+    pub registers: Option<Vec<Bit>>,
 }
 
 impl Lowerer<'_> {
     pub(super) fn dot(&mut self, inst: &Inst) {
+        if let Some(mma) = self.plan.machine.wgmma(self.kernel, inst) {
+            return self.wgmma(inst, mma);
+        }
         let (layouts, mma) =
             (self.plan.dot_layouts(inst), Mma::of(self.kernel, inst, self.plan.target));
         let acc = self.get(inst.args[2], &layouts.acc);
@@ -51,17 +54,16 @@ impl Lowerer<'_> {
                 remedy,
             ));
         }
-        let far = |axis, mma: Mma| Bit::new(axis, mma.word().ilog2() + 2);
         let factors = [
             Factor {
                 layout: &layouts.a,
                 axis: columns,
-                registers: mma.map(|mma| vec![Bit::new(rows, 3), far(columns, mma)]),
+                registers: mma.map(|mma| mma.register_bits(Some(rows), columns)),
             },
             Factor {
                 layout: &layouts.b,
                 axis: rows,
-                registers: mma.map(|mma| vec![far(rows, mma)]),
+                registers: mma.map(|mma| mma.register_bits(None, rows)),
             },
         ];
         let sources = [0, 1].map(|side| self.source(inst.args[side], &factors[side]));
@@ -99,7 +101,7 @@ impl Lowerer<'_> {
         }
         let here = self.b.scope();
         let (tile, depth) =
-            self.in_ring(value).map_or_else(|| self.stage(value), |tile| (tile, here.depth));
+            self.in_ring(value).map_or_else(|| self.stage(value, None), |tile| (tile, here.depth));
         let small = factor.layout.local_count(&tile.shape) * tile.elem.bytes() <= MAX_HOISTED_BYTES;
         let hoist = |this: &mut Self| {
             (small && this.b.scope() != here).then(|| this.read_factor(&tile, factor))
@@ -114,7 +116,7 @@ impl Lowerer<'_> {
     }
 
     /// The slot that holds a value, looking through transposes.
-    fn in_ring(&self, value: Value) -> Option<SharedTile> {
+    pub(super) fn in_ring(&self, value: Value) -> Option<SharedTile> {
         match (&self.homes[value], self.kernel.def(value)) {
             (Some(Home::Shared(tile)), _) => Some(tile.clone()),
             (None, Some(Inst { op: Op::Permute(order), args, .. })) => {
@@ -124,33 +126,32 @@ impl Lowerer<'_> {
         }
     }
 
-    /// Writes a value to shared memory, once, outside the loops that do not change it. Also gives
-    /// the depth of the scope in which that happened.
-    fn stage(&mut self, value: Value) -> (SharedTile, usize) {
+    /// Writes a value to shared memory, once, outside the loops that do not change it, with its rows
+    /// along `inner` if that is given. Also gives the depth of the scope in which that happened.
+    pub(super) fn stage(&mut self, value: Value, inner: Option<usize>) -> (SharedTile, usize) {
         if let (None, Some(Inst { op: Op::Permute(order), args, .. })) =
             (&self.homes[value], self.kernel.def(value))
         {
-            let (tile, depth) = self.stage(args[0]);
+            let (tile, depth) = self.stage(args[0], inner.map(|axis| order[axis]));
             return (tile.permuted(order), depth);
         }
         if let Some((tile, scope)) =
-            self.staged.get(&value).filter(|(_, scope)| self.b.is_open(*scope))
+            self.staged.get(&(value, inner)).filter(|(_, scope)| self.b.is_open(*scope))
         {
             return (tile.clone(), scope.depth);
         }
         self.report.took(Path::OperandStaged);
-        let (tile, depth) = match &self.homes[value] {
-            Some(Home::Registers(tile, depth)) => (tile.clone(), *depth),
-            _ => (self.get(value, &self.plan.layout(value)), self.b.scope().depth),
+        let (layout, depth) = match &self.homes[value] {
+            Some(Home::Registers(tile, depth)) => (tile.layout.clone(), *depth),
+            _ => (self.plan.layout(value), self.b.scope().depth),
         };
-        // Rows run along the axis on which a thread, or else its neighbour, holds the next element.
-        let axes = 0..tile.shape.len();
-        let leading = tile.layout.0[0].map(|bit| bit.axis);
-        let inner = leading
-            .or_else(|| axes.max_by_key(|&axis| tile.layout.vector_log2(&tile.shape, axis)))
-            .unwrap_or(0);
-        let layout = SharedLayout::panels(&tile.shape, tile.elem.bytes(), inner);
-        let ty = self.kernel.ty(value);
+        let tile = self.get(value, &layout);
+        // Rows run along the axis on which a thread's neighbour, or else the thread, holds the next element.
+        let held =
+            || (0..tile.shape.len()).max_by_key(|&axis| layout.vector_log2(&tile.shape, axis));
+        let axis = inner.or(layout.0[0].map(|bit| bit.axis)).or_else(held).unwrap_or(0);
+        let (ty, layout) =
+            (self.kernel.ty(value), SharedLayout::panels(&tile.shape, tile.elem.bytes(), axis));
         self.note(
             NoteKind::Staging,
             format!("{ty} is staged in {} bytes of swizzled shared memory", layout.bytes),
@@ -159,14 +160,15 @@ impl Lowerer<'_> {
             let buffer = this.b.buffer(layout.bytes);
             let shared = SharedTile::new(ty, layout, buffer);
             this.write_shared(&shared, &tile, &|_| true);
+            this.publish_to_wgmma();
             this.b.barrier();
             shared
         });
-        self.staged.insert(value, (shared.clone(), scope));
+        self.staged.insert((value, inner), (shared.clone(), scope));
         (shared, scope.depth)
     }
 
-    fn read_factor(&mut self, tile: &SharedTile, factor: &Factor) -> Tile {
+    pub(super) fn read_factor(&mut self, tile: &SharedTile, factor: &Factor) -> Tile {
         match &factor.registers {
             Some(preferred) => self.read_fragments(tile, factor.layout, preferred),
             None => self.read_shared(tile, factor.layout),
@@ -233,7 +235,14 @@ impl Lowerer<'_> {
     }
 
     /// The register of an operand that starts at `k` along the summed axis.
-    fn word(&mut self, mma: Mma, tile: &Tile, coord: &[usize], axis: usize, k: usize) -> Reg {
+    pub(super) fn word(
+        &mut self,
+        mma: Mma,
+        tile: &Tile,
+        coord: &[usize],
+        axis: usize,
+        k: usize,
+    ) -> Reg {
         let vals: Vec<Val> = (k..k + mma.word()).map(|k| tile.at(&moved(coord, axis, k))).collect();
         let word = self.b.pack_regs(mma.elem, &vals)[0];
         // The tensor cores would cut the low bits off.

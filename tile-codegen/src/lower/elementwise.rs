@@ -26,10 +26,12 @@ impl Lowerer<'_> {
                 .collect()
         } else {
             let elem = inst.args.last().map_or(ty.elem, |&arg| self.kernel.elem(arg));
-            self.rows(&inst.args, &ty.shape, layout)
-                .iter()
-                .map(|args| self.element(&inst.op, elem, args))
-                .collect()
+            let rows = self.rows(&inst.args, &ty.shape, layout);
+            let masked =
+                if inst.op == Op::Select { self.mask_if_needed(elem, &rows) } else { None };
+            masked.unwrap_or_else(|| {
+                rows.iter().map(|args| self.element(&inst.op, elem, args)).collect()
+            })
         };
         Tile::new(ty.elem, &ty.shape, layout, vals)
     }
@@ -55,6 +57,9 @@ impl Lowerer<'_> {
             Op::Param(id) => self.scalar_param(id),
             Op::Extent(id) => self.extent(id),
             Op::ProgramId(axis) | Op::NumPrograms(axis) => {
+                if let Some((position, sizes)) = self.programs {
+                    return if *op == Op::ProgramId(axis) { position[axis] } else { sizes[axis] };
+                }
                 let sizes = Range::of_grid(axis);
                 let (name, range) = if *op == Op::ProgramId(axis) {
                     ("ctaid", Range::new(0, sizes.hi - 1))
@@ -82,6 +87,13 @@ impl Lowerer<'_> {
     pub(super) fn extent(&mut self, id: DimId) -> Val {
         let facts = self.plan.facts.dims[id];
         self.index_param(Param::Extent(id), Range::of_extent(facts), facts.align_log2)
+    }
+
+    pub(super) fn axis_extent(&mut self, extent: tile_ir::Extent) -> Val {
+        match extent {
+            tile_ir::Extent::Dim(id) => self.extent(id),
+            tile_ir::Extent::Fixed(len) => Val::Imm(len as i64),
+        }
     }
 
     fn scalar_param(&mut self, id: ScalarId) -> Val {
@@ -174,7 +186,7 @@ impl Lowerer<'_> {
     pub(super) fn scalar_region(&mut self, region: RegionId, args: &[Val]) -> Row {
         let (body, loc) = (&self.kernel.regions[region], self.b.loc);
         body.params.iter().zip(args).for_each(|(&param, &arg)| self.settle_scalar(param, arg));
-        self.region(region);
+        self.instructions(region);
         self.b.loc = loc;
         body.yields.iter().map(|&value| self.scalar(value)).collect()
     }

@@ -6,7 +6,7 @@ use crate::layout::{Bit, Coord, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::thread::{BufferId, Class, Kind, Operand, Touch, Val, type_suffix};
-use tile_ir::{BinaryOp, CompareOp, ElemType, Inst, Op, Shape, Value};
+use tile_ir::{BinaryOp, ElemType, Inst, Op, Shape, Value};
 
 /// A tile in shared memory, without a swizzle.
 struct RowMajor {
@@ -187,9 +187,7 @@ impl Lowerer<'_> {
         for (axis, &side) in copy.shape.iter().enumerate().rev() {
             let position = match replaced {
                 Some((other, index)) if other == axis => {
-                    let above = self.b.index_compare(CompareOp::Ge, index, Val::Imm(0));
-                    let below = self.b.index_compare(CompareOp::Lt, index, Val::Imm(side as i64));
-                    in_range = self.b.and(above, below);
+                    in_range = self.b.in_range(index, Val::Imm(side as i64));
                     index
                 }
                 _ => {

@@ -241,7 +241,7 @@ impl Lowerer<'_> {
             _ if bytes == 16 => width,
             Some(limit) if count >= 1 << pattern.vector_log2 => format!("{width}, because {limit}"),
             _ if count >= held => {
-                format!("{width}, because each thread holds only {held} neighbouring")
+                format!("{width}, because each thread holds only {held} neighbouring elements")
             }
             _ => format!("{width}, because the mask or the bounds differ between neighbours"),
         }

@@ -14,14 +14,19 @@ mod elementwise;
 mod fold;
 mod gather;
 mod global;
+mod masking;
+mod outflow;
 mod ring;
+mod roles;
 mod shape;
 mod shared;
+mod streams;
+mod wgmma;
 
 use crate::analysis::range::Range;
 use crate::analysis::usage::Timing;
 use crate::layout::Layout;
-use crate::output::{NoteKind, Param, Report};
+use crate::output::{NoteKind, Param, Report, TensorMap};
 use crate::plan::Plan;
 use crate::thread::{Builder, Class, Operand, Program, Reg, ScopeId, Val, print};
 use rustc_hash::FxHashMap;
@@ -36,18 +41,49 @@ const MAX_PROGRAM_SIZE: usize = 1 << 20;
 pub struct Lowered {
     pub program: Program,
     pub params: Vec<Param>,
+    pub maps: Vec<TensorMap>,
+    pub block: roles::Block,
     pub report: Report,
 }
 
 pub fn lower(plan: &Plan) -> Result<Lowered> {
-    let (homes, computed, staged, loaded, params, report) = Default::default();
-    let (kernel, b) = (plan.kernel, Builder::new(plan.thread_bits));
-    let mut lowerer =
-        Lowerer { kernel, plan, b, homes, computed, staged, loaded, params, report, error: None };
-    lowerer.region(Kernel::BODY);
-    let Lowerer { b, params, report, error, .. } = lowerer;
+    let (homes, computed, staged, loaded, params, maps, report, error) = Default::default();
+    let (flights, held, streams, outflow, programs) = Default::default();
+    let (kernel, block) = (plan.kernel, roles::Block::new(plan.thread_bits, plan.has_roles()));
+    let b = Builder::new(plan.thread_bits);
+    let mut lowerer = Lowerer {
+        kernel,
+        plan,
+        block,
+        b,
+        homes,
+        computed,
+        staged,
+        loaded,
+        flights,
+        held,
+        streams,
+        outflow,
+        programs,
+        params,
+        maps,
+        report,
+        error,
+    };
+    if plan.has_roles() {
+        lowerer.specialise(block);
+    } else {
+        lowerer.region(Kernel::BODY);
+    }
+    let Lowerer { b, params, maps, report, error, .. } = lowerer;
     error.map_or(
-        Ok(Lowered { program: b.finish(), params: params.into_iter().collect(), report }),
+        Ok(Lowered {
+            program: b.finish(),
+            params: params.into_iter().collect(),
+            maps,
+            block,
+            report,
+        }),
         Err,
     )
 }
@@ -83,15 +119,25 @@ enum Home {
 struct Lowerer<'a> {
     kernel: &'a Kernel,
     plan: &'a Plan<'a>,
+    block: roles::Block,
     b: Builder,
     homes: Table<Value, Option<Home>>,
     /// What `get` has made so far.
     computed: FxHashMap<(Value, Layout), (Tile, ScopeId)>,
     /// The operands of products that have been written to shared memory.
-    staged: FxHashMap<Value, (SharedTile, ScopeId)>,
+    staged: FxHashMap<(Value, Option<usize>), (SharedTile, ScopeId)>,
     /// The elements of read-only tensors that this thread has loaded, by place and fill.
     loaded: FxHashMap<(address::Place, Val), (Val, ScopeId)>,
+    /// The products in flight, oldest first.
+    flights: Vec<wgmma::Flight>,
+    /// The slot of each streamed load whose tile is in use.
+    held: FxHashMap<InstId, streams::Held>,
+    streams: Option<streams::Streams>,
+    outflow: Option<outflow::Outflow>,
+    /// In a persistent block, the program's position and the grid's size.
+    programs: Option<([Val; 3], [Val; 3])>,
     params: BTreeSet<Param>,
+    maps: Vec<TensorMap>,
     report: Report,
     /// Once this is set, lowering only winds down.
     error: Option<Error>,
@@ -99,6 +145,13 @@ struct Lowerer<'a> {
 
 impl Lowerer<'_> {
     fn region(&mut self, region: RegionId) {
+        self.instructions(region);
+        self.await_all();
+    }
+
+    /// May leave products in flight.
+    fn instructions(&mut self, region: RegionId) {
+        let mut turn = 0;
         for &id in &self.kernel.regions[region].insts {
             self.check(crate::within(
                 self.b.size(),
@@ -110,13 +163,33 @@ impl Lowerer<'_> {
                 return;
             }
             self.b.loc = self.kernel.insts[id].loc;
+            if self.plan.turns.iter().any(|pair| pair[0] == id) {
+                turn = self.b.node_count();
+            }
             self.inst(id);
+            if self.plan.turns.iter().any(|pair| pair[1] == id) {
+                self.end_turn(turn);
+            }
+            self.release_after(id);
         }
     }
 
     fn inst(&mut self, id: InstId) {
         let inst = &self.kernel.insts[id];
+        // A wait inside a branch would hold on one of its paths only.
+        let mut branches = matches!(inst.op, Op::If | Op::For | Op::While | Op::Exit);
+        if !self.flights.is_empty() {
+            inst.regions.iter().for_each(|&region| {
+                self.kernel.walk(region, &mut |_, inner| branches |= !inner.regions.is_empty())
+            });
+        }
+        if branches {
+            self.await_all();
+        }
         match inst.op {
+            Op::Load(_) if self.plan.roles.stream_of.contains_key(&id) => {
+                self.consume(id, self.plan.roles.stream_of[&id])
+            }
             _ if inst
                 .results
                 .first()
@@ -126,7 +199,7 @@ impl Lowerer<'_> {
                 let tile = self.load(id, &self.plan.access_layout(id));
                 self.settle(inst.results[0], tile);
             }
-            Op::Store(_) => self.store(id),
+            Op::Store(_) => self.flow_out(id).unwrap_or_else(|| self.store(id)),
             Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
             Op::If => self.branch(inst),
             Op::For => self.counted_loop(inst),
@@ -175,6 +248,7 @@ impl Lowerer<'_> {
 
     /// A value in `layout`, less the bits that its shape lacks.
     fn get(&mut self, value: Value, layout: &Layout) -> Tile {
+        self.await_value(value);
         let ty = self.kernel.ty(value);
         let key = (value, layout.project(&ty.shape));
         match (&self.homes[value], self.computed.get(&key)) {

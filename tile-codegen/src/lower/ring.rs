@@ -9,7 +9,7 @@ use super::address::Place;
 use super::shared::SharedTile;
 use super::{Home, Lowerer};
 use crate::layout::Layout;
-use crate::layout::shared::{BANK_ROW_BYTES, SharedLayout};
+use crate::layout::shared::{BANK_ROW_BYTES, SWIZZLE_ALIGN_BYTES, SharedLayout};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::thread::{BufferId, Class, Reg, Touch, Val};
@@ -45,13 +45,17 @@ impl Lowerer<'_> {
                 ty.elem.bytes(),
                 self.plan.pattern(&kernel.access(inst)?).order[0],
             );
-            slot_bytes += layout.bytes.next_multiple_of(BANK_ROW_BYTES);
+            slot_bytes += layout.bytes.next_multiple_of(if self.plan.has_wgmma {
+                SWIZZLE_ALIGN_BYTES
+            } else {
+                BANK_ROW_BYTES
+            });
             parts.push((id, ty, layout, offset));
         }
         if parts.is_empty() {
             return None;
         }
-        let slots = if self.plan.target.has_ampere() { self.plan.stages } else { 1 };
+        let slots = if self.plan.target.has_ampere() { self.plan.options.stages } else { 1 };
         let buffer = self.b.buffer(slots * slot_bytes);
         let loads = parts.into_iter().map(|(id, ty, layout, offset)| {
             (id, SharedTile { offset, ..SharedTile::new(ty, layout, buffer) })
@@ -78,6 +82,7 @@ impl Lowerer<'_> {
             self.fetch(ring, current, 0, write);
         }
         self.wait_for_copies(ring.slots.saturating_sub(2));
+        self.publish_to_wgmma();
         self.b.barrier();
         if ring.slots > 1 {
             self.fetch(ring, current, ring.slots - 1, write);
@@ -177,6 +182,12 @@ impl Lowerer<'_> {
             "loads and stores"
         };
         let bytes = tile.layout.bytes;
+        if let Some(reason) = self.plan.roles.refusals.get(&id) {
+            self.note(
+                NoteKind::Staging,
+                format!("{name} cannot use the copy engine (TMA), because {reason}"),
+            );
+        }
         self.note(NoteKind::Staging, format!("{name} is staged in shared memory by {how}: a ring of {slots} × {bytes} bytes, swizzled"));
     }
 

@@ -2,7 +2,7 @@
 
 use super::address::width_suffix;
 use super::{Lowerer, Tile};
-use crate::layout::shared::{SharedLayout, VECTOR_BYTES};
+use crate::layout::shared::{BANK_ROW_BYTES, SharedLayout, VECTOR_BYTES};
 use crate::layout::{Bit, Coord, LANE_BITS, Layout};
 use crate::path::Path;
 use crate::thread::print::SHARED_SYMBOL;
@@ -41,6 +41,16 @@ impl SharedTile {
         let [shape, origin] = [&self.shape, &self.origin]
             .map(|sides| order.iter().map(|&axis| sides[axis]).collect());
         SharedTile { shape, origin, layout: self.layout.permuted(order), ..*self }
+    }
+
+    /// The axis along which its rows run.
+    pub fn inner_axis(&self) -> usize {
+        self.layout.run(&self.shape, self.elem.bytes()).first().map_or(0, |bit| bit.axis)
+    }
+
+    /// The width of its panels.
+    pub fn panel_bytes(&self) -> usize {
+        (self.elem.bytes() << self.shape[self.inner_axis()].trailing_zeros()).min(BANK_ROW_BYTES)
     }
 
     /// `len` is a power of two that divides the side and `start`.
@@ -190,7 +200,7 @@ impl Lowerer<'_> {
                 vals[layout.register(&from.shape, coord)] = val;
             }
         }
-        self.b.touch(Touch::Read(from.buffer));
+        self.mark_read(from.buffer);
     }
 
     pub(super) fn read_shared(&mut self, from: &SharedTile, layout: &Layout) -> Tile {
@@ -207,13 +217,58 @@ impl Lowerer<'_> {
         layout: &Layout,
         preferred: &[Bit],
     ) -> Tile {
-        let Some(Matrices { word, rows, transposed }) = Matrices::of(from, layout) else {
+        let Some(matrices) = Matrices::of(from, layout) else {
             return self.read_shared(from, layout);
         };
-        self.report.took(if transposed { Path::LdmatrixTransposed } else { Path::Ldmatrix });
+        self.report.took(if matrices.transposed {
+            Path::LdmatrixTransposed
+        } else {
+            Path::Ldmatrix
+        });
+        let mut vals = vec![Val::Imm(0); layout.local_count(&from.shape)];
+        for (suffix, address, members) in self.matrix_moves(from, layout, matrices, preferred) {
+            let count = members.len() * from.elem.bytes() / 4;
+            let words = self.b.pinned(Class::B32, count, format!("ldmatrix.{suffix}"), &[address]);
+            for (coord, val) in members.iter().zip(self.b.unpack(from.elem, &words, members.len()))
+            {
+                vals[layout.register(&from.shape, coord)] = val;
+            }
+        }
+        self.mark_read(from.buffer);
+        Tile::new(from.elem, &from.shape, layout, vals)
+    }
+
+    /// Writes a tile without duplicates, by Hopper's `stmatrix` where that fits.
+    pub(super) fn write_fragments(&mut self, to: &SharedTile, tile: &Tile, preferred: &[Bit]) {
+        let Some(matrices) = Matrices::of(to, &tile.layout) else {
+            return self.write_shared(to, tile, &|_| true);
+        };
+        self.report.took(Path::Stmatrix);
+        for (suffix, address, members) in self.matrix_moves(to, &tile.layout, matrices, preferred) {
+            let words = self.b.pack_regs(
+                tile.elem,
+                &members.iter().map(|coord| tile.at(coord)).collect::<Vec<_>>(),
+            );
+            self.b.effect(
+                Val::TRUE,
+                format!("stmatrix.{suffix}"),
+                &[address, Operand::Vector(words.into())],
+            );
+        }
+    }
+
+    /// For each instruction: the end of its opcode, this lane's address, and the elements that it moves.
+    fn matrix_moves(
+        &mut self,
+        tile: &SharedTile,
+        layout: &Layout,
+        matrices: Matrices,
+        preferred: &[Bit],
+    ) -> Vec<(String, Operand, Vec<Coord>)> {
+        let Matrices { word, rows, transposed } = matrices;
         let mut selectors: Vec<Bit> = Vec::new();
-        for bit in preferred.iter().copied().chain(Bit::all(&from.shape)) {
-            if bit.exists_in(&from.shape)
+        for bit in preferred.iter().copied().chain(Bit::all(&tile.shape)) {
+            if bit.exists_in(&tile.shape)
                 && layout.is_local(bit)
                 && !word.contains(&bit)
                 && !selectors.contains(&bit)
@@ -226,23 +281,24 @@ impl Lowerer<'_> {
         let lanes = rows.into_iter().chain(selectors.iter().copied().map(Some)).enumerate();
         let warps = layout.bases().filter(|&(position, _)| position >= LANE_BITS);
         let cursor =
-            self.cursor(from, lanes.filter_map(|(lane, bit)| Some((lane, bit?))).chain(warps));
-        let count = 1 << selectors.len();
-        let opcode = format!(
-            "ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16",
+            self.cursor(tile, lanes.filter_map(|(lane, bit)| Some((lane, bit?))).chain(warps));
+        let suffix = format!(
+            "sync.aligned.m8n8.x{}{}.shared.b16",
+            1 << selectors.len(),
             if transposed { ".trans" } else { "" }
         );
-        let mut vals = vec![Val::Imm(0); layout.local_count(&from.shape)];
-        for members in groups(layout, &from.shape, &[word, selectors].concat()) {
-            let address = self.shared_address(from, cursor, &members[0]);
-            let words = self.b.pinned(Class::B32, count, opcode.clone(), &[address]);
-            for (coord, val) in members.iter().zip(self.b.unpack(from.elem, &words, members.len()))
-            {
-                vals[layout.register(&from.shape, coord)] = val;
-            }
-        }
-        self.b.touch(Touch::Read(from.buffer));
-        Tile::new(from.elem, &from.shape, layout, vals)
+        let groups = groups(layout, &tile.shape, &[word, selectors].concat());
+        groups
+            .into_iter()
+            .map(|members| {
+                (suffix.clone(), self.shared_address(tile, cursor, &members[0]), members)
+            })
+            .collect()
+    }
+
+    fn mark_read(&mut self, buffer: BufferId) {
+        self.b.touch(Touch::Read(buffer));
+        self.read_directly(buffer);
     }
 }
 

@@ -38,6 +38,16 @@ impl Mma {
     }
 
     pub fn opcode(self) -> String {
+        format!(
+            "mma.sync.aligned.m16n8k{}.row.col.{}.{}",
+            self.depth,
+            self.types(),
+            &self.types()[..3]
+        )
+    }
+
+    /// The types of the sums and of both operands.
+    pub fn types(self) -> String {
         let (sum, operand) = match self.elem {
             ElemType::I8 => ("s32", "s8"),
             ElemType::U8 => ("s32", "u8"),
@@ -46,7 +56,14 @@ impl Mma {
             ElemType::E5M2 => ("f32", "e5m2"),
             elem => ("f32", elem.name()),
         };
-        format!("mma.sync.aligned.m16n8k{}.row.col.{sum}.{operand}.{operand}.{sum}", self.depth)
+        format!("{sum}.{operand}.{operand}")
+    }
+
+    /// The bits that tell an operand's registers apart, in the instruction's order. Only the left
+    /// operand has an axis of rows.
+    pub fn register_bits(self, rows: Option<usize>, summed: usize) -> Vec<Bit> {
+        let far = Bit::new(summed, self.word().ilog2() + 2);
+        rows.map(|axis| Bit::new(axis, ROWS_LOG2 - 1)).into_iter().chain([far]).collect()
     }
 
     /// The elements in one register.
@@ -62,7 +79,7 @@ pub struct DotLayouts {
     pub acc: Layout,
 }
 
-fn accumulator_lanes(shape: &[usize]) -> Layout {
+pub fn accumulator_lanes(shape: &[usize]) -> Layout {
     let (rows, columns) = (shape.len() - 2, shape.len() - 1);
     let bits = [(columns, 1), (columns, 2), (rows, 0), (rows, 1), (rows, 2)];
     Layout(bits.into_iter().map(|(axis, bit)| Some(Bit::new(axis, bit))).collect()).project(shape)
@@ -78,9 +95,12 @@ impl Plan<'_> {
             bit.axis == rows && bit.bit < ROWS_LOG2 || bit.axis == columns && bit.bit < COLUMNS_LOG2
         };
         let lanes_differ = acc.0[..LANE_BITS] != accumulator_lanes(shape).0[..];
-        if mma.is_some()
-            && (lanes_differ
-                || acc.bases().any(|(position, bit)| position >= LANE_BITS && within_fragment(bit)))
+        if self.machine.wgmma(self.kernel, dot).is_some()
+            || mma.is_some()
+                && (lanes_differ
+                    || acc
+                        .bases()
+                        .any(|(position, bit)| position >= LANE_BITS && within_fragment(bit)))
         {
             acc = self.accumulator_layout(dot);
         }
@@ -106,6 +126,9 @@ impl Plan<'_> {
             return self.patches(shape);
         }
         let mut layout = accumulator_lanes(shape);
+        if self.machine.wgmma(self.kernel, dot).is_some() {
+            return super::wgmma::accumulator(layout, shape, self.thread_bits);
+        }
         let above = |axis, lowest| Bit::of_axis(shape, axis).filter(move |bit| bit.bit >= lowest);
         let mut batch: Vec<Bit> = (0..rows).flat_map(|axis| above(axis, 0)).collect();
         let (mut down, mut across): (Vec<Bit>, Vec<Bit>) =

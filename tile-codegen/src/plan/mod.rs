@@ -5,14 +5,17 @@
 
 pub mod access;
 mod assign;
+pub mod boxes;
 pub mod dot;
 pub mod ring;
+pub mod roles;
+pub mod wgmma;
 
 use crate::analysis::axis::{self, AxisInfo};
 use crate::analysis::usage::Usage;
 use crate::facts::Facts;
 use crate::layout::{Blocking, Layout};
-use crate::target::Target;
+use crate::target::{Options, Schedule, Target};
 use rustc_hash::FxHashMap;
 use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, Value};
 
@@ -20,12 +23,35 @@ use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, Value};
 /// is only slow; beyond this the driver takes too long to compile the kernel.
 const MAX_LOCAL_ELEMENTS: usize = 1024;
 
+/// What a program runs on.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub target: Target,
+    /// Of the threads that hold tiles.
+    pub thread_bits: usize,
+    pub schedule: Schedule,
+}
+
+impl Machine {
+    pub fn new(kernel: &Kernel, options: &Options, target: Target) -> Result<Machine> {
+        let schedule = if target.has_hopper() { options.schedule } else { Schedule::Portable };
+        let mut machine = Machine { target, thread_bits: options.thread_bits()?, schedule };
+        machine.thread_bits += usize::from(machine.needs_second_warpgroup(kernel));
+        Ok(machine)
+    }
+}
+
 pub struct Plan<'a> {
     pub kernel: &'a Kernel,
     pub facts: &'a Facts,
     pub target: Target,
     pub thread_bits: usize,
-    pub stages: usize,
+    pub machine: Machine,
+    pub options: &'a Options,
+    pub shared_budget: usize,
+    pub has_wgmma: bool,
+    pub roles: roles::Roles,
+    pub turns: Vec<[InstId; 2]>,
     pub axes: Table<Value, AxisInfo>,
     pub usage: Usage,
     /// Per shape, the axes along which some tile of that shape is reduced or scanned.
@@ -40,18 +66,26 @@ impl<'a> Plan<'a> {
     pub fn new(
         kernel: &'a Kernel,
         facts: &'a Facts,
-        target: Target,
-        thread_bits: usize,
-        stages: usize,
+        machine: Machine,
+        options: &'a Options,
     ) -> Result<Self> {
+        let Machine { target, thread_bits, .. } = machine;
         let (axes, usage) = (axis::analyse(kernel, facts), Usage::of(kernel));
-        let (folded, vectors, layouts, access_layouts) = Default::default();
+        let shared_budget =
+            target.max_shared_bytes().min(options.max_shared_bytes.unwrap_or(usize::MAX));
+        let (has_wgmma, roles, turns, folded, vectors, layouts, access_layouts) =
+            Default::default();
         let mut plan = Plan {
             kernel,
             facts,
             target,
             thread_bits,
-            stages,
+            machine,
+            options,
+            shared_budget,
+            has_wgmma,
+            roles,
+            turns,
             axes,
             usage,
             folded,
@@ -63,10 +97,17 @@ impl<'a> Plan<'a> {
             Op::Reduce { axis, .. } | Op::Scan { axis, .. } => {
                 plan.folded.entry(kernel.shape(inst.args[0]).clone()).or_default().push(axis);
             }
+            Op::Dot(_) => plan.has_wgmma |= machine.wgmma(kernel, inst).is_some(),
             _ => plan.record_vectors(inst),
         });
         plan.assign_layouts();
+        plan.roles = plan.find_roles();
+        plan.turns = plan.find_turns();
         plan.check_sizes().map(|()| plan)
+    }
+
+    pub fn has_roles(&self) -> bool {
+        !self.roles.streams.is_empty()
     }
 
     /// The layout in which a value is best computed.

@@ -15,6 +15,7 @@ impl Plan<'_> {
         // For the values of this loop, the length of the chain that computes them ahead, if there is one.
         let mut chains: FxHashMap<Value, Option<u8>> =
             body.params[1..].iter().map(|&param| (param, None)).collect();
+        let has_dot = body.insts.iter().any(|&id| matches!(kernel.insts[id].op, Op::Dot(_)));
         let mut loads = Vec::new();
         for &id in &body.insts {
             let inst = &kernel.insts[id];
@@ -25,24 +26,28 @@ impl Plan<'_> {
             let chain =
                 longest.filter(|&length| pure && length < MAX_CHAIN).map(|length| length + 1);
             chains.extend(inst.results.iter().map(|&result| (result, chain)));
-            if chain.is_some() && is_pure_load(inst) && self.suits_ring(inst, &body.insts) {
+            if chain.is_some()
+                && is_pure_load(inst)
+                && has_dot
+                && self.feeds_dot(inst)
+                && !self.roles.stream_of.contains_key(&id)
+            {
                 loads.push(id);
             }
         }
         loads
     }
 
-    fn suits_ring(&self, load: &Inst, body: &[InstId]) -> bool {
+    /// Whether a load fills with zeros, as an asynchronous copy does, and ends up in a product.
+    pub(super) fn feeds_dot(&self, load: &Inst) -> bool {
         let kernel = self.kernel;
         let (ty, fill) = (kernel.ty(load.results[0]), load.args[load.args.len() - 1]);
         let feeds = |user: &Inst, value| {
             let same_size = kernel.ty(value).count() <= 8 * ty.count();
             matches!(user.op, Op::Dot(_)) && user.args[..2].contains(&value) && same_size
         };
-        let has_dot = body.iter().any(|&id| matches!(kernel.insts[id].op, Op::Dot(_)));
         let fills_zero = kernel.constant(fill).is_some_and(|constant| constant.bits == 0);
-        has_dot
-            && fills_zero
+        fills_zero
             && !ty.is_scalar()
             && ty.elem != ElemType::Bool
             && self.reaches(load.results[0], feeds)

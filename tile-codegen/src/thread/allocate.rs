@@ -1,7 +1,7 @@
 //! Places buffers in shared memory, so that those that are never live together share bytes.
 
 use super::{BufferId, Node, Program, Touch};
-use crate::layout::shared::BANK_ROW_BYTES;
+use crate::layout::shared::{BANK_ROW_BYTES, SWIZZLE_ALIGN_BYTES};
 use std::ops::Range;
 use tile_ir::{Arena, Table};
 
@@ -9,7 +9,7 @@ use tile_ir::{Arena, Table};
 const UNSHARED_BYTES: usize = 4096;
 
 /// Each buffer's offset, a multiple of a row of banks, and the bytes that they need together.
-pub fn place_buffers(program: &Program) -> (Arena<BufferId, usize>, usize) {
+pub fn place_buffers(program: &Program, for_hardware: bool) -> (Arena<BufferId, usize>, usize) {
     let mut lives = Lives::default();
     lives.visit(&program.nodes);
     let (mut offsets, mut total) = (Arena::default(), 0);
@@ -21,10 +21,15 @@ pub fn place_buffers(program: &Program) -> (Arena<BufferId, usize>, usize) {
             (&lives.spans[buffer], program.buffers[buffer].next_multiple_of(BANK_ROW_BYTES));
         placed.retain(|(end, _)| *end > life.start);
         placed.sort_by_key(|(_, bytes)| bytes.start);
+        let align = if for_hardware {
+            bytes.next_power_of_two().min(SWIZZLE_ALIGN_BYTES)
+        } else {
+            BANK_ROW_BYTES
+        };
         let mut start = 0;
         for (_, taken) in &placed {
             if start + bytes > taken.start {
-                start = start.max(taken.end);
+                start = start.max(taken.end.next_multiple_of(align));
             }
         }
         let keep = bytes <= UNSHARED_BYTES / 4

@@ -69,6 +69,7 @@ pub struct Builder {
     pub thread_bits: usize,
     scopes: Vec<Scope>,
     serial: usize,
+    warp_start: Option<Reg>,
     classes: Arena<Reg, Class>,
     buffers: Arena<BufferId, usize>,
     numbered: FxHashMap<(Opcode, Operands), (Reg, ScopeId)>,
@@ -86,6 +87,7 @@ impl Builder {
             thread_bits,
             scopes,
             serial: 0,
+            warp_start: None,
             classes,
             buffers,
             numbered,
@@ -114,6 +116,11 @@ impl Builder {
 
     pub fn is_open(&self, scope: ScopeId) -> bool {
         self.scopes.get(scope.depth).is_some_and(|open| open.serial == scope.serial)
+    }
+
+    /// Whether one of the program's own loops is open.
+    pub fn is_in_loop(&self) -> bool {
+        self.outside_loops(0) < self.scope().depth
     }
 
     pub fn open(&mut self, is_loop: bool) {
@@ -164,6 +171,18 @@ impl Builder {
         self.scopes[depth].nodes.push(node);
     }
 
+    /// How many nodes the current scope has.
+    pub fn node_count(&self) -> usize {
+        self.scopes[self.scope().depth].nodes.len()
+    }
+
+    /// Removes the current scope's nodes from `start` on.
+    pub fn take_nodes(&mut self, start: usize) -> Vec<Node> {
+        let depth = self.scope().depth;
+        self.scopes[depth].nodes.split_off(start)
+    }
+
+    /// Where all threads that hold tiles meet.
     pub fn barrier(&mut self) {
         self.push(Node::Barrier(self.loc));
     }
@@ -324,8 +343,39 @@ impl Builder {
         self.pure(Class::B32, "mov.u32", &[Operand::Name(name.into())])
     }
 
+    /// Whether `index` is from 0 to below `extent`.
+    pub fn in_range(&mut self, index: Val, extent: Val) -> Val {
+        let above = self.index_compare(tile_ir::CompareOp::Ge, index, Val::Imm(0));
+        let below = self.index_compare(tile_ir::CompareOp::Lt, index, extent);
+        self.and(above, below)
+    }
+
+    /// The index of the warp's first thread. It comes from a shuffle at the kernel's start, so ptxas
+    /// knows that the warp shares it, and keeps what follows from it in uniform registers.
+    pub fn warp_start(&mut self) -> Val {
+        let reg = self.warp_start.unwrap_or_else(|| {
+            let inner = self.scopes.split_off(1);
+            let operands = [self.special("%tid.x").into(), 0.into(), 31.into(), (-1).into()];
+            let reg = self.pinned(Class::B32, 1, "shfl.sync.idx.b32", &operands)[0];
+            self.scopes.extend(inner);
+            reg
+        });
+        (*self.warp_start.insert(reg)).into()
+    }
+
+    /// As `thread_xor`, for bits that choose a warp.
+    pub fn warp_xor(&mut self, images: impl IntoIterator<Item = (usize, usize)>) -> Val {
+        let thread = self.warp_start();
+        self.xor_images(thread, images)
+    }
+
     /// The XOR of the images of the thread index's set bits, given as (position, image).
     pub fn thread_xor(&mut self, images: impl IntoIterator<Item = (usize, usize)>) -> Val {
+        let thread = self.special("%tid.x");
+        self.xor_images(thread.into(), images)
+    }
+
+    fn xor_images(&mut self, thread: Val, images: impl IntoIterator<Item = (usize, usize)>) -> Val {
         // Bits that move by one distance move together.
         let mut masks = std::collections::BTreeMap::<i64, i64>::new();
         for (position, image) in images {
@@ -333,7 +383,6 @@ impl Builder {
                 *masks.entry(i64::from(bit) - position as i64).or_default() ^= 1 << position;
             }
         }
-        let thread = Val::from(self.special("%tid.x"));
         let mut result = Val::Imm(0);
         for (distance, mask) in masks {
             let all = mask + 1 == 1 << self.thread_bits;

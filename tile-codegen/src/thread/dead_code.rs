@@ -23,6 +23,9 @@ fn reads(instr: &Instr) -> impl Iterator<Item = Reg> {
 fn collect<'a>(nodes: &'a [Node], writers: &mut Table<Reg, Vec<&'a Instr>>, needed: &mut Vec<Reg>) {
     for node in nodes {
         match node {
+            Node::Instr(instr) if instr.kind == Kind::Update => {
+                needed.extend(reads(instr).chain(instr.results.clone()))
+            }
             Node::Instr(instr) if instr.kind == Kind::Effect => needed.extend(reads(instr)),
             Node::Instr(instr) => instr.results.iter().for_each(|&reg| writers[reg].push(instr)),
             Node::If { condition, then, otherwise } => {

@@ -71,6 +71,10 @@ pub enum Operand {
     Global(Reg, i64),
     /// The register, plus the buffer's place, plus the offset.
     Shared(Reg, BufferId, usize),
+    /// A buffer's place.
+    Buffer(BufferId),
+    /// A tensor map's address, then a position on each of its axes.
+    Box(SmallVec<[Reg; 4]>),
 }
 
 impl Operand {
@@ -84,7 +88,7 @@ impl Operand {
             Operand::Reg(reg) | Operand::Global(reg, _) | Operand::Shared(reg, ..) => {
                 std::slice::from_ref(reg)
             }
-            Operand::Vector(regs) => regs,
+            Operand::Vector(regs) | Operand::Box(regs) => regs,
             _ => &[],
         }
     }
@@ -122,6 +126,8 @@ pub enum Kind {
     Value,
     /// It stays even if its results are unused.
     Effect,
+    /// As `Effect`, and it reads its results too.
+    Update,
     /// The opcode is the user's text, in which `$0`, `$1` and so on name results, then operands.
     Inline,
 }
@@ -178,9 +184,10 @@ pub struct Finished {
     pub global_barriers: Vec<(TensorId, Loc)>,
 }
 
-pub fn finish(program: &mut Program) -> Finished {
+/// With `for_hardware`, buffers are aligned as the swizzles of `wgmma` and the copy engine need.
+pub fn finish(program: &mut Program, for_hardware: bool) -> Finished {
     dead_code::remove(program);
-    let (offsets, shared_bytes) = allocate::place_buffers(program);
+    let (offsets, shared_bytes) = allocate::place_buffers(program, for_hardware);
     let global_barriers = barriers::insert(program, &offsets);
     Finished { offsets, shared_bytes, global_barriers }
 }

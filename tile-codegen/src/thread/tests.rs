@@ -68,7 +68,7 @@ fn a_buffer_is_reused_after_a_barrier_but_not_while_a_loop_reads_it() {
     b.push(Node::Loop { body, again });
     let last = b.buffer(8192);
     let mut program = b.finish();
-    let finished = finish(&mut program);
+    let finished = finish(&mut program, false);
     assert_eq!([outer, inner, last].map(|buffer| finished.offsets[buffer]), [0, 8192, 0]);
     let Node::Loop { body, .. } = &program.nodes[1] else { panic!("{:?}", program.nodes) };
     assert!(matches!(body[..], [_, Node::Barrier(_), Node::Touch(Touch::Fill(_)), _]), "{body:?}");

@@ -117,7 +117,11 @@ impl Generator {
         if self.one_in(4) {
             self.rng.shuffle(&mut order);
         }
-        let awkward = self.one_in(3);
+        let tidy = self.tidy();
+        if tidy {
+            order.sort_by_key(|&axis| std::cmp::Reverse(axis));
+        }
+        let awkward = !tidy && self.one_in(3);
         let (mut strides, mut span, mut offset) = (vec![0; shape.len()], 1usize, GUARD);
         for (position, &axis) in order.iter().enumerate() {
             let stride = match self.rng.u8(..8) {
@@ -126,6 +130,7 @@ impl Generator {
                 1 if awkward && position == 0 => self.rng.usize(2..=3),
                 _ if position == 0 || span == 1 => span,
                 1..4 if awkward => span + self.rng.usize(1..=5),
+                _ if tidy => span.next_multiple_of(16),
                 4..7 if span >= 8 => span.next_multiple_of(16),
                 _ => span,
             };
@@ -135,7 +140,7 @@ impl Generator {
             offset += if flipped { reach } else { 0 };
             span = span.max(stride + reach);
         }
-        let shift = if self.one_in(4) { self.pick(&[1, 1, 2, 3, 4, 8]) } else { 0 };
+        let shift = if !tidy && self.one_in(4) { self.pick(&[1, 1, 2, 3, 4, 8]) } else { 0 };
         let len = 2 * GUARD + shift + span;
         let bits = (0..len).map(|_| self.memory_bits(elem, data, mutable)).collect();
         let mut gap = 0..0;

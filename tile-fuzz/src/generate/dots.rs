@@ -67,6 +67,23 @@ impl Generator {
                 self.pick(&[8, 16, 16, 32, 32, 48, 64]),
             ],
         };
+        if self.nesting() == 0 && self.tidy() {
+            let (elem, precision) =
+                if self.one_in(3) { (self.pick(&[F16, BF16]), Exact) } else { (elem, precision) };
+            let k = self.pick(&[32, 32, 64, 128]) / elem.bytes().max(2) * 2
+                / if self.one_in(3) { elem.bytes().min(2) } else { 1 };
+            let (m, n) =
+                (self.pick(&[64, 64, 128, 128, 16]), self.pick(&[16, 32, 32, 48, 64, 64, 128]));
+            let (k, small) = (k.min(64), m * n > 2048 * self.warps || elem.bytes() > 2);
+            return Product {
+                elem,
+                precision,
+                batch: None,
+                m: if small { m.min(64) } else { m },
+                n: if small { n.min(64) } else { n },
+                k,
+            };
+        }
         let batch = self.one_in(8).then(|| self.pick(&[1, 2, 3]));
         // Five stages must fit any card, and the sums the registers.
         let halve = |side: &mut usize| *side = side.div_ceil(2);
@@ -102,9 +119,16 @@ impl Generator {
         }
         let still = 2 * first + 1 - moving;
         let (mut extents, tiled) = (shape.clone(), self.one_in(2));
-        let program = if tiled { self.program() } else { self.b.index(0) };
+        let axis = self.rng.usize(..2);
+        let (program, programs) = match tiled {
+            true if self.for_hopper => {
+                (self.b.op(Op::ProgramId(axis), &[]), self.grid[axis] as usize)
+            }
+            true => (self.program(), self.programs()),
+            false => (self.b.index(0), 1),
+        };
         let start = self.with(Mul, program, shape[still] as i64);
-        extents[still] = self.extent_near(shape[still] * if tiled { self.programs() } else { 1 });
+        extents[still] = self.extent_near(shape[still] * programs);
         extents[moving] = length;
         let (elem, data) = match elem {
             _ if elem.is_int() => (elem, Data::Any),
@@ -217,6 +241,13 @@ impl Generator {
         if by_blocks {
             let rounded = self.with(Add, bounds[1], step - 1);
             (bounds[1], bounds[2]) = (self.with(Div, rounded, step), self.b.index(1));
+        }
+        if self.for_hopper && self.one_in(4) {
+            // Later programs make more trips, as under a causal mask.
+            let program = self.b.op(Op::ProgramId(0), &[]);
+            let trips = self.with(Add, program, 1);
+            let end = self.b.binary(Mul, trips, bounds[2]);
+            bounds[1] = self.b.binary(Min, bounds[1], end);
         }
         // The position is the counter, a multiple of it, or carried.
         let args = [&bounds[..], &bounds[..1], initial].concat();

@@ -191,6 +191,7 @@ impl Generator {
     /// A mask for an access to a tensor, which broadcasts to its shape.
     pub(super) fn mask(&mut self, tensor: TensorId, indices: &[Value], shape: &[usize]) -> Value {
         match self.rng.u8(..12) {
+            _ if self.tidy() => self.b.int(Bool, 1),
             0 => self.operand(Bool, shape),
             1..4 if !indices.is_empty() => {
                 let axis = self.rng.usize(..indices.len());

@@ -18,19 +18,29 @@ mod shapes;
 
 use crate::case::{Buffer, Case, pinned_file};
 use fastrand::Rng;
-use tile_codegen::{Options, Target};
+use tile_codegen::{Options, Schedule, Target};
 use tile_ir::*;
 
 /// The program that a seed stands for.
 pub fn generate(seed: u64) -> Result<Case> {
     let mut g = Generator::new(seed);
-    (0..g.rng.usize(2..=9)).for_each(|_| g.statement());
+    if g.for_hopper {
+        for _ in 0..g.rng.usize(1..=2) {
+            let statement = g.pick(HOPPER_STATEMENTS);
+            statement(&mut g);
+        }
+    } else {
+        (0..g.rng.usize(2..=9)).for_each(|_| g.statement());
+    }
     g.observe_unused(0);
-    let Generator { b, mut rng, grid, extents, scalars, buffers, warps, .. } = g;
+    let Generator { b, mut rng, grid, extents, scalars, buffers, warps, for_hopper, .. } = g;
     let mut kernel = b.finish("generate")?;
     (0..kernel.insts.len()).for_each(|at| kernel.insts[InstId::new(at)].loc.line = at as u32 + 1);
-    let options = Options { warps, stages: rng.usize(1..=5), ..Options::default() };
-    let target = Target::ALL[rng.usize(..Target::ALL.len())];
+    let schedule =
+        Schedule::ALL.get(rng.usize(..2 * Schedule::ALL.len())).copied().unwrap_or_default();
+    let options = Options { warps, stages: rng.usize(1..=5), schedule, ..Options::default() };
+    let target =
+        if for_hopper { Target::Sm90 } else { Target::ALL[rng.usize(..Target::ALL.len())] };
     Ok(Case { kernel, grid, extents, scalars, buffers, options, target })
 }
 
@@ -63,6 +73,15 @@ const STATEMENTS: &[(usize, Statement)] = &[
     (1, Generator::exit),
 ];
 const SCALAR_STATEMENTS: usize = 7;
+const HOPPER_STATEMENTS: &[Statement] = &[
+    Generator::matmul,
+    Generator::matmul,
+    Generator::matmul,
+    Generator::attention,
+    Generator::attention,
+    Generator::lone_dot,
+    Generator::statement,
+];
 
 /// The most regions around a statement. No loop makes more than `MAX_TRIPS`, so sums have a bound.
 const MAX_NESTING: usize = 3;
@@ -86,6 +105,8 @@ struct Generator {
     /// Mutable tensors in which each program owns one position of axis 0.
     private: Vec<TensorId>,
     in_scalar_region: bool,
+    /// Whether the program is mostly large products of aligned blocks, which Hopper has paths for.
+    for_hopper: bool,
 }
 
 impl Generator {
@@ -116,6 +137,7 @@ impl Generator {
             counters,
             private,
             in_scalar_region: false,
+            for_hopper: false,
         };
         g.grid = g.pick(&[
             [1, 1, 1],
@@ -133,7 +155,17 @@ impl Generator {
         if g.warps >= 8 && g.one_in(24) {
             (g.sides, g.max_elements) = ([64, 96, 128], 8192);
         }
+        if g.one_in(7) {
+            (g.for_hopper, g.warps) = (true, g.pick(&[2, 4, 4, 4, 8, 8, 8, 16]));
+            g.grid = g.pick(&[[1, 1, 1], [3, 1, 1], [2, 2, 1], [3, 2, 1], [1, 3, 1], [2, 1, 2]]);
+            g.max_elements = g.max_elements.min(g.warps * 1024);
+        }
         g
+    }
+
+    /// Whether to make a choice that Hopper's paths need.
+    fn tidy(&mut self) -> bool {
+        self.for_hopper && !self.one_in(10)
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

@@ -20,6 +20,7 @@ pub(super) fn expand(kernel: &Kernel) -> TokenStream {
     let labels = names.iter().copied().map(label);
     let types = fields.iter().map(|field| field.class.ty());
     let docs = names.iter().map(|name| match &*label(name) {
+        "schedule" => "How far the compiler goes on Hopper.".into(),
         "warps" => "The warps of one program: a power of two up to 32.".into(),
         "stages" => "The stages of the pipeline that feeds a loop's `dot`: from 1 to 8.".into(),
         name => format!("The kernel's `{name}`."),

@@ -12,7 +12,7 @@ pub(super) struct Generics {
     pub(super) types: Vec<TypeParam>,
     /// The others, in the order declared.
     pub(super) values: Vec<Value>,
-    /// The fields of the `Config`, ending in `warps` and `stages`.
+    /// The fields of the `Config`, ending in `schedule`, `warps` and `stages`.
     pub(super) fields: Vec<Field>,
     /// The derived values, each after those that it mentions.
     pub(super) derived: Vec<(Ident, Class, Expr)>,
@@ -29,6 +29,7 @@ pub(super) enum Class {
     Dim,
     Size,
     Flag,
+    Schedule,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,12 +49,20 @@ pub(super) struct Field {
 impl Class {
     /// Its type on the host.
     pub(super) fn ty(self) -> TokenStream {
-        if self == Class::Flag { quote!(bool) } else { quote!(usize) }
+        match self {
+            Class::Flag => quote!(bool),
+            Class::Schedule => quote!(::tile::Schedule),
+            _ => quote!(usize),
+        }
     }
 
     /// A value of that type, from the `usize` that the runtime keeps.
     pub(super) fn decode(self, size: TokenStream) -> TokenStream {
-        if self == Class::Flag { quote!(#size != 0) } else { size }
+        match self {
+            Class::Flag => quote!(#size != 0),
+            Class::Schedule => quote!(::tile::__rt::host::schedule(#size)),
+            _ => size,
+        }
     }
 
     /// The runtime's description of a name of this class.
@@ -63,6 +72,7 @@ impl Class {
             Class::Dim => quote!(Dim),
             Class::Size => quote!(Size),
             Class::Flag => quote!(Flag),
+            Class::Schedule => quote!(Schedule),
         };
         quote!(::tile::__rt::host::Generic { name: #name, class: ::tile::__rt::host::Class::#class })
     }
@@ -117,10 +127,18 @@ impl Generics {
             values.push(Value { name: name.clone(), class, source });
         }
 
-        for (name, default) in [("warps", parse_quote!([4])), ("stages", parse_quote!([3]))] {
+        for (name, class, default) in [
+            (
+                "schedule",
+                Class::Schedule,
+                parse_quote!([<::tile::Schedule as ::core::default::Default>::default()]),
+            ),
+            ("warps", Class::Size, parse_quote!([4])),
+            ("stages", Class::Size, parse_quote!([3])),
+        ] {
             let name = Ident::new(name, Span::call_site());
             let candidates = remove(&mut attributes.candidates, &name).unwrap_or(default);
-            fields.push(Field { name, class: Class::Size, candidates });
+            fields.push(Field { name, class, candidates });
         }
         if let Some((name, _)) = attributes.candidates.iter().chain(&attributes.derived).next() {
             let message =

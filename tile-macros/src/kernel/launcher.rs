@@ -138,7 +138,7 @@ fn definition(kernel: &Kernel) -> TokenStream {
             generics: &[#(#values),*],
             params: &[#(#params),*],
             fields: <#module::Config as #host::Config>::FIELDS,
-            candidates: || ::std::vec![#(#candidates.map(usize::from).collect()),*],
+            candidates: || ::std::vec![#(#candidates.map(|value| value as usize).collect()),*],
             fast_math: #fast_math,
             cache: #host::Cache::new(),
         }

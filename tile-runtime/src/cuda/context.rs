@@ -16,6 +16,7 @@ pub(crate) struct Context {
     pub(crate) target: Target,
     pub(crate) max_shared_bytes: usize,
     pub(crate) l2_bytes: usize,
+    pub(crate) multiprocessors: usize,
 }
 
 impl Context {
@@ -51,12 +52,22 @@ impl Context {
         let max_shared_bytes =
             attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
         let l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+        let multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
 
         let mut handle = Handle::NULL;
         // SAFETY: the pointer is to a local.
         check(unsafe { (driver.cuDevicePrimaryCtxRetain)(&mut handle, device) })?;
         let model = model.into_owned();
-        Ok(Context { driver, handle, ordinal, model, target, max_shared_bytes, l2_bytes })
+        Ok(Context {
+            driver,
+            handle,
+            ordinal,
+            model,
+            target,
+            max_shared_bytes,
+            l2_bytes,
+            multiprocessors,
+        })
     }
 
     /// Makes this the calling thread's context, and gives the driver.

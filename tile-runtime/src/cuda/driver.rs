@@ -45,12 +45,30 @@ pub(super) struct KernelNode {
     pub(super) extra: *const c_void,
 }
 
+/// `cuTensorMapEncodeTiled`.
+type EncodeTensorMap = unsafe extern "C" fn(
+    map: *mut super::tensor_map::Encoded,
+    data_type: u32,
+    rank: u32,
+    address: u64,
+    extents: *const u64,
+    strides_bytes: *const u64,
+    sides: *const u32,
+    steps: *const u32,
+    interleave: u32,
+    swizzle: u32,
+    promotion: u32,
+    fill: u32,
+) -> Status;
+
 macro_rules! entry_points {
     ($(fn $name:ident($($arg:ident: $ty:ty),* $(,)?);)*) => {
         /// A loaded and initialised driver.
         #[allow(non_snake_case)]
         pub(super) struct Driver {
             pub(super) version: i32,
+            /// Drivers have it from CUDA 12.0 on.
+            pub(super) encode_tensor_map: Option<EncodeTensorMap>,
             $(pub(super) $name: unsafe extern "C" fn($($arg: $ty),*) -> Status,)*
         }
 
@@ -59,7 +77,10 @@ macro_rules! entry_points {
             /// The library is present.
             unsafe fn resolve(version: i32) -> Result<Driver> {
                 // SAFETY: each field has the type that `cuda.h` gives the symbol of its name.
-                unsafe { Ok(Driver { version, $($name: symbol(stringify!($name))?,)* }) }
+                unsafe {
+                    let encode_tensor_map = symbol("cuTensorMapEncodeTiled").ok();
+                    Ok(Driver { version, encode_tensor_map, $($name: symbol(stringify!($name))?,)* })
+                }
             }
         }
     };
@@ -114,6 +135,7 @@ entry_points! {
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
     fn cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: Handle);
     fn cuFuncSetAttribute(function: Handle, attribute: CUfunction_attribute, value: i32);
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut i32, function: Handle, threads: i32, shared_bytes: usize);
     fn cuLaunchKernel(
         function: Handle,
         grid_x: u32,

@@ -2,8 +2,9 @@
 
 use super::driver::{Driver, Handle, require_ptx};
 use super::{Context, Queue};
+use crate::entry::{self, MAP_WORDS, Params};
 use crate::error::fail;
-use crate::operands::Params;
+use crate::operands::Operands;
 use crate::{ErrorKind, Result};
 use cudarc::driver::sys::CUfunction_attribute::{self, *};
 use cudarc::driver::sys::{CUjit_option, CUjitInputType};
@@ -23,6 +24,8 @@ pub(crate) struct Function {
     pub(super) handle: Handle,
     pub(super) threads: u32,
     pub(super) shared_bytes: u32,
+    /// How many of its blocks the card holds at once.
+    resident: usize,
     pub(crate) usage: Usage,
 }
 
@@ -36,8 +39,10 @@ pub(crate) struct Usage {
 /// One launch of a function.
 pub(crate) struct Dispatch<'a> {
     pub(crate) function: &'a Function,
-    pub(crate) grid: [u32; 3],
-    pub(crate) params: Params,
+    pub(super) grid: [u32; 3],
+    params: Params,
+    /// How many of the parameters are tensor maps. They come first.
+    maps: usize,
 }
 
 impl Function {
@@ -53,6 +58,7 @@ impl Function {
             handle: Handle::NULL,
             threads: output.threads as u32,
             shared_bytes: output.shared_bytes as u32,
+            resident: 0,
             usage: Usage::default(),
         };
         let check = |status| driver.check(status, "loading the kernel");
@@ -87,7 +93,30 @@ impl Function {
             );
         }
         function.usage = Usage { registers, spill_bytes };
+        let (occupancy, mut blocks) = (driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, 0);
+        // SAFETY: the function is loaded, and the pointer is to a local.
+        check(unsafe {
+            occupancy(&mut blocks, handle, output.threads as i32, output.shared_bytes)
+        })?;
+        function.resident = blocks as usize * context.multiprocessors;
         Ok(function)
+    }
+
+    /// Its launch on a grid of programs. `output` is what it was loaded from.
+    #[inline]
+    pub(crate) fn dispatch(
+        &self,
+        output: &Output,
+        operands: &Operands,
+        grid: [u32; 3],
+    ) -> Result<Dispatch<'_>> {
+        let params = entry::params(output, operands, grid, |shape| self.context.tensor_map(shape))?;
+        Ok(Dispatch {
+            function: self,
+            grid: entry::blocks(output, grid, self.resident)?,
+            params,
+            maps: output.maps.len(),
+        })
     }
 }
 
@@ -148,7 +177,8 @@ impl Dispatch<'_> {
     /// The address of each parameter, which is how the driver takes them.
     #[inline]
     pub(super) fn pointers(&self) -> SmallVec<[*const u64; 128]> {
-        self.params.iter().map(ptr::from_ref).collect()
+        let (maps, words) = self.params.split_at(self.maps * MAP_WORDS);
+        maps.chunks(MAP_WORDS).map(<[u64]>::as_ptr).chain(words.iter().map(ptr::from_ref)).collect()
     }
 
     /// # Safety

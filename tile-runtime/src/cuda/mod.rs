@@ -6,6 +6,7 @@ mod driver;
 mod function;
 mod graph;
 mod queue;
+mod tensor_map;
 
 pub(crate) use context::Context;
 pub(crate) use driver::gpu_is_present;

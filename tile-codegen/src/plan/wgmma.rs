@@ -1,0 +1,94 @@
+//! When a `Dot` runs on Hopper's `wgmma`, and how warpgroups divide its accumulator.
+
+use super::dot::Mma;
+use super::{Machine, Plan};
+use crate::layout::{Bit, Layout};
+use crate::target::Schedule;
+use tile_ir::{Inst, InstId, Kernel, Op};
+
+/// A warpgroup has 128 threads.
+pub const WARPGROUP_BITS: usize = 7;
+/// An instruction has 64 rows, and at most 256 columns.
+pub const ROWS: usize = 64;
+const MAX_COLUMNS_LOG2: u32 = 8;
+/// A narrower operand would need the form without a swizzle.
+const MIN_COLUMNS: usize = 16;
+/// With more sums than this in a thread, one more warpgroup is faster than the spills.
+const MAX_SUMS: usize = 128;
+
+impl Machine {
+    /// The operand type and depth, which are those of `mma.sync`, if this product uses `wgmma`.
+    pub fn wgmma(self, kernel: &Kernel, dot: &Inst) -> Option<Mma> {
+        let (Op::Dot(_), &[rows, columns]) = (&dot.op, &kernel.shape(*dot.results.first()?)[..])
+        else {
+            return None;
+        };
+        let fits = rows.is_multiple_of(ROWS)
+            && columns.is_multiple_of(MIN_COLUMNS)
+            && self.thread_bits >= WARPGROUP_BITS;
+        Mma::of(kernel, dot, self.target).filter(|_| fits && self.schedule >= Schedule::Warpgroups)
+    }
+
+    /// Whether one warpgroup would not hold the accumulators of a loop that two could divide.
+    pub(super) fn needs_second_warpgroup(self, kernel: &Kernel) -> bool {
+        let mut needed = false;
+        kernel.walk(Kernel::BODY, &mut |_, inst| {
+            if inst.op == Op::For && self.thread_bits == WARPGROUP_BITS {
+                let body =
+                    kernel.regions[inst.regions[0]].insts.iter().map(|&id| &kernel.insts[id]);
+                let sums = body
+                    .filter(|dot| self.wgmma(kernel, dot).is_some())
+                    .map(|dot| kernel.ty(dot.results[0]));
+                let divisible = sums.filter(|ty| ty.shape[0].is_multiple_of(2 * ROWS));
+                needed |=
+                    divisible.map(|ty| ty.count() >> WARPGROUP_BITS).sum::<usize>() > MAX_SUMS;
+            }
+        });
+        needed
+    }
+}
+
+impl Plan<'_> {
+    /// The pairs of products that a loop starts together, because the second runs one trip late.
+    pub(super) fn find_turns(&self) -> Vec<[InstId; 2]> {
+        let (kernel, mut turns) = (self.kernel, Vec::new());
+        let two_warpgroups = self.has_roles() && self.thread_bits == WARPGROUP_BITS + 1;
+        kernel.walk(Kernel::BODY, &mut |_, inst| {
+            if inst.op == Op::For && two_warpgroups && self.machine.schedule >= Schedule::Turns {
+                let body = &kernel.regions[inst.regions[0]];
+                let dots = body
+                    .insts
+                    .iter()
+                    .copied()
+                    .filter(|&id| self.machine.wgmma(kernel, &kernel.insts[id]).is_some());
+                if let [first, second] = dots.collect::<Vec<_>>()[..]
+                    && body.params.contains(&kernel.insts[second].args[0])
+                    && body
+                        .insts
+                        .iter()
+                        .skip_while(|&&id| id != first)
+                        .take_while(|&&id| id != second)
+                        .all(|&id| kernel.insts[id].regions.is_empty())
+                {
+                    turns.push([first, second]);
+                }
+            }
+        });
+        turns
+    }
+}
+
+/// Completes the lanes of an accumulator. A warpgroup's warps hold 16 rows each. Warpgroups take
+/// further rows, then whole panels of columns.
+pub fn accumulator(mut lanes: Layout, shape: &[usize], thread_bits: usize) -> Layout {
+    let down = Bit::of_axis(shape, 0).skip(4);
+    let across = Bit::of_axis(shape, 1).skip(ROWS.ilog2() as usize).rev();
+    lanes.0.extend(down.chain(across).map(Some));
+    lanes.0.resize(thread_bits, None);
+    lanes
+}
+
+/// The columns of one instruction: as many as lie side by side in one warpgroup.
+pub fn columns(layout: &Layout, shape: &[usize]) -> usize {
+    1 << (layout.axis_mask(1) & !7 | shape[1]).trailing_zeros().min(MAX_COLUMNS_LOG2)
+}

@@ -1,0 +1,63 @@
+//! Encodes tensor maps, and remembers each thread's last few.
+
+use super::Context;
+use crate::entry::{MAP_WORDS, MapShape};
+use crate::{ErrorKind, Result};
+use std::cell::RefCell;
+use std::hash::BuildHasher;
+
+const REMEMBERED: usize = 32;
+/// The values of `CUtensorMapInterleave`, `CUtensorMapL2promotion` and `CUtensorMapFloatOOBfill`.
+const NOT_INTERLEAVED: u32 = 0;
+const PROMOTE_128_BYTES: u32 = 2;
+const FILL_ZERO: u32 = 0;
+
+/// `CUtensorMap`, with the alignment of CUDA 13, which suits CUDA 12 too.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(128))]
+pub(super) struct Encoded([u64; MAP_WORDS]);
+
+thread_local! {
+    /// A map is only a description, so an entry stays right after its memory is freed.
+    static RECENT: RefCell<[Option<(MapShape, Encoded)>; REMEMBERED]> = const { RefCell::new([None; REMEMBERED]) };
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn tensor_map(&self, shape: &MapShape) -> Result<[u64; MAP_WORDS]> {
+        let place = rustc_hash::FxBuildHasher.hash_one(shape) as usize % REMEMBERED;
+        RECENT.with_borrow_mut(|recent| match &recent[place] {
+            Some((known, map)) if known == shape => Ok(map.0),
+            _ => Ok(recent[place].insert((*shape, self.encode(shape)?)).1.0),
+        })
+    }
+
+    fn encode(&self, shape: &MapShape) -> Result<Encoded> {
+        let (driver, mut map) = (self.enter()?, Encoded::default());
+        let missing = || {
+            ErrorKind::Device
+                .error("the NVIDIA driver is too old for tensor maps: install driver 525 or newer")
+        };
+        let encode = driver.encode_tensor_map.ok_or_else(missing)?;
+        // `CUtensorMapDataType` has UINT8, UINT16 and UINT32 from 0, and UINT64 at 4. Swizzles count from 32 bytes.
+        let (data_type, swizzle) = (shape.elem_bytes / 2, shape.swizzle_bytes.ilog2() - 4);
+        // SAFETY: the pointers are to locals and to lists of at least `rank` numbers.
+        let status = unsafe {
+            encode(
+                &mut map,
+                data_type,
+                shape.rank as u32,
+                shape.address,
+                shape.extents.as_ptr(),
+                shape.strides_bytes[1..].as_ptr(),
+                shape.sides.as_ptr(),
+                [1; 5].as_ptr(),
+                NOT_INTERLEAVED,
+                swizzle,
+                PROMOTE_128_BYTES,
+                FILL_ZERO,
+            )
+        };
+        driver.check(status, "encoding a tensor map").map(|()| map)
+    }
+}

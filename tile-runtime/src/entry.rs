@@ -1,0 +1,91 @@
+//! What a compiled entry is launched with: its parameters, tensor maps among them, and its blocks.
+
+use crate::Result;
+use crate::error::fail;
+use crate::operands::Operands;
+use smallvec::SmallVec;
+use tile_codegen::{MAX_PERSISTENT_PROGRAMS, Output, Param, TensorMap};
+use tile_ir::Id;
+
+/// The bytes of an entry's parameters, as words. They lie as the entry declares them.
+pub(crate) type Params = SmallVec<[u64; 128]>;
+
+/// The words of an encoded tensor map.
+pub(crate) const MAP_WORDS: usize = 16;
+
+/// A tensor map of one launch. Each list starts at the contiguous axis.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Default)]
+pub(crate) struct MapShape {
+    pub(crate) address: u64,
+    pub(crate) elem_bytes: u32,
+    pub(crate) swizzle_bytes: u32,
+    pub(crate) rank: usize,
+    pub(crate) extents: [u64; 5],
+    /// The first is the element's size, which no encoder takes.
+    pub(crate) strides_bytes: [u64; 5],
+    pub(crate) sides: [u32; 5],
+}
+
+impl MapShape {
+    #[inline]
+    fn of(map: &TensorMap, operands: &Operands) -> MapShape {
+        let tensor = &operands.tensors[map.tensor.index()];
+        let mut shape = MapShape {
+            address: tensor.address(),
+            elem_bytes: tensor.elem.bytes() as u32,
+            swizzle_bytes: map.swizzle_bytes as u32,
+            rank: map.axes.len(),
+            ..MapShape::default()
+        };
+        for (at, (&axis, &side)) in map.axes.iter().zip(&map.sides).enumerate() {
+            shape.extents[at] = tensor.layout.shape()[axis] as u64;
+            shape.strides_bytes[at] =
+                tensor.layout.strides()[axis] as u64 * u64::from(shape.elem_bytes);
+            shape.sides[at] = side as u32;
+        }
+        shape
+    }
+}
+
+/// The parameters of a launch of this grid of programs.
+#[inline]
+pub(crate) fn params(
+    output: &Output,
+    operands: &Operands,
+    grid: [u32; 3],
+    encode: impl Fn(&MapShape) -> Result<[u64; MAP_WORDS]>,
+) -> Result<Params> {
+    let mut words = Params::new();
+    for &param in &output.params {
+        match param {
+            Param::Map(index) => {
+                words.extend_from_slice(&encode(&MapShape::of(&output.maps[index], operands))?)
+            }
+            Param::Address(id) => words.push(operands.tensors[id.index()].address()),
+            Param::Stride(id, axis) => {
+                words.push(operands.tensors[id.index()].layout.strides()[axis] as u64)
+            }
+            Param::Extent(id) => words.push(operands.dims[id.index()] as u64),
+            Param::Scalar(id) => words.push(operands.scalars[id.index()].bits),
+            Param::Programs(axis) => words.push(grid[axis].into()),
+        }
+    }
+    Ok(words)
+}
+
+/// The blocks that run a grid of programs, on a card that holds `resident` at once. A persistent
+/// kernel gets the fewest that finish in the fewest waves.
+#[inline]
+pub(crate) fn blocks(output: &Output, grid: [u32; 3], resident: usize) -> Result<[u32; 3]> {
+    let Some(at_a_time) = output.persistent else { return Ok(grid) };
+    let programs: u64 = grid.into_iter().map(u64::from).product();
+    if programs > MAX_PERSISTENT_PROGRAMS as u64 {
+        fail!(
+            Limit,
+            "the grid has {programs} programs, and the limit of a persistent kernel is \
+             {MAX_PERSISTENT_PROGRAMS}: use larger tiles, or `Schedule::Roles`"
+        );
+    }
+    let tasks = (programs as usize).div_ceil(at_a_time);
+    Ok([tasks.div_ceil(tasks.div_ceil(resident.max(1))) as u32, 1, 1])
+}
