@@ -55,12 +55,25 @@ pub(super) fn math(op: MathOp) -> Loop {
             let small = libm::exp(-x.abs());
             (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
         }),
-        MathOp::Pow => each!(|x, y: f64| libm::pow(x, y)),
+        MathOp::Pow => each!(|x, y: f64| pow(x, y)),
         MathOp::Atan2 => each!(|y, x: f64| libm::atan2(y, x)),
         MathOp::Rem => each!(|x, y: f64| libm::fmod(x, y)),
         MathOp::Div => each!(|x, y: f64| x / y),
         MathOp::Sqrt => each!(|x: f64| x.sqrt()),
     }
+}
+
+/// The libm crate is hundreds of ulps off for a base near 1 and an exponent beyond 2^31.
+fn pow(x: f64, y: f64) -> f64 {
+    let (rough, t) = (libm::pow(x, y), x.abs() - 1.0);
+    if y.abs() <= 2_147_483_648.0 || t == 0.0 || rough == 0.0 || !rough.is_finite() {
+        return rough;
+    }
+    // The result is in range, so |t| < 2^-21, and four terms give y ln(1 + t) as a pair of floats.
+    let high = y * t;
+    let low = y.mul_add(t, -high) + high * t * (t * (1.0 / 3.0 - t / 4.0) - 0.5);
+    let sum = high + low;
+    (libm::exp(sum) * (1.0 + (high - sum + low))).copysign(rough)
 }
 
 /// A subnormal as a zero of its sign.

@@ -109,16 +109,7 @@ fn worst(
         let number = |input: &Vec<u64>| Constant::from_bits(elem, input[index]).as_float().unwrap();
         inputs.iter().map(number).collect()
     };
-    let mut wanted = run(&reference, inputs);
-    if op == MathOp::Pow {
-        // The libm crate is hundreds of ulps off for a base near 1 and an exponent beyond 2^31.
-        for (index, want) in wanted.iter_mut().enumerate() {
-            let operands = operands(index);
-            if operands.iter().all(|operand| operand.is_finite()) {
-                *want = Constant::float(F64, operands[0].powf(operands[1]));
-            }
-        }
-    }
+    let wanted = run(&reference, inputs);
     let kernel = elementwise(&types, |b, args| b.op(Op::Math { op, fast }, args));
     let kernel = expanded(&kernel, Native::default());
     let directions: [fn(ApproxOp) -> i64; 4] = [
