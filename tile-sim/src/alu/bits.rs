@@ -26,15 +26,19 @@ pub(super) fn decode(opcode: &mut Opcode<'_>, ty: Type) -> Option<Function> {
         "shf" if ty == Type::B32 => funnel_shift(opcode)?,
         "bfe" if ty.is_integer() && word => {
             Function::new(ty, &[ty, count, count], move |[a, start, len, _]| {
-                match (len & 0xff).min(64) as u32 {
+                match field_bound(ty, len).min(64) {
                     0 => 0,
-                    bits => Type { bits, ..ty }.extend(shift_right(ty, a, start & 0xff)),
+                    bits => Type { bits, ..ty }.extend(shift_right(
+                        ty,
+                        a,
+                        field_bound(ty, start).into(),
+                    )),
                 }
             })
         }
         "bfi" if untyped && word => {
-            Function::new(ty, &[ty, ty, count, count], |[field, base, start, len]| {
-                let (start, len) = (start as u32 & 0xff, len as u32 & 0xff);
+            Function::new(ty, &[ty, ty, count, count], move |[field, base, start, len]| {
+                let (start, len) = (field_bound(ty, start), field_bound(ty, len));
                 let mask = (!u64::MAX.unbounded_shl(len)).unbounded_shl(start);
                 (base & !mask) | (field.unbounded_shl(start) & mask)
             })
@@ -85,4 +89,9 @@ fn permute(bytes: u64, selectors: u64) -> u64 {
         let byte = if selector & 8 == 0 { byte } else { (byte as i8 >> 7) as u8 };
         result | (u64::from(byte) << (8 * position))
     })
+}
+
+/// A bit field's start or length. The manual takes the low byte, but at 64 bits an H200 takes all.
+fn field_bound(ty: Type, operand: u64) -> u32 {
+    if ty.bits == 64 { operand as u32 } else { operand as u32 & 0xff }
 }

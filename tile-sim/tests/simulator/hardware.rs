@@ -100,7 +100,6 @@ pub fn simulate(ptx: &str, rows: &[Vec<u8>]) -> Vec<u8> {
 }
 
 #[test]
-#[ignore = "needs hardware/records.txt, which hardware/record.py writes on a GPU"]
 fn every_probe_matches_its_record() {
     let records = std::fs::read_to_string(RECORDS).expect(RECORDS);
     let mut lines = records.lines();
