@@ -70,9 +70,9 @@ pub fn query_gradient<
     let mut acc = zeros::<f32, (BM, D)>();
     for n in S::tiles::<BN>().until(m.end()) {
         let key = k.load((h, n, ..));
-        let p = hide(dot(query, key.t()) * (scale * LOG2_E) - shift, (m, n)).exp2();
-        let ds = p * (dot(g, v.load((h, n, ..)).t()) - level);
-        acc += dot(ds.cast(), key);
+        let (s, dp) = (dot(query, key.t()), dot(g, v.load((h, n, ..)).t()));
+        let p = hide(s * (scale * LOG2_E) - shift, (m, n)).exp2();
+        acc += dot((p * (dp - level)).cast(), key);
     }
     dq.store((h, m, ..), (acc * scale).cast());
     delta.store((h, m), level.squeeze::<1>());
@@ -101,10 +101,11 @@ pub fn key_gradients<T: Float, H: Dim, S: Dim, const D: usize, const BN: usize, 
     // A query past the end adds nothing, since its row of `d_out` loads as zeros.
     for m in S::tiles::<BM>().from(n.start()) {
         let (query, g) = (q.load((h, m, ..)), d_out.load((h, m, ..)));
-        let s = dot(key, query.t()) * (scale * LOG2_E) - log_total.load((h, m)).row();
+        let (s, dp) = (dot(key, query.t()), dot(value, g.t()));
+        let s = s * (scale * LOG2_E) - log_total.load((h, m)).row();
         let p = (m.index().row() >= n.index().col()).select(s, f32::NEG_INFINITY).exp2();
         value_acc += dot(p.cast(), g);
-        let ds = p * (dot(value, g.t()) - delta.load((h, m)).row());
+        let ds = p * (dp - delta.load((h, m)).row());
         key_acc += dot(ds.cast(), query);
     }
     dk.store((h, n, ..), (key_acc * scale).cast());

@@ -94,7 +94,11 @@ pub fn compile(
     let persistent =
         plan.roles.order.map(|order| if order == plan::roles::Order::Paired { 2 } else { 1 });
     let (threads, shared_bytes, maps) = (block.threads, finished.shared_bytes, lowered.maps);
+    let calls =
+        ["div.rn", "sqrt.rn", "div.s64", "div.u64"].iter().any(|opcode| ptx.contains(opcode));
+    let needs_whole_program = block.entry_registers.is_some() || plan.has_wgmma && calls;
     Ok(Output {
+        needs_whole_program,
         ptx,
         ptx_with_lines,
         entry,

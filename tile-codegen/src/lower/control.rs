@@ -130,6 +130,10 @@ impl Lowerer<'_> {
             this.bind(&variables, &region.params[1..]);
             let homes: Vec<Option<Home>> =
                 region.params[1..].iter().map(|&param| this.homes[param].clone()).collect();
+            for id in this.plan.early_loads(inst) {
+                this.b.loc = this.kernel.insts[id].loc;
+                this.inst(id);
+            }
             this.instructions(inst.regions[0]);
             this.b.loc = inst.loc;
             lingering = this.linger(&region.yields, &homes, started, &previous);

@@ -49,7 +49,7 @@ pub struct Lowered {
 pub fn lower(plan: &Plan) -> Result<Lowered> {
     let (homes, computed, staged, loaded, params, maps, report, error) = Default::default();
     let (flights, held, streams, outflow, programs) = Default::default();
-    let (kernel, block) = (plan.kernel, roles::Block::new(plan.thread_bits, plan.has_roles()));
+    let (kernel, block) = (plan.kernel, roles::Block::new(plan));
     let b = Builder::new(plan.thread_bits);
     let mut lowerer = Lowerer {
         kernel,
@@ -194,7 +194,8 @@ impl Lowerer<'_> {
                 .results
                 .first()
                 .is_some_and(|&result| self.plan.usage.timing[result] != Timing::Eager) => {}
-            Op::Load(_) if matches!(self.homes[inst.results[0]], Some(Home::Shared(_))) => {}
+            // Its loop has made it already.
+            Op::Load(_) if self.homes[inst.results[0]].is_some() => {}
             Op::Load(_) => {
                 let tile = self.load(id, &self.plan.access_layout(id));
                 self.settle(inst.results[0], tile);

@@ -11,11 +11,13 @@ use crate::layout::LANE_BITS;
 use crate::layout::shared::SWIZZLE_ALIGN_BYTES;
 use crate::output::{NoteKind, Param};
 use crate::path::Path;
+use crate::plan::Plan;
 use crate::plan::roles::Order;
 use crate::plan::wgmma::WARPGROUP_BITS;
 use crate::thread::{Class, Kind, Node, Operand, Touch, Val};
 use tile_ir::{BinaryOp, CompareOp, ElemType, Kernel, Op, RegionId};
 
+/// A multiprocessor has four schedulers, each with a quarter of these for its own warps.
 const SM_REGISTERS: usize = 1 << 16;
 const MAX_REGISTERS: usize = 255;
 const PRODUCER_REGISTERS: usize = 40;
@@ -33,15 +35,17 @@ pub struct Block {
 }
 
 impl Block {
-    pub fn new(thread_bits: usize, has_roles: bool) -> Block {
-        let consumers = 1 << thread_bits;
+    pub fn new(plan: &Plan) -> Block {
+        let consumers = 1usize << plan.thread_bits;
         // Registers move between whole warpgroups, in eights.
-        let shares = has_roles && thread_bits > WARPGROUP_BITS;
-        let threads =
-            consumers + (usize::from(has_roles) << if shares { WARPGROUP_BITS } else { LANE_BITS });
-        let even = (SM_REGISTERS / threads / 8 * 8).min(MAX_REGISTERS);
-        let spare =
-            (even * threads - PRODUCER_REGISTERS * (threads - consumers)) / consumers / 8 * 8;
+        let shares =
+            plan.has_roles() && plan.thread_bits > WARPGROUP_BITS && !plan.only_accumulates();
+        let producers =
+            usize::from(plan.has_roles()) << if shares { WARPGROUP_BITS } else { LANE_BITS };
+        let threads = consumers + producers;
+        let even = (SM_REGISTERS / threads.next_multiple_of(1 << WARPGROUP_BITS) / 8 * 8)
+            .min(MAX_REGISTERS);
+        let spare = (even * threads - PRODUCER_REGISTERS * producers) / consumers / 8 * 8;
         Block {
             threads,
             entry_registers: shares.then_some(even),

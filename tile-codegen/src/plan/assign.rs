@@ -6,6 +6,7 @@
 //! broadcast or a reduction, and on the memory side of a cast.
 
 use super::Plan;
+use super::dot::{DotLayouts, Mma};
 use crate::analysis::usage::Timing;
 use crate::layout::Layout;
 use crate::prepare::common_block;
@@ -20,6 +21,10 @@ impl Plan<'_> {
         let kernel = self.kernel;
         let mut anchors = Vec::new();
         let mut owners = Table::<RegionId, Option<InstId>>::default();
+        let mut regions = Table::<InstId, Option<RegionId>>::default();
+        kernel.regions.iter().for_each(|(id, region)| {
+            region.insts.iter().for_each(|&inst| regions[inst] = Some(id))
+        });
         kernel.walk(Kernel::BODY, &mut |id, inst| {
             inst.regions.iter().for_each(|&region| owners[region] = Some(id));
             let access =
@@ -33,7 +38,15 @@ impl Plan<'_> {
             ));
         });
         anchors.sort_by_key(|anchor| anchor.0);
-        for (_, id) in anchors {
+        let dots = anchors.iter().take_while(|anchor| anchor.0.0.0).count();
+        for (position, &(_, id)) in anchors.iter().enumerate() {
+            if position == dots {
+                let operands = anchors[..dots]
+                    .iter()
+                    .flat_map(|&(_, dot)| self.computed_operands(dot, &regions))
+                    .collect();
+                self.spread(operands, &owners);
+            }
             let inst = &kernel.insts[id];
             let mut proposals = Proposals::new();
             if let Some(access) = kernel.access(inst) {
@@ -48,6 +61,32 @@ impl Plan<'_> {
             }
             self.spread(proposals, &owners);
         }
+    }
+
+    /// An operand that is computed beside its product, as dequantised weights are, is best computed
+    /// in the registers that the tensor cores read, unless warps would repeat each other's work.
+    fn computed_operands(
+        &self,
+        id: InstId,
+        regions: &Table<InstId, Option<RegionId>>,
+    ) -> Proposals {
+        let (kernel, dot) = (self.kernel, &self.kernel.insts[id]);
+        let is_computed = |mut value: Value| {
+            while self.usage.timing[value] == Timing::View {
+                value = kernel.def(value).map_or(value, |view| view.args[0]);
+            }
+            kernel.def_id(value).is_some_and(|def| {
+                regions[def] == regions[id] && kernel.insts[def].op.is_elementwise()
+            })
+        };
+        let sides = if self.machine.wgmma(kernel, dot).is_some() {
+            1
+        } else {
+            2 * usize::from(Mma::of(kernel, dot, self.target).is_some())
+        };
+        let DotLayouts { a, b, .. } = self.dot_layouts(dot);
+        let operands = dot.args.iter().copied().zip([a, b]).take(sides);
+        operands.filter(|(value, layout)| layout.free_mask() == 0 && is_computed(*value)).collect()
     }
 
     fn spread(&mut self, mut proposals: Proposals, owners: &Table<RegionId, Option<InstId>>) {

@@ -5,10 +5,34 @@ use crate::analysis::usage::{MAX_CHAIN, is_arithmetic, is_view};
 use rustc_hash::FxHashMap;
 use tile_ir::{ElemType, Inst, InstId, Op, Value};
 
+/// A load of more elements than this in each thread would hold too many registers if it went first.
+const MAX_EARLY_ELEMENTS: usize = 32;
+
 impl Plan<'_> {
-    /// The loads in a `For` that feed a `Dot`, whose tensor nothing writes, and whose addresses
-    /// follow from the counter alone.
+    /// The loads of a `For` that go through its ring.
     pub fn ring_loads(&self, repeat: &Inst) -> Vec<InstId> {
+        self.movable_loads(repeat)
+            .into_iter()
+            .filter(|&id| self.feeds_dot(&self.kernel.insts[id]))
+            .collect()
+    }
+
+    /// The small loads of a `For` that a trip starts with, so that they arrive while it waits for products.
+    pub fn early_loads(&self, repeat: &Inst) -> Vec<InstId> {
+        let is_small = |&id: &InstId| {
+            self.access_layout(id).local_count(self.kernel.shape(self.kernel.insts[id].results[0]))
+                <= MAX_EARLY_ELEMENTS
+        };
+        self.movable_loads(repeat)
+            .into_iter()
+            .filter(|&id| !self.feeds_dot(&self.kernel.insts[id]))
+            .filter(is_small)
+            .collect()
+    }
+
+    /// In a `For` with a `Dot`: the loads that no producer makes, whose tensor nothing writes, and
+    /// whose addresses follow from the counter alone.
+    fn movable_loads(&self, repeat: &Inst) -> Vec<InstId> {
         let kernel = self.kernel;
         let body = &kernel.regions[repeat.regions[0]];
         let is_pure_load = |inst: &Inst| matches!(inst.op, Op::Load(tensor) if !kernel.signature.tensors[tensor].mutable);
@@ -22,18 +46,13 @@ impl Plan<'_> {
             let longest = inst.args.iter().try_fold(0, |most, arg| {
                 Some(chains.get(arg).copied().unwrap_or(Some(0))?.max(most))
             });
-            let pure = is_arithmetic(inst) || is_view(kernel, inst) || is_pure_load(inst);
+            let is_streamed = self.roles.stream_of.contains_key(&id);
+            let pure =
+                is_arithmetic(inst) || is_view(kernel, inst) || is_pure_load(inst) && !is_streamed;
             let chain =
                 longest.filter(|&length| pure && length < MAX_CHAIN).map(|length| length + 1);
             chains.extend(inst.results.iter().map(|&result| (result, chain)));
-            if chain.is_some()
-                && is_pure_load(inst)
-                && has_dot
-                && self.feeds_dot(inst)
-                && !self.roles.stream_of.contains_key(&id)
-            {
-                loads.push(id);
-            }
+            loads.extend((chain.is_some() && is_pure_load(inst) && has_dot).then_some(id));
         }
         loads
     }

@@ -2,6 +2,7 @@
 
 use super::dot::Mma;
 use super::{Machine, Plan};
+use crate::analysis::usage::Timing;
 use crate::layout::{Bit, Layout};
 use crate::target::Schedule;
 use tile_ir::{Inst, InstId, Kernel, Op};
@@ -49,6 +50,30 @@ impl Machine {
 }
 
 impl Plan<'_> {
+    /// Whether the loops hold no more than accumulators that fit two warpgroups' even share of
+    /// registers. The producer then need not give up any, and the driver can compile in parallel.
+    pub fn only_accumulates(&self) -> bool {
+        let (kernel, mut holds) = (self.kernel, self.thread_bits == WARPGROUP_BITS + 1);
+        kernel.walk(Kernel::BODY, &mut |_, inst| {
+            if matches!(inst.op, Op::For | Op::While) {
+                let body =
+                    kernel.regions[inst.regions[0]].insts.iter().map(|&id| &kernel.insts[id]);
+                let is_held = |inst: &&Inst| {
+                    !matches!(inst.op, Op::Load(_))
+                        && inst
+                            .results
+                            .iter()
+                            .all(|&value| self.usage.timing[value] == Timing::Eager)
+                };
+                let tiles = body.filter(is_held).flat_map(|inst| &inst.results);
+                holds &=
+                    tiles.map(|&value| kernel.ty(value).count() >> self.thread_bits).sum::<usize>()
+                        <= MAX_SUMS;
+            }
+        });
+        holds
+    }
+
     /// The pairs of products that a loop starts together, because the second runs one trip late.
     pub(super) fn find_turns(&self) -> Vec<[InstId; 2]> {
         let (kernel, mut turns) = (self.kernel, Vec::new());

@@ -19,11 +19,18 @@ impl Builder {
         match (elem.bits(), x) {
             (64, _) | (32, Val::Reg(_)) => x,
             (_, Val::Imm(value)) => Val::constant(tile_ir::Constant::from_bits(elem, value as u64)),
-            (bits, _) if elem.is_signed() => {
-                self.op(Class::B32, "bfe.s32", &[x, Val::Imm(0), Val::Imm(bits.into())])
-            }
+            _ if elem.is_signed() => self.signed_field(x, 0, elem.bytes()),
             (bits, _) => self.op(Class::B32, "and.b32", &[x, Val::Imm((1 << bits) - 1)]),
         }
+    }
+
+    /// Some bytes of a word, sign-extended. Not by `bfe.s32`: ptxas folds that into a following
+    /// unsigned conversion to float, which then comes out negative.
+    pub(super) fn signed_field(&mut self, word: Val, byte: usize, size: usize) -> Val {
+        // Each digit of the selector names a byte, and with 8 added, that byte's sign.
+        let digit = |at: usize| if at < size { byte + at } else { byte + size - 1 + 8 };
+        let selector = (0..4).map(|at| digit(at) << (4 * at)).sum::<usize>();
+        self.op(Class::B32, "prmt.b32", &[word, Val::Imm(0), Val::Imm(selector as i64)])
     }
 
     pub fn integer_unary(&mut self, op: UnaryOp, elem: ElemType, x: Val) -> Val {
@@ -31,7 +38,13 @@ impl Builder {
         let width = if class == Class::B64 { 64 } else { 32 };
         let result = match op {
             UnaryOp::Abs if !elem.is_signed() => return x,
-            UnaryOp::Neg | UnaryOp::Abs => self.op(class, format!("{}.s{width}", op.name()), &[x]),
+            // ptxas takes the result of `abs` for non-negative, and drops the bounds check that `MIN` needs.
+            UnaryOp::Abs => {
+                let sign = self.op(class, format!("shr.s{width}"), &[x, Val::Imm(width - 1)]);
+                let flipped = self.op(class, format!("xor.b{width}"), &[x, sign]);
+                self.op(class, format!("sub.s{width}"), &[flipped, sign])
+            }
+            UnaryOp::Neg => self.op(class, format!("neg.s{width}"), &[x]),
             UnaryOp::Not => self.op(class, format!("not.b{width}"), &[x]),
             _ => {
                 let bits = self.wrap(elem.unsigned(), x);

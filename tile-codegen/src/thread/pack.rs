@@ -103,14 +103,14 @@ impl Builder {
                 return self.pure(Class::Pred, "setp.ne.u32", &[bits.into(), 0.into()]);
             }
             Class::B16 => self.pure_many::<2>(Class::B16, "mov.b32", &[word.into()])[byte / 2],
+            _ if elem.is_signed() => {
+                let field = self.signed_field(word.into(), byte, elem.bytes());
+                self.reg(field, Class::B32)
+            }
             _ => {
                 let operands =
                     [word.into(), (8 * byte as i64).into(), i64::from(elem.bits()).into()];
-                self.pure(
-                    Class::B32,
-                    if elem.is_signed() { "bfe.s32" } else { "bfe.u32" },
-                    &operands,
-                )
+                self.pure(Class::B32, "bfe.u32", &operands)
             }
         };
         self.known[reg].origin = Some(Origin::Part { word, byte, size: elem.bytes() });

@@ -131,6 +131,7 @@ entry_points! {
     fn cuLinkComplete(link: Handle, cubin: *mut *const c_void, bytes: *mut usize);
     fn cuLinkDestroy(link: Handle);
     fn cuModuleLoadData(module: *mut Handle, image: *const c_void);
+    fn cuModuleLoadDataEx(module: *mut Handle, image: *const c_void, count: u32, options: *mut CUjit_option, values: *mut usize);
     fn cuModuleUnload(module: Handle);
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
     fn cuFuncGetAttribute(value: *mut i32, attribute: CUfunction_attribute, function: Handle);

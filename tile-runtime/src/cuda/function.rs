@@ -54,7 +54,7 @@ impl Function {
         }
         let mut function = Function {
             context,
-            module: load_module(driver, &output.ptx_with_lines)?,
+            module: load_module(driver, output)?,
             handle: Handle::NULL,
             threads: output.threads as u32,
             shared_bytes: output.shared_bytes as u32,
@@ -127,9 +127,10 @@ fn declared_version(ptx: &str) -> Option<(u32, u32)> {
     major.parse().ok().zip(minor.parse().ok())
 }
 
-/// Goes through the linker, because `cuModuleLoadData` holds a global lock while it compiles PTX.
-fn load_module(driver: &Driver, ptx: &str) -> Result<Handle> {
-    let mut text = [ptx.as_bytes(), &[0]].concat();
+/// Goes through the linker where its relocatable code is as fast, because `cuModuleLoadData` holds a
+/// global lock while it compiles PTX.
+fn load_module(driver: &Driver, output: &Output) -> Result<Handle> {
+    let mut text = [output.ptx_with_lines.as_bytes(), &[0]].concat();
     let mut log = vec![0u8; LOG_BYTES];
     let mut options =
         [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
@@ -140,21 +141,37 @@ fn load_module(driver: &Driver, ptx: &str) -> Result<Handle> {
     // SAFETY: `options`, `values` and `log` outlive the linker, which keeps pointers to them. `text`
     // ends in a NUL. The linker owns `cubin`, and is destroyed only after that has been loaded.
     let loaded = unsafe {
-        check((driver.cuLinkCreate_v2)(2, options.as_mut_ptr(), values.as_mut_ptr(), &mut link))?;
-        let loaded = check((driver.cuLinkAddData_v2)(
-            link,
-            CUjitInputType::CU_JIT_INPUT_PTX,
-            text.as_mut_ptr(),
-            text.len(),
-            c"kernel.ptx".as_ptr(),
-            0,
-            ptr::null_mut(),
-            ptr::null_mut(),
-        ))
-        .and_then(|()| check((driver.cuLinkComplete)(link, &mut cubin, &mut bytes)))
-        .and_then(|()| check((driver.cuModuleLoadData)(&mut module, cubin)));
-        let _ = (driver.cuLinkDestroy)(link);
-        loaded
+        if output.needs_whole_program {
+            let load = driver.cuModuleLoadDataEx;
+            check(load(
+                &mut module,
+                text.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            ))
+        } else {
+            check((driver.cuLinkCreate_v2)(
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+                &mut link,
+            ))?;
+            let loaded = check((driver.cuLinkAddData_v2)(
+                link,
+                CUjitInputType::CU_JIT_INPUT_PTX,
+                text.as_mut_ptr(),
+                text.len(),
+                c"kernel.ptx".as_ptr(),
+                0,
+                ptr::null_mut(),
+                ptr::null_mut(),
+            ))
+            .and_then(|()| check((driver.cuLinkComplete)(link, &mut cubin, &mut bytes)))
+            .and_then(|()| check((driver.cuModuleLoadData)(&mut module, cubin)));
+            let _ = (driver.cuLinkDestroy)(link);
+            loaded
+        }
     };
     let Err(error) = loaded else { return Ok(module) };
     let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
