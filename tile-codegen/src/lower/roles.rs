@@ -20,7 +20,7 @@ use tile_ir::{BinaryOp, CompareOp, ElemType, Kernel, Op, RegionId};
 /// A multiprocessor has four schedulers, each with a quarter of these for its own warps.
 const SM_REGISTERS: usize = 1 << 16;
 const MAX_REGISTERS: usize = 255;
-const PRODUCER_REGISTERS: usize = 40;
+const PRODUCER_REGISTERS: usize = 24;
 /// Barrier 0 is the whole block's and 1 the consumers'. These two pass the turn between warpgroups.
 const FIRST_TURN_BARRIER: i64 = 2;
 

@@ -27,8 +27,8 @@ pub struct Stream {
     pub layout: SharedLayout,
     /// Whether one of its loads is in a loop.
     pub looped: bool,
-    /// Where its tiles are in use, in the order of a walk.
-    lives: Vec<RangeInclusive<usize>>,
+    /// For each load: its region, and where in a walk its tile is in use.
+    lives: Vec<(RegionId, RangeInclusive<usize>)>,
 }
 
 impl Stream {
@@ -227,11 +227,11 @@ impl Search<'_> {
             .ok_or("where it reads depends on a tile or a carried value")?;
         let last = self.last_use(load.results[0], region).ok_or("a loop or a branch yields it")?;
         let (ty, life) = (kernel.ty(load.results[0]), self.spans[id].0..=self.spans[last].1);
+        // Loads of one region keep streams of their own, so that their products can overlap.
         let shares = |stream: &Stream| {
-            let apart = stream
-                .lives
-                .iter()
-                .all(|other| other.end() < life.start() || life.end() < other.start());
+            let apart = stream.lives.iter().all(|(own, other)| {
+                *own != region && (other.end() < life.start() || life.end() < other.start())
+            });
             stream.ty == *ty
                 && stream.boxes.map == boxes.map
                 && stream.boxes.inner == boxes.inner
@@ -244,7 +244,7 @@ impl Search<'_> {
             streams.len() - 1
         });
         streams[index].looped |= looped;
-        streams[index].lives.push(life);
+        streams[index].lives.push((region, life));
         self.roles.stream_of.insert(id, index);
         self.roles.last_uses.entry(last).or_default().push(id);
         self.load_axes.extend(looped.then_some(source.axes));

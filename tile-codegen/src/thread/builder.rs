@@ -61,6 +61,7 @@ pub(super) struct Known {
     pub range: Option<Range>,
     pub align: u32,
     pub origin: Option<Origin>,
+    pub field: Option<super::field::Field>,
 }
 
 pub struct Builder {

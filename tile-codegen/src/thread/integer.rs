@@ -63,6 +63,9 @@ impl Builder {
     }
 
     pub fn integer_binary(&mut self, op: BinaryOp, elem: ElemType, a: Val, b: Val) -> Val {
+        if let Some(result) = self.of_field(op, a, b) {
+            return result;
+        }
         let (class, suffix) = (Class::of(elem), type_suffix(elem));
         let result = match op {
             BinaryOp::Min | BinaryOp::Max => {

@@ -8,6 +8,7 @@ mod barriers;
 mod builder;
 mod condition;
 mod dead_code;
+mod field;
 mod index;
 mod integer;
 mod pack;

@@ -113,6 +113,10 @@ impl Builder {
                 self.pure(Class::B32, "bfe.u32", &operands)
             }
         };
+        if Class::of(elem) == Class::B32 && !elem.is_signed() {
+            self.known[reg].field =
+                Some(super::field::Field { word, start: 8 * byte as u32, bits: elem.bits() });
+        }
         self.known[reg].origin = Some(Origin::Part { word, byte, size: elem.bytes() });
         reg
     }
