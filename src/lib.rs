@@ -104,6 +104,10 @@ pub mod __rt {
 /// Runs the code in these pages as tests.
 #[cfg(doctest)]
 mod pages {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/hopper.md")]
+    mod hopper {}
     #[doc = include_str!("../docs/language.md")]
     mod language {}
     #[doc = include_str!("../docs/math.md")]

@@ -1,6 +1,8 @@
 //! Tests of whole kernels: their snapshots, the benchmark's kernels, and what ptxas makes of them.
 
+mod assembler_faults;
 mod benchmark;
+mod hopper;
 mod models;
 mod pipelining;
 mod ptxas;

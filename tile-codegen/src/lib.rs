@@ -87,6 +87,8 @@ pub fn compile(
         threads: block.threads,
         consumers: 1 << machine.thread_bits,
         entry_registers: block.entry_registers,
+        never_spills: !is_hopper
+            && kernel.insts.iter().any(|(_, inst)| matches!(inst.op, tile_ir::Op::Dot(_))),
         offsets: &finished.offsets,
     };
     let (ptx, ptx_with_lines) = print::print(&module, &lowered.program);

@@ -23,6 +23,8 @@ pub struct Module<'a> {
     /// How many of them pass its barriers.
     pub consumers: usize,
     pub entry_registers: Option<usize>,
+    /// Whether ptxas should take registers rather than spill a few for the sake of one more block.
+    pub never_spills: bool,
     pub offsets: &'a Arena<BufferId, usize>,
 }
 
@@ -106,8 +108,11 @@ pub fn print(module: &Module, program: &Program) -> (String, String) {
         (_, name) => format!("\n  .param .b64 {name}"),
     };
     let params: Vec<String> = module.params.iter().map(declare).collect();
-    let registers =
-        module.entry_registers.map_or(String::new(), |count| format!(".maxnreg {count}\n"));
+    let registers = match module.entry_registers {
+        Some(count) => format!(".maxnreg {count}\n"),
+        None if module.never_spills => ".minnctapersm 1\n".into(),
+        None => String::new(),
+    };
     _ = writeln!(
         entry,
         ".visible .entry {}({}\n)\n.reqntid {}\n{registers}{{",

@@ -1,0 +1,131 @@
+//! Hopper's paths: each is taken where it should be, and gives way where it would be wrong.
+
+use crate::bench::kernels::{attention, matmul};
+use crate::bench::workloads::{Attention, Matmul};
+use crate::benchmark::check_with;
+use tile::ErrorKind;
+use tile::prelude::*;
+
+const SENTINEL: bf16 = bf16::from_f32_const(-7.0);
+
+fn blocks(schedule: Schedule) -> matmul::Config {
+    matmul::Config { BM: 64, BN: 64, BK: 32, warps: 4, stages: 2, schedule, ..Default::default() }
+}
+
+fn explain(launch: tile::Result<tile::Compiled>) -> String {
+    launch.unwrap().explain().to_string()
+}
+
+#[test]
+fn every_schedule_gives_the_same_results() {
+    for &schedule in Schedule::ALL {
+        check_with(Matmul { m: 136, n: 80, k: 72 }, blocks(schedule));
+        let config =
+            attention::Config { BM: 128, BN: 32, warps: 8, schedule, ..Default::default() };
+        check_with(Attention { heads: 1, len: 150, depth: 64, causal: true }, config);
+    }
+}
+
+#[test]
+fn each_schedule_adds_its_instructions() {
+    let (x, mut out) = (placeholder::<bf16, 3>([8, 1024, 128]), placeholder([8, 1024, 128]));
+    let mut ptx = |schedule| {
+        let config =
+            attention::Config { BM: 128, BN: 64, warps: 8, schedule, ..Default::default() };
+        let launch = attention(&x, &x, &x, &mut out, 0.1, true).config(config);
+        launch.compile(Target::Sm90).unwrap().ptx().to_owned()
+    };
+    let added = [
+        "wgmma.mma_async",
+        "cp.async.bulk.tensor",
+        "%nctaid.x",
+        "wait_group.sync.aligned 1",
+        "bar.arrive",
+    ];
+    let texts: Vec<String> = Schedule::ALL.iter().map(|&schedule| ptx(schedule)).collect();
+    for (pair, instruction) in texts.windows(2).zip(added) {
+        assert!(!pair[0].contains(instruction) && pair[1].contains(instruction), "{instruction}");
+    }
+}
+
+#[test]
+fn any_trip_count_suits_any_number_of_slots() {
+    for dev in Device::for_tests().unwrap() {
+        for (trips, stages) in (0..=6).flat_map(|trips| (1..=5).map(move |stages| (trips, stages)))
+        {
+            let a = dev.upload(&vec![bf16::ONE; 192 * 32 * trips], [192, 32 * trips]).unwrap();
+            let b = dev.upload(&vec![bf16::ONE; 32 * trips * 32], [32 * trips, 32]).unwrap();
+            let mut out = dev.upload(&[SENTINEL; 192 * 32], [192, 32]).unwrap();
+            let config = matmul::Config { BN: 32, stages, ..blocks(Schedule::default()) };
+            matmul(&a, &b, &mut out).config(config).launch(&dev).unwrap();
+            let want = vec![bf16::from_f32(32.0 * trips as f32); 192 * 32];
+            assert!(out.to_vec().unwrap() == want, "on {dev}: {trips} trips, {stages} stages");
+        }
+    }
+}
+
+#[test]
+fn a_view_that_starts_off_alignment_takes_a_path_without_the_copy_engine() {
+    let values: Vec<bf16> = (0..2 + 64 * 64).map(|at| bf16::from_f32((at % 13) as f32)).collect();
+    let identity: Vec<bf16> =
+        (0..64 * 64).map(|at| bf16::from_f32(f32::from(at % 65 == 0))).collect();
+    for dev in Device::for_tests().unwrap() {
+        let (all, b) = (
+            dev.upload(&values, [values.len()]).unwrap(),
+            dev.upload(&identity, [64, 64]).unwrap(),
+        );
+        let (shifted, mut out) = (all.slice(2..), dev.zeros([64, 64]).unwrap());
+        let (a, config) =
+            (shifted.strided([64, 64], [64, 1]).unwrap(), blocks(Schedule::default()));
+        matmul(&a, &b, &mut out).config(config).launch(&dev).unwrap();
+        assert_eq!(out.to_vec().unwrap(), values[2..], "on {dev}");
+        let text = explain(matmul(&a, &b, &mut out).config(config).compile(Target::Sm90));
+        assert!(
+            text.contains("a cannot use the copy engine (TMA), because its rows do not start"),
+            "{text}"
+        );
+        assert!(text.contains("load b: by the copy engine") && text.contains("wgmma"), "{text}");
+    }
+}
+
+#[test]
+fn a_store_keeps_what_lies_beside_its_view() {
+    let (rows, pitch, depth) = (100, 1256, 32);
+    for dev in Device::for_tests().unwrap() {
+        let a = dev.upload(&vec![bf16::ONE; rows * depth], [rows, depth]).unwrap();
+        for columns in [1004, 1008] {
+            let b = dev.upload(&vec![bf16::ONE; columns * depth], [columns, depth]).unwrap();
+            let mut all = dev.upload(&vec![SENTINEL; rows * pitch], [rows, pitch]).unwrap();
+            let (mut out, config) = (
+                all.strided_mut([rows, columns], [pitch, 1]).unwrap(),
+                blocks(Schedule::default()),
+            );
+            let text = explain(matmul(&a, &b.t(), &mut out).config(config).compile(Target::Sm90));
+            assert_eq!(text.contains("store out: by the copy engine"), columns == 1008, "{text}");
+            matmul(&a, &b.t(), &mut out).config(config).launch(&dev).unwrap();
+            let want =
+                |at: usize| if at % pitch < columns { bf16::from_f32(32.0) } else { SENTINEL };
+            assert!(all.to_vec().unwrap().into_iter().eq((0..rows * pitch).map(want)), "on {dev}");
+        }
+    }
+}
+
+#[test]
+fn a_configuration_that_cannot_fit_is_refused_with_the_amounts() {
+    let (a, mut out) = (placeholder::<bf16, 2>([1024, 1024]), placeholder([1024, 1024]));
+    let wide = matmul::Config { BM: 256, BN: 256, BK: 64, ..Default::default() };
+    for (config, amounts) in [
+        (
+            matmul::Config { warps: 16, ..wide },
+            "needs 128 registers in each thread for the sums of one `wgmma`, and the limit is 68",
+        ),
+        (
+            matmul::Config { warps: 8, stages: 4, BM: 128, BK: 128, ..wide },
+            "bytes of shared memory, and the limit is 232448",
+        ),
+    ] {
+        let error = matmul(&a, &a, &mut out).config(config).compile(Target::Sm90).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Limit);
+        assert!(error.to_string().contains(amounts), "{error}");
+    }
+}
