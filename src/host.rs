@@ -8,8 +8,8 @@ pub mod prelude {
 /// What the crate's root holds besides.
 pub mod root {
     pub use tile_runtime::{
-        Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph, Launch, Result, Sweep,
-        SweepRow,
+        Arithmetic, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph, Launch, Result,
+        Sweep, SweepRow,
     };
 
     /// What can be passed to a kernel. Name these to write a function that passes its own on.
@@ -42,4 +42,6 @@ mod manual {
     mod tuning {}
     #[doc = include_str!("../docs/debugging.md")]
     mod debugging {}
+    #[doc = include_str!("../docs/profiling.md")]
+    mod profiling {}
 }

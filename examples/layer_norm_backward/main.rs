@@ -8,7 +8,9 @@ mod reference;
 use checking::{assert_rows, random, rows_of, sample};
 
 fn main() -> tile::Result<()> {
-    checking::run([37, 200, 5], [8192, 4096, 264], |dev, [rows, cols, programs]| {
+    checking::run([37, 200], [8192, 4096], |dev, [rows, cols]| {
+        // Two programs on each multiprocessor fill the device, and leave few partial sums.
+        let programs = 2 * dev.multiprocessors();
         let [xs, dys] = [1, 2].map(|seed| random(rows * cols, seed));
         let [weights, biases] = [3, 4].map(|seed| random(cols, seed));
         let (x, dy) = (dev.upload(&xs, [rows, cols])?, dev.upload(&dys, [rows, cols])?);

@@ -96,7 +96,7 @@ fn an_empty_grid_does_nothing_and_teaches_the_tuner_nothing() {
         add_one(&x, &mut y).launch(dev)?;
         add_one(&x, &mut empty).launch(dev)?;
         assert_eq!(add_one(&x, &mut empty).plan(dev)?.programs, 0);
-        assert_eq!(empty.to_vec()?, []);
+        assert_eq!(empty.to_vec()?, [0; 0]);
         let mut out = dev.zeros([1])?;
         mark_last(&mut out, 4, 0, 1).launch(dev)?;
         assert_eq!(out.to_vec()?, [0]);

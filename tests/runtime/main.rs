@@ -9,8 +9,10 @@ mod graphs;
 mod grids;
 mod printing;
 mod process;
+mod profiling;
 mod reports;
 mod streams;
+mod sweeps;
 mod tuning;
 mod views;
 

@@ -11,7 +11,7 @@ const CASE: &str = "TILE_TEST_CHILD";
 
 /// In the parent, runs the calling test again with these variables, and gives all that it printed.
 /// In that child, runs `body` and gives `None`, as it does in the child of any other call.
-fn in_child(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Option<String> {
+pub fn in_child(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Option<String> {
     let case = format!("{variables:?}");
     if let Ok(wanted) = std::env::var(CASE) {
         if wanted == case {
@@ -21,7 +21,9 @@ fn in_child(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Op
     }
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
-    for name in ["TILE_DEVICE", "TILE_CHECK", "TILE_STEP_LIMIT", "TILE_LOG", "TILE_DUMP"] {
+    for name in
+        ["TILE_DEVICE", "TILE_CHECK", "TILE_STEP_LIMIT", "TILE_LOG", "TILE_DUMP", "TILE_PROFILE"]
+    {
         child.env_remove(name);
     }
     let output = child.env(CASE, case).envs(variables.iter().copied()).output().unwrap();

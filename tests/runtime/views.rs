@@ -13,7 +13,7 @@ fn views_of_views_hold_the_right_elements() {
         assert_eq!(x.slice(1..).reshape([12])?.slice(9..).to_vec()?, [21, 22, 23]);
         assert_eq!(x.slice(1..).strided([2, 2], [0, 5])?.to_vec()?, [12, 17, 12, 17]);
         assert_eq!(x.reshape([24])?.index_axis::<0>(0, 7).to_vec()?, [7]);
-        assert_eq!(x.flip(0).slice(2..).flip(1).to_vec()?, []);
+        assert_eq!(x.flip(0).slice(2..).flip(1).to_vec()?, [0; 0]);
 
         let deep = x.reshape([2, 1, 3, 1, 2, 2])?.permute([5, 4, 3, 2, 1, 0]).slice(1..);
         assert_eq!(deep.to_vec()?, [1, 13, 5, 17, 9, 21, 3, 15, 7, 19, 11, 23]);

@@ -89,6 +89,7 @@ impl Bound<'_> {
 
     #[cold]
     fn compile(&self, stream: &Stream, variant: &'static Variant) -> Result<&'static Program> {
+        let _span = crate::profile::compiling(self.definition().name, stream);
         let start = Instant::now();
         variant.build(&stream.engine, || {
             log::compiled(self.definition(), variant, stream.id(), start.elapsed());

@@ -16,7 +16,7 @@ use tile_ir::interpret;
 /// A device dereferences to its default [`Stream`], so `dev.upload(..)` and `.launch(&dev)` use that
 /// stream. It is cheap to clone, and threads can share it. It prints as its name and model.
 #[derive(Clone)]
-pub struct Device(Stream);
+pub struct Device(pub(crate) Stream);
 
 /// Which device something is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -45,6 +45,20 @@ pub(crate) fn watchdog() -> bool {
     *ENABLED
 }
 
+/// `TILE_PROFILE`: where the trace goes, if launches are to be timed.
+pub(crate) fn profile() -> Option<std::path::PathBuf> {
+    match &*read("TILE_PROFILE")? {
+        "0" => None,
+        "1" => Some(format!("tile-profile-{}.json", std::process::id()).into()),
+        _ => std::env::var_os("TILE_PROFILE").map(Into::into),
+    }
+}
+
+/// `NVTX_INJECTION64_PATH`: the library of the profiler that started this process.
+pub(crate) fn nvtx_library() -> Option<std::ffi::OsString> {
+    std::env::var_os("NVTX_INJECTION64_PATH").filter(|path| !path.is_empty())
+}
+
 /// `TILE_DUMP`: whether to print this kernel's IR after each pass.
 pub(crate) fn dumps(kernel: &str) -> bool {
     selects("TILE_DUMP", kernel)

@@ -22,7 +22,7 @@ use tile_sim::{Counters, FaultKind, Memory, Module, Region};
 pub(crate) const STACK_BYTES: usize = 16 << 20;
 
 /// Few, so that the blocks of a persistent kernel each run several programs even at a small size.
-const SIMULATED_RESIDENT_BLOCKS: usize = 2;
+pub(crate) const SIMULATED_RESIDENT_BLOCKS: usize = 2;
 
 /// A program, and the grid to run it on.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use crate::device::DeviceId;
 use crate::error::fail;
 use crate::execute::{Extras, Job};
 use crate::operands::Operands;
+use crate::profile::{self, Subject};
 use crate::{Error, Result, Stream, cuda};
 use std::cell::RefCell;
 use std::fmt;
@@ -129,11 +130,19 @@ impl Graph {
         }
         let claimed = buffers().map(|(buffer, writes)| (&**buffer, writes));
         let _claim = Claim::new(stream.queue(), claimed)?;
+        // SAFETY: the stream is of its device, and its buffers are claimed.
+        let replay = || unsafe { self.replay(stream) };
+        profile::launch(stream, Subject::Graph { launches: steps.len() }, replay)
+    }
+
+    /// # Safety
+    /// The stream is of its device, and its buffers are claimed for that stream.
+    unsafe fn replay(&self, stream: &Stream) -> Result<()> {
         if let Some((executable, queue)) = self.executable.as_ref().zip(stream.queue()) {
             // SAFETY: each step was a valid launch on this device, and its buffers are claimed.
             return unsafe { executable.launch(queue) };
         }
-        for (job, operands) in steps {
+        for (job, operands) in &self.recording.steps {
             // SAFETY: as above, and no step has a log.
             let ran = unsafe { job.submit(stream, operands, &mut Extras::default()) };
             ran.map_err(|error: Error| error.within("in a graph"))?;

@@ -6,6 +6,7 @@ use crate::definition::{Config, Instance, Sizes};
 use crate::error::fail;
 use crate::execute::{Extras, Job};
 use crate::operands::Operands;
+use crate::profile::{self, Subject};
 use crate::stream::Engine;
 use crate::{Arg, Compiled, Result, Stream, Sweep, Target, call, graph, tune};
 use smallvec::SmallVec;
@@ -100,9 +101,7 @@ impl<'a, C: Config + Default> Launch<'a, C> {
     /// does not change the tuner's choice.
     pub fn sweep(self, stream: &Stream) -> Result<Sweep<C>> {
         let call = &self.call;
-        let sweep = |bound: &Bound| tune::sweep(bound, stream, call.pinned.as_deref());
-        let rows = call.bound(Some(stream), sweep)?;
-        Ok(Sweep::new(call.instance.definition, stream.id(), rows))
+        call.bound(Some(stream), |bound| tune::sweep(bound, stream, call.pinned.as_deref()))
     }
 
     /// Compiles the kernel for a GPU that need not be here, from arguments that may be placeholders.
@@ -182,7 +181,9 @@ impl Call<'_> {
     fn launch(&self, stream: &Stream, extras: &mut Extras) -> Result<()> {
         self.bound(Some(stream), |bound| {
             let mut operands = Operands::default();
-            let (_, Some(job)) = self.select(bound, stream, &mut operands)? else { return Ok(()) };
+            let (config, Some(job)) = self.select(bound, stream, &mut operands)? else {
+                return Ok(());
+            };
             if graph::is_capturing() {
                 return graph::capture_launch(stream, job, operands, bound.buffers());
             }
@@ -190,7 +191,9 @@ impl Call<'_> {
             let _claim = Claim::new(stream.queue(), buffers)?;
             // SAFETY: the job was selected for this device and these operands, whose buffers are on
             // it and are claimed. A cached program is never dropped.
-            unsafe { job.run(stream, &mut operands, extras) }
+            let run = || unsafe { job.run(stream, &mut operands, extras) };
+            let definition = bound.definition();
+            profile::launch(stream, Subject::Kernel { definition, config, grid: job.grid }, run)
         })
     }
 

@@ -132,9 +132,13 @@ fn declared_version(ptx: &str) -> Option<(u32, u32)> {
 fn load_module(driver: &Driver, output: &Output) -> Result<Handle> {
     let mut text = [output.ptx_with_lines.as_bytes(), &[0]].concat();
     let mut log = vec![0u8; LOG_BYTES];
-    let mut options =
-        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr() as usize, LOG_BYTES - 1];
+    let mut options = [
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        // Profilers find the Rust source through it. It changes no instruction.
+        CUjit_option::CU_JIT_GENERATE_LINE_INFO,
+    ];
+    let mut values = [log.as_mut_ptr() as usize, LOG_BYTES - 1, 1];
     let (mut link, mut module, mut cubin, mut bytes) = (Handle::NULL, Handle::NULL, ptr::null(), 0);
     let check = |status| driver.check(status, "compiling PTX in the driver");
 
@@ -146,13 +150,13 @@ fn load_module(driver: &Driver, output: &Output) -> Result<Handle> {
             check(load(
                 &mut module,
                 text.as_ptr().cast(),
-                2,
+                options.len() as u32,
                 options.as_mut_ptr(),
                 values.as_mut_ptr(),
             ))
         } else {
             check((driver.cuLinkCreate_v2)(
-                2,
+                options.len() as u32,
                 options.as_mut_ptr(),
                 values.as_mut_ptr(),
                 &mut link,

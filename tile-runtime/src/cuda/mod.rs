@@ -6,6 +6,7 @@ mod driver;
 mod function;
 mod graph;
 mod queue;
+mod rates;
 mod tensor_map;
 
 pub(crate) use context::Context;
@@ -13,3 +14,4 @@ pub(crate) use driver::gpu_is_present;
 pub(crate) use function::{Dispatch, Function};
 pub(crate) use graph::Graph;
 pub(crate) use queue::{Event, Queue};
+pub(crate) use rates::Rates;

@@ -17,6 +17,8 @@ pub(super) struct Candidate<'c> {
     pub(super) operands: Operands,
     pub(super) state: State,
     pub(super) time: Option<Duration>,
+    /// The range of the middle half of its samples, if it has several.
+    pub(super) spread: Option<Duration>,
 }
 
 pub(super) enum State {
@@ -46,7 +48,7 @@ impl<'c> Candidate<'c> {
                 Err(error) => State::Failed(error),
             }
         };
-        Candidate { config, operands, state, time: None }
+        Candidate { config, operands, state, time: None, spread: None }
     }
 
     pub(super) fn job(&self) -> Option<Job<'static>> {

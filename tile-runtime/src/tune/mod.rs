@@ -81,6 +81,7 @@ fn tune(bound: &Bound, stream: &Stream, key: &Key, operands: &mut Operands) -> R
     if let Some(selected) = remembered(bound, stream, key, operands)? {
         return Ok(selected);
     }
+    let _span = crate::profile::tuning(definition.name, stream);
     let (start, configs) = (Instant::now(), definition.configs()?);
     let mut candidates = candidates::trace(bound, stream)?;
     // The first that could be launched says whether there is any work.

@@ -78,6 +78,8 @@ pub(super) fn time(
     }
     for runner in &runners {
         runner.candidates.iter().for_each(|&at| candidates[at].time = Some(runner.time()));
+        let spread = super::sweep::spread(&runner.samples);
+        runner.candidates.iter().for_each(|&at| candidates[at].spread = spread);
     }
     Ok(true)
 }
