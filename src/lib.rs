@@ -60,7 +60,7 @@ pub mod prelude {
     pub use crate::host::prelude::*;
     pub use crate::index::{Maskable, pairs};
     pub use crate::rearrange::Gather;
-    pub use crate::shape::size::Half;
+    pub use crate::shape::size::{Half, snug};
     pub use crate::shape::{Axis, Block, Flag, One, Shape, Size};
     pub use crate::sort::Order;
     pub use crate::tensor::{Flat, Tensor};

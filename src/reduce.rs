@@ -2,12 +2,12 @@
 //! rank.
 
 use crate::elem::{Elem, Float, Logical, Num};
-use crate::math::float::exp_sub;
+use crate::math::float::{exp_sub, finite_top};
 use crate::shape::Shape;
 use crate::shape::rules::HasAxis;
 use crate::tile::{SameElem, Tile};
 use crate::trace::{Raw, with_closure};
-use tile_ir::{BinaryOp, CompareOp, ElemType, Op};
+use tile_ir::{BinaryOp, CompareOp, ElemType, MathOp, Op};
 
 /// A reduced axis stays, with the side [`One`](crate::One), so that the result broadcasts back. A tile
 /// of rank 1 gives a scalar.
@@ -114,6 +114,25 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(running(self.raw(), BinaryOp::Mul, AXIS))
     }
 
+    /// One step of an online softmax along an axis. Takes the greatest so far, `top`, and the sum of
+    /// `e^(x - top)` so far, and gives both with this tile added. Start them at -inf and 0.
+    ///
+    /// In a loop that uses them for nothing else, threads combine theirs only once, after it.
+    /// Each exponential is the fast one, whose error the sum does not show.
+    #[track_caller]
+    pub fn max_and_sum<const AXIS: usize>(
+        self,
+        top: Tile<f32, S::Reduced>,
+        total: Tile<f32, S::Reduced>,
+    ) -> (Tile<f32, S::Reduced>, Tile<f32, S::Reduced>)
+    where
+        T: Float,
+        S: HasAxis<AXIS>,
+    {
+        let [top, total] = max_and_sum(self.raw(), top.raw(), total.raw(), AXIS);
+        (Tile::new(top), Tile::new(total))
+    }
+
     /// `e^x`, scaled so that it sums to 1 along an axis.
     #[track_caller]
     pub fn softmax<const AXIS: usize>(self) -> Self
@@ -205,6 +224,13 @@ fn softmax(x: Raw, axis: usize) -> Raw {
         let weights = exp_sub(x, x.reduce(BinaryOp::Max, axis));
         weights / weights.reduce(BinaryOp::Add, axis)
     })
+}
+
+fn max_and_sum(x: Raw, top: Raw, total: Raw, axis: usize) -> [Raw; 2] {
+    let x = x.cast(ElemType::F32);
+    let new_top = top.binary(BinaryOp::Max, fold(x, BinaryOp::Max, axis));
+    let weight = |x: Raw| (x - finite_top(new_top)).math(MathOp::Exp, true);
+    [new_top, total * weight(top) + fold(weight(x), BinaryOp::Add, axis)]
 }
 
 /// The winner by a total order of (value, position), so the order of the fold does not matter.

@@ -33,8 +33,22 @@ pub fn swiglu<T: Float, N: Dim, const B: usize>(
     out.store(n, (g * g.sigmoid() * u).cast());
 }
 
-#[tile::autotune(BR = [1, 2, 4], warps = [4, 1, 2, 8], key = [N], keep = BR * N <= 4096 * warps)]
-#[tile::derive(BN = N.next_power_of_two())]
+/// Whether each thread gets vectors of some rows, and a fair number of them.
+fn suits_rows(rows: usize, side: usize, warps: usize) -> bool {
+    let (threads, vectors) = (32 * warps, (rows << side.trailing_zeros()) / 4);
+    let is_fair = vectors >= threads && (16..=128).contains(&(rows * side / threads));
+    match (rows, warps) {
+        (1, 1) if side < 64 => true,
+        (1, 32) if side > 65536 => true,
+        _ => is_fair && (rows == 1 || (2..=4).contains(&warps)),
+    }
+}
+
+#[tile::autotune(
+    BR = [1, 2, 4, 8, 16, 32, 64], warps = [4, 1, 2, 8, 16, 32],
+    key = [N], keep = suits_rows(BR, snug(N), warps),
+)]
+#[tile::derive(BN = snug(N))]
 #[tile::jit(fast_math)]
 pub fn softmax<T: Float, R: Dim, N: Dim, const BR: usize, const BN: usize>(
     x: &Tensor<T, (R, N)>,
@@ -46,8 +60,11 @@ pub fn softmax<T: Float, R: Dim, N: Dim, const BR: usize, const BN: usize>(
     out.store(at, (e / e.sum::<1>()).cast());
 }
 
-#[tile::autotune(BR = [1, 2], warps = [4, 1, 2, 8, 16], key = [N], keep = BR * N <= 4096 * warps)]
-#[tile::derive(BN = N.next_power_of_two())]
+#[tile::autotune(
+    BR = [1, 2, 4, 8, 16, 32, 64], warps = [4, 1, 2, 8, 16, 32],
+    key = [N], keep = suits_rows(BR, snug(N), warps),
+)]
+#[tile::derive(BN = snug(N))]
 #[tile::jit(fast_math)]
 pub fn layer_norm<T: Float, R: Dim, N: Dim, const BR: usize, const BN: usize>(
     x: &Tensor<T, (R, N)>,

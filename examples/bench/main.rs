@@ -9,6 +9,7 @@ mod measure;
 mod models;
 mod options;
 mod others;
+mod sizes;
 mod workloads;
 
 use check::Case;
@@ -59,6 +60,7 @@ fn run() -> Result<()> {
     for (done, name) in options.names.iter().enumerate() {
         let mut runner = Runner { dev: &dev, options: &options, name, outcome: Ok(()) };
         suite(&mut runner);
+        sizes::point(name, &mut runner);
         let Err(error) = runner.outcome else { continue };
         println!("{name:25} failed: {error}");
         failed.push(name.as_str());
@@ -82,7 +84,7 @@ struct Runner<'a> {
 }
 
 impl Visitor for Runner<'_> {
-    fn visit(&mut self, name: &'static str, work: impl Workload) {
+    fn visit(&mut self, name: &str, work: impl Workload) {
         if name == self.name {
             let outcome = catch_unwind(AssertUnwindSafe(|| self.run(&Case::new(work))));
             self.outcome = outcome.unwrap_or_else(|_| Err("it panicked".into()));
@@ -119,7 +121,7 @@ impl Runner<'_> {
             println!("{key:25} {:10.2} ms  {config}", took / 1e3);
             record(options, &key, took)
         } else {
-            let took = measure::kernel(dev, case, arrays, config)?;
+            let took = measure::kernel(dev, case, arrays, config, !name.contains('@'))?;
             let (scale, unit) = if W::IS_COMPUTE_BOUND { (1e6, "TFLOP/s") } else { (1e3, "GB/s") };
             let rate = work.amount() as f64 / took / scale;
             println!("{name:25} {took:10.1} us {rate:7.0} {unit:7}  {config}");

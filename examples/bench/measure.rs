@@ -33,6 +33,7 @@ pub fn kernel<W: Workload>(
     case: &Case<W>,
     first: Arrays<W::Elem>,
     config: W::Config,
+    rests: bool,
 ) -> Result<f64> {
     let count = ROTATED_BYTES.div_ceil(size_bytes(&first)).min(LAUNCHES);
     let mut sets = vec![first];
@@ -43,7 +44,9 @@ pub fn kernel<W: Workload>(
         (0..LAUNCHES).try_for_each(|turn| case.work.launch(dev, &mut sets[turn % count], config))
     })?;
     dev.synchronize()?;
-    std::thread::sleep(REST);
+    if rests {
+        std::thread::sleep(REST);
+    }
     let mut marks = vec![dev.record()?];
     for _ in 0..WARM_UPS + REPLAYS {
         graph.launch(dev)?;

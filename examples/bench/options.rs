@@ -1,5 +1,6 @@
 //! The command line.
 
+use crate::sizes;
 use crate::workloads::{Visitor, Workload, suite};
 use std::path::PathBuf;
 use tile::__rt::host::Config;
@@ -7,7 +8,8 @@ use tile::__rt::host::Config;
 pub const USAGE: &str = "\
 usage: bench [NAME...] [OPTION...]
 
-Tunes, checks and times each named workload on the GPU, or else all of them.
+Tunes, checks and times each named workload on the GPU, or else all of them. `softmax@781`,
+`layer_norm@781` and `copy@3-0` name a row length or two offsets, and `lengths` a sweep of those.
 
   --json FILE     write {\"workload\": microseconds}
   --latency       time a warm launch and cold compiles, as `launch` and `compile/NAME`
@@ -36,7 +38,7 @@ pub struct Options {
 }
 
 impl Visitor for Vec<String> {
-    fn visit(&mut self, name: &'static str, _: impl Workload) {
+    fn visit(&mut self, name: &str, _: impl Workload) {
         self.push(name.into());
     }
 }
@@ -46,8 +48,12 @@ impl Options {
         let (mut options, mut known) = (Options::default(), Vec::new());
         suite(&mut known);
         while let Some(arg) = args.next() {
-            if known.contains(&arg) {
+            if known.contains(&arg) || sizes::point(&arg, &mut Vec::new()).is_some() {
                 options.names.push(arg);
+                continue;
+            }
+            if arg == "lengths" {
+                options.names.extend(sizes::sweep_names());
                 continue;
             }
             options.switches.push(arg.clone());

@@ -61,11 +61,12 @@ impl<W: Workload + ?Sized, R, F: FnOnce(Launch<W::Config>) -> Result<R>> Then<W,
 
 /// What is done with each workload of the suite.
 pub trait Visitor {
-    fn visit(&mut self, name: &'static str, work: impl Workload);
+    fn visit(&mut self, name: &str, work: impl Workload);
 }
 
 pub fn suite(visitor: &mut impl Visitor) {
     basics(visitor);
+    super::sizes::suite(visitor);
     super::models::suite(visitor);
 }
 
@@ -89,7 +90,7 @@ pub fn basics(visitor: &mut impl Visitor) {
 }
 
 /// A vector cut into equal rows, which cores can check side by side.
-fn as_rows(len: usize) -> [usize; 2] {
+pub fn as_rows(len: usize) -> [usize; 2] {
     let rows = (1..=4096).rfind(|&rows| len.is_multiple_of(rows) && len / rows >= 256).unwrap_or(1);
     [rows, len / rows]
 }

@@ -292,10 +292,14 @@ fn recip(x: Raw) -> Raw {
     x.like(1) / x
 }
 
-pub(crate) fn exp_sub(x: Raw, top: Raw) -> Raw {
-    let top = wide(top);
+/// A maximum that can be subtracted from -inf: 0 in place of -inf.
+pub(crate) fn finite_top(top: Raw) -> Raw {
     let is_empty = top.compare(CompareOp::Eq, top.like_float(f64::NEG_INFINITY));
-    let top = is_empty.select(top.like(0), top);
+    is_empty.select(top.like(0), top)
+}
+
+pub(crate) fn exp_sub(x: Raw, top: Raw) -> Raw {
+    let top = finite_top(wide(top));
     x.widened(|x| (x - top).math(MathOp::Exp, false))
 }
 

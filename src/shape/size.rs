@@ -6,6 +6,19 @@ use super::{Block, Size};
 use crate::trace;
 use std::marker::PhantomData;
 
+/// A tile side for an axis of `len` positions that is taken whole: `#[tile::derive(BN = snug(N))]`.
+///
+/// It is the least number that holds them and that threads can divide well: 4, 5, 6 or 7 times a
+/// power of two, or `len` itself up to 8. So it wastes under a quarter of `len`, and there are four
+/// sizes to compile for each doubling.
+///
+/// ```
+/// assert_eq!([781, 4096, 5120, 50257].map(tile::snug), [896, 4096, 5120, 57344]);
+/// ```
+pub const fn snug(len: usize) -> usize {
+    tile_codegen::snug(len)
+}
+
 /// `B / 2`.
 pub type Half<B> = Over<B, Size<2>>;
 

@@ -16,5 +16,6 @@ mod bench {
     pub mod kernels;
     pub mod models;
     pub mod others;
+    pub mod sizes;
     pub mod workloads;
 }

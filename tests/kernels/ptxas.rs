@@ -63,7 +63,7 @@ fn snapshots_assemble() {
 struct Failures(Assembler, Vec<String>, &'static [Target]);
 
 impl Visitor for Failures {
-    fn visit(&mut self, name: &'static str, work: impl Workload) {
+    fn visit(&mut self, name: &str, work: impl Workload) {
         let inputs = work.input_lens().into_iter().map(|len| placeholder([len])).collect();
         let output = placeholder([work.output_shape().iter().product()]);
         let mut arrays = Arrays { inputs, others: work.others(None).unwrap(), output };

@@ -2,6 +2,7 @@
 //!
 //! Code compiled for some facts is right for every launch that has equal facts.
 
+use smallvec::SmallVec;
 use tile_ir::{Arena, Constant, DimId, ScalarId, TensorId};
 
 /// No access is wider than 16 bytes, so more alignment than 16 is of no use.
@@ -80,6 +81,9 @@ pub struct TensorFacts {
     /// from 0 to 2^32.
     pub(crate) mappable: bool,
     pub(crate) strides: [StrideFacts; tile_ir::MAX_RANK],
+    /// 0 if the address and every stride but 1 are multiples of 16 bytes. Otherwise, tensors for which
+    /// it is equal have equal addresses and strides, in elements and modulo 16.
+    pub(crate) phase: u32,
 }
 
 impl TensorFacts {
@@ -100,6 +104,40 @@ impl TensorFacts {
                 },
             };
         }
+        let is_awkward = |axis: usize| facts.strides[axis] != StrideFacts::Unit;
+        if u32::from(facts.align_log2) < MAX_ALIGN_LOG2
+            || facts.unaligned_axes(useful.into()).any(is_awkward)
+        {
+            let used = strides.iter().zip(facts.strides);
+            let strides = used
+                .map(|(&stride, fact)| if fact == StrideFacts::Zero { 0 } else { stride as u32 });
+            let start = 16 | (address >> elem_bytes.ilog2()) as u32 & 15;
+            facts.phase = strides.fold(start, |phase, stride| phase << 4 | stride & 15);
+        }
         facts
+    }
+
+    /// The facts of a launch's tensors, less how each is misaligned: only which are alike remains.
+    #[inline]
+    pub fn related(all: impl Iterator<Item = TensorFacts>) -> impl Iterator<Item = TensorFacts> {
+        let mut phases = SmallVec::<[u32; 16]>::from_slice(&[0]);
+        all.map(move |facts| {
+            let class =
+                phases.iter().position(|&phase| phase == facts.phase).unwrap_or_else(|| {
+                    phases.push(facts.phase);
+                    phases.len() - 1
+                });
+            TensorFacts { phase: class as u32, ..facts }
+        })
+    }
+
+    /// The axes whose stride may not be a multiple of two to this power.
+    #[inline]
+    pub(crate) fn unaligned_axes(&self, log2: u32) -> impl Iterator<Item = usize> + '_ {
+        (0..self.strides.len()).filter(move |&axis| match self.strides[axis] {
+            StrideFacts::Zero => false,
+            StrideFacts::Unit => true,
+            StrideFacts::Other { align_log2, .. } => u32::from(align_log2) < log2,
+        })
     }
 }

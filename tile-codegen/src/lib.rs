@@ -8,17 +8,20 @@ mod facts;
 mod layout;
 mod lower;
 mod output;
+mod pad;
 mod path;
 mod plan;
 mod prepare;
 #[cfg(test)]
 mod random;
+mod realign;
 mod rotate;
 mod target;
 mod thread;
 
 pub use facts::{Facts, IntFacts, StrideFacts, TensorFacts};
 pub use output::{Note, NoteKind, Output, Param, TensorMap};
+pub use pad::snug;
 pub use path::PATHS;
 pub use target::{Options, Schedule, Target};
 
@@ -46,6 +49,9 @@ pub fn compile(
         dump(pass, &kernel);
         if cfg!(debug_assertions) { tile_ir::verify(&kernel).map(|()| kernel) } else { Ok(kernel) }
     };
+    let (padded, sides) = pad::pad(kernel)?.unzip();
+    let padded = padded.map(|padded| checked("pad", Ok(padded))).transpose()?;
+    let kernel = padded.as_ref().unwrap_or(kernel);
     let kernel = checked("prepare", prepare::prepare(kernel, machine))?;
     let kernel = checked("expand", expand(&kernel, Native { bf16: true, fp8: target.has_fp8() }))?;
     let mut kernel = checked("simplify", tile_ir::simplify(&kernel))?;
@@ -54,8 +60,10 @@ pub fn compile(
     {
         kernel = checked("rotate", tile_ir::simplify(&rotate::rotate(&kernel, facts, machine)?))?;
     }
+    let (kernel, rotations) = realign::rotate_rows(kernel, facts)?;
+    let kernel = checked("realign", Ok(kernel))?;
 
-    let plan = Plan::new(&kernel, facts, machine, options)?;
+    let plan = Plan::with_rotations(&kernel, facts, machine, options, rotations)?;
     let mut lowered = lower::lower(&plan)?;
     let is_hopper = plan.has_wgmma || plan.has_roles();
     let finished = thread::finish(&mut lowered.program, is_hopper);
@@ -68,6 +76,11 @@ pub fn compile(
     )?;
     let param_bytes = lowered.params.iter().map(|param| param.bytes()).sum();
     within(param_bytes, MAX_PARAM_BYTES, "bytes of parameters", "pass fewer arguments")?;
+    for (side, (padded, loc)) in sides.into_iter().flatten() {
+        let text = format!("sides of {side} are padded to {padded}, which threads can divide");
+        lowered.report.note(loc, NoteKind::Instruction, text);
+        lowered.report.took(path::Path::Padded);
+    }
     for &(tensor, loc) in &finished.global_barriers {
         let name = &kernel.signature.tensors[tensor].name;
         let text =
@@ -86,7 +99,7 @@ pub fn compile(
         params: &params,
         threads: block.threads,
         consumers: 1 << machine.thread_bits,
-        entry_registers: block.entry_registers,
+        entry_registers: block.entry_registers.or(plan.register_limit()),
         never_spills: !is_hopper
             && kernel.insts.iter().any(|(_, inst)| matches!(inst.op, tile_ir::Op::Dot(_))),
         offsets: &finished.offsets,

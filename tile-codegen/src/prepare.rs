@@ -48,13 +48,8 @@ pub fn prepare(kernel: &Kernel, machine: Machine) -> Result<Kernel> {
                 shifted(b, args[0], kernel.shape(inst.results[0]), axis, start as i64)
             }
             Op::Concat { axis } if awkward() => {
-                let (shape, first) =
-                    (kernel.shape(inst.results[0]), kernel.shape(inst.args[0])[axis] as i64);
-                let (positions, limit) = (b.positions(shape, axis), b.index(first));
-                let in_first = b.compare(CompareOp::Lt, positions, limit);
-                let (x, y) =
-                    (shifted(b, args[0], shape, axis, 0), shifted(b, args[1], shape, axis, -first));
-                b.select(in_first, x, y)
+                let first = kernel.shape(inst.args[0])[axis];
+                joined(b, [args[0], args[1]], kernel.shape(inst.results[0]), axis, first)
             }
             _ => return None,
         };
@@ -75,10 +70,25 @@ pub fn common_block(kernel: &Kernel, inst: &tile_ir::Inst) -> Shape {
 }
 
 /// The tile of `shape` whose position `i` is position `i + by` of `x`.
-fn shifted(b: &mut Builder, x: Value, shape: &[usize], axis: usize, by: i64) -> Value {
+pub fn shifted(b: &mut Builder, x: Value, shape: &[usize], axis: usize, by: i64) -> Value {
     let (positions, by) = (b.positions(shape, axis), b.index(by));
     let index = b.binary(BinaryOp::Add, positions, by);
     b.op(Op::Gather { axis }, &[x, index])
+}
+
+/// The tile of `shape` that has the `first` positions of one part, then those of the other.
+pub fn joined(
+    b: &mut Builder,
+    parts: [Value; 2],
+    shape: &[usize],
+    axis: usize,
+    first: usize,
+) -> Value {
+    let (positions, limit) = (b.positions(shape, axis), b.index(first as i64));
+    let in_first = b.compare(CompareOp::Lt, positions, limit);
+    let x = shifted(b, parts[0], shape, axis, 0);
+    let y = shifted(b, parts[1], shape, axis, -(first as i64));
+    b.select(in_first, x, y)
 }
 
 /// Drops 13 bits of mantissa, ties away from zero.

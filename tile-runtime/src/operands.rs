@@ -55,8 +55,8 @@ impl Operands {
         for &extent in &self.dims {
             facts.dims.push(IntFacts::of_extent(extent));
         }
-        for tensor in &self.tensors {
-            facts.tensors.push(tensor.facts());
+        for tensor in TensorFacts::related(self.tensors.iter().map(Tensor::facts)) {
+            facts.tensors.push(tensor);
         }
         for &scalar in &self.scalars {
             facts.scalars.push(IntFacts::of_scalar(scalar));
@@ -68,7 +68,8 @@ impl Operands {
     #[inline]
     pub(crate) fn hash_facts(&self, state: &mut impl Hasher) {
         self.dims.iter().for_each(|&extent| IntFacts::of_extent(extent).hash(state));
-        self.tensors.iter().for_each(|tensor| tensor.facts().hash(state));
+        TensorFacts::related(self.tensors.iter().map(Tensor::facts))
+            .for_each(|facts| facts.hash(state));
         self.scalars.iter().for_each(|&scalar| IntFacts::of_scalar(scalar).hash(state));
     }
 }

@@ -2,4 +2,5 @@
 
 pub mod axis;
 pub mod range;
+pub mod span;
 pub mod usage;

@@ -198,37 +198,6 @@ impl Lowerer<'_> {
         }
         Some(Piece { members, guard, partial: Some(any) })
     }
-
-    /// Runs `single` on each member of the pieces that a bound cuts, with its guard and its position
-    /// in the piece. This lies behind one branch, which only threads at an edge take.
-    pub(super) fn mend_partial(
-        &mut self,
-        pieces: &[Piece],
-        single: &mut dyn FnMut(&mut Self, usize, usize, Val),
-    ) {
-        let mut needed = Val::FALSE;
-        let mut cut = Vec::new();
-        for (index, piece) in pieces.iter().enumerate() {
-            if let Some(any) = piece.partial {
-                let not_whole = self.b.not(piece.guard);
-                let this = self.b.and(any, not_whole);
-                needed = self.b.or(needed, this);
-                cut.push((index, not_whole));
-            }
-        }
-        if needed == Val::FALSE {
-            return;
-        }
-        let condition = self.b.reg(needed, Class::Pred);
-        self.b.open_cold();
-        for (index, not_whole) in cut {
-            for (position, (place, _)) in pieces[index].members.iter().enumerate() {
-                let guard = self.b.and(place.guard, not_whole);
-                single(self, index, position, guard);
-            }
-        }
-        self.b.close_if(condition);
-    }
 }
 
 /// The type and vector suffix of a load or store of this many words, or of fewer than 4 bytes.

@@ -6,11 +6,12 @@
 
 use super::elementwise::Row;
 use super::{Lowerer, Tile};
-use crate::layout::{Bit, LANE_BITS, Layout, moved};
+use crate::layout::{Bit, Coord, LANE_BITS, Layout, moved};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::thread::Val;
-use tile_ir::{ElemType, Inst, RegionId, Shape};
+use tile_ir::ElemType::{self, F32};
+use tile_ir::{CompareOp, Inst, InstId, Op, RegionId, Shape, Value};
 
 /// With more partials than this from other warps, lanes divide them rather than each read all.
 const MAX_PARTIALS_READ: usize = 8;
@@ -44,6 +45,27 @@ impl Partials {
         Partials { elems: self.elems.clone(), shape, layout, rows: Vec::new() }
     }
 
+    /// With one position along an axis for each thread, lanes lowest, and no rows yet.
+    fn one_per_thread(&self, axis: usize) -> Partials {
+        let mut layout = self.layout.clone();
+        let on_axis = layout.0.iter_mut().flatten().filter(|bit| bit.axis == axis);
+        on_axis.zip(0..).for_each(|(bit, number)| bit.bit = number);
+        self.resized(axis, self.shape[axis] / self.held(axis), layout)
+    }
+
+    /// How many positions along an axis a thread holds.
+    fn held(&self, axis: usize) -> usize {
+        self.shape[axis] >> self.layout.axis_mask(axis).count_ones()
+    }
+
+    /// What a thread holds of each line along an axis.
+    fn lines(&self, axis: usize) -> Vec<Vec<&Row>> {
+        let (mask, folded) = (self.layout.axis_mask(axis), self.one_per_thread(axis));
+        let held: Vec<usize> = (0..self.shape[axis]).filter(|at| at & mask == 0).collect();
+        let line = |coord: &Coord| held.iter().map(|&at| self.at(coord, axis, at)).collect();
+        folded.layout.offsets(&folded.shape).iter().map(line).collect()
+    }
+
     /// The thread bit whose basis is the lowest bit of an axis.
     fn lowest(&self, axis: usize) -> Option<usize> {
         self.layout.position(Bit::new(axis, 0))
@@ -72,22 +94,98 @@ impl Partials {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn reduce(&mut self, inst: &Inst, axis: usize, commutative: bool) {
+    pub(super) fn reduce(&mut self, id: InstId, axis: usize, commutative: bool) {
+        let inst = &self.kernel.insts[id];
         let fold = Fold { region: inst.regions[0], axis, commutative, reverse: false };
-        let mut x = self.partials(inst, "reduction", axis);
-        if commutative {
-            x = self.fold_registers(&x, fold);
+        let is_deferred = self.plan.deferred.contains(&id);
+        let what = if is_deferred {
+            "reduction, across threads only after the loop,"
         } else {
+            "reduction"
+        };
+        let mut x = self.partials(inst, what, axis);
+        if !commutative {
             self.report.took(Path::FoldOrdered);
+        } else if let Some((halves, op)) =
+            self.widened_halves(inst).filter(|_| x.held(axis).is_multiple_of(2))
+        {
+            let halves = Partials::from_tiles(&[self.get(halves, &x.layout)]);
+            let rows = halves.lines(axis).into_iter().map(|line| {
+                let line: Vec<Val> = line.iter().map(|row| row[0]).collect();
+                Row::from_elem(self.fold_pairs(op, halves.elems[0], &line), 1)
+            });
+            x = Partials { rows: rows.collect(), ..x.one_per_thread(axis) };
+        } else {
+            x = self.fold_registers(&x, fold);
         }
-        while x.shape[axis] > 1 {
-            x = match x.lowest(axis) {
-                _ if x.layout.axis_mask(axis) == 0 => self.fold_registers(&x, fold),
-                Some(LANE_BITS..) => self.leave_warps(&x, axis, true),
+        if !is_deferred {
+            x = self.fold_threads(x, fold);
+        }
+        self.settle_rows(
+            &inst.results,
+            &x.layout.project(self.kernel.shape(inst.results[0])),
+            &x.rows,
+        );
+        self.repack(inst, x.rows[0][0]);
+    }
+
+    fn fold_threads(&mut self, mut x: Partials, fold: Fold) -> Partials {
+        while x.shape[fold.axis] > 1 {
+            x = match x.lowest(fold.axis) {
+                _ if x.layout.axis_mask(fold.axis) == 0 => self.fold_registers(&x, fold),
+                Some(LANE_BITS..) => self.leave_warps(&x, fold.axis, true),
                 _ => self.halve(&x, fold).0,
             };
         }
-        self.settle_rows(&inst.results, &x.layout, &x.rows);
+        x
+    }
+
+    /// After a loop, combines the partials that its threads kept.
+    pub(super) fn merge_partials(&mut self, repeat: InstId) {
+        let results = &self.kernel.insts[repeat].results;
+        for partial in self.plan.partials.get(&repeat).into_iter().flatten() {
+            self.report.took(Path::FoldDeferred);
+            let result = results[partial.position];
+            let own = self.get(result, &self.plan.layout(result));
+            let merged = self.merge(result, partial.reduce, &own.vals);
+            let Some(sum) = &partial.sum else { continue };
+            self.report.took(Path::FoldOnline);
+            let totals = self.get(results[sum.position], &self.plan.layout(results[sum.position]));
+            let rescale = |at: usize| self.rescaled(totals.vals[at], own.vals[at], merged[at]);
+            let totals: Vec<Val> = (0..merged.len()).map(rescale).collect();
+            self.merge(results[sum.position], sum.reduce, &totals);
+        }
+    }
+
+    /// Makes `result` the fold of all threads' `vals`, in the way of a reduction.
+    fn merge(&mut self, result: Value, reduce: InstId, vals: &[Val]) -> Vec<Val> {
+        let inst = &self.kernel.insts[reduce];
+        let Op::Reduce { axis, .. } = inst.op else {
+            unreachable!("a partial comes from a reduction")
+        };
+        let fold = Fold { region: inst.regions[0], axis, commutative: true, reverse: false };
+        let (ty, layout) = (self.kernel.ty(inst.args[0]), self.plan.layout(inst.args[0]));
+        let whole =
+            Partials { elems: vec![ty.elem], shape: ty.shape.clone(), layout, rows: Vec::new() };
+        let rows = vals.iter().map(|&val| Row::from_elem(val, 1)).collect();
+        self.b.loc = inst.loc;
+        let x = self.fold_threads(Partials { rows, ..whole.one_per_thread(axis) }, fold);
+        self.settle_rows(&[result], &self.plan.layout(result), &x.rows);
+        x.rows.iter().map(|row| row[0]).collect()
+    }
+
+    /// A sum of `exp(x - own)` as one of `exp(x - top)`.
+    fn rescaled(&mut self, total: Val, own: Val, top: Val) -> Val {
+        let below = self.float("sub.rn", F32, &[own, top]);
+        let power = self.float(
+            "mul.rn",
+            F32,
+            &[below, Val::Imm(std::f32::consts::LOG2_E.to_bits().into())],
+        );
+        let fade = self.float("ex2.approx.ftz", F32, &[power]);
+        let (faded, is_top) =
+            (self.float("mul.rn", F32, &[total, fade]), self.compare(CompareOp::Eq, F32, own, top));
+        self.b.select(F32, is_top, total, faded)
     }
 
     pub(super) fn scan(&mut self, inst: &Inst, axis: usize, reverse: bool) {
@@ -106,9 +204,8 @@ impl Lowerer<'_> {
 
     /// The operands, in the layout of the first that has one.
     fn partials(&mut self, inst: &Inst, what: &str, axis: usize) -> Partials {
-        let is_free = |arg: &&tile_ir::Value| {
-            self.plan.usage.timing[**arg] == crate::analysis::usage::Timing::Free
-        };
+        let is_free =
+            |arg: &&Value| self.plan.usage.timing[**arg] == crate::analysis::usage::Timing::Free;
         let layout =
             self.plan.layout(*inst.args.iter().find(|arg| !is_free(arg)).unwrap_or(&inst.args[0]));
         let count = |wanted: fn(usize) -> bool| {
@@ -152,19 +249,8 @@ impl Lowerer<'_> {
     /// Unless the function commutes, no thread bit may lie on the axis.
     fn fold_registers(&mut self, x: &Partials, fold: Fold) -> Partials {
         self.report.took(Path::FoldRegisters);
-        let (axis, mask) = (fold.axis, x.layout.axis_mask(fold.axis));
-        let mut layout = x.layout.clone();
-        let on_axis = layout.0.iter_mut().flatten().filter(|bit| bit.axis == axis);
-        on_axis.zip(0..).for_each(|(bit, number)| bit.bit = number);
-        let mut result = x.resized(axis, 1 << mask.count_ones(), layout);
-        for coord in result.layout.offsets(&result.shape) {
-            let line: Vec<&Row> = (0..x.shape[axis])
-                .filter(|at| at & mask == 0)
-                .map(|at| x.at(&coord, axis, at))
-                .collect();
-            result.rows.push(self.tree(fold, &line));
-        }
-        result
+        let rows = x.lines(fold.axis).iter().map(|line| self.tree(fold, line)).collect();
+        Partials { rows, ..x.one_per_thread(fold.axis) }
     }
 
     /// Combines neighbours within a thread or a warp. Also gives the earlier one of each pair.

@@ -10,16 +10,22 @@ mod cast;
 mod control;
 mod convert;
 mod dot;
+mod edge;
 mod elementwise;
 mod fold;
 mod gather;
 mod global;
+mod load;
 mod masking;
 mod outflow;
+mod packed;
+mod realign;
+mod relay;
 mod ring;
 mod roles;
 mod shape;
 mod shared;
+mod staged;
 mod streams;
 mod wgmma;
 
@@ -48,7 +54,7 @@ pub struct Lowered {
 
 pub fn lower(plan: &Plan) -> Result<Lowered> {
     let (homes, computed, staged, loaded, params, maps, report, error) = Default::default();
-    let (flights, held, streams, outflow, programs) = Default::default();
+    let (issued, flights, held, streams, outflow, programs) = Default::default();
     let (kernel, block) = (plan.kernel, roles::Block::new(plan));
     let b = Builder::new(plan.thread_bits);
     let mut lowerer = Lowerer {
@@ -60,6 +66,7 @@ pub fn lower(plan: &Plan) -> Result<Lowered> {
         computed,
         staged,
         loaded,
+        issued,
         flights,
         held,
         streams,
@@ -127,7 +134,9 @@ struct Lowerer<'a> {
     /// The operands of products that have been written to shared memory.
     staged: FxHashMap<(Value, Option<usize>), (SharedTile, ScopeId)>,
     /// The elements of read-only tensors that this thread has loaded, by place and fill.
-    loaded: FxHashMap<(address::Place, Val), (Val, ScopeId)>,
+    loaded: load::Loaded,
+    /// The loads that were issued with an earlier one.
+    issued: FxHashMap<InstId, Tile>,
     /// The products in flight, oldest first.
     flights: Vec<wgmma::Flight>,
     /// The slot of each streamed load whose tile is in use.
@@ -197,17 +206,20 @@ impl Lowerer<'_> {
             // Its loop has made it already.
             Op::Load(_) if self.homes[inst.results[0]].is_some() => {}
             Op::Load(_) => {
-                let tile = self.load(id, &self.plan.access_layout(id));
+                let tile = self.load_in_turn(id);
                 self.settle(inst.results[0], tile);
             }
             Op::Store(_) => self.flow_out(id).unwrap_or_else(|| self.store(id)),
             Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
             Op::If => self.branch(inst),
-            Op::For => self.counted_loop(inst),
+            Op::For => {
+                self.counted_loop(inst);
+                self.merge_partials(id);
+            }
             Op::While => self.open_loop(inst),
             Op::Exit => self.b.effect(Val::TRUE, "exit", &[]),
             Op::Map | Op::InlinePtx { .. } => self.map(inst),
-            Op::Reduce { axis, commutative } => self.reduce(inst, axis, commutative),
+            Op::Reduce { axis, commutative } => self.reduce(id, axis, commutative),
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),
             Op::Dot(_) => self.dot(inst),
             Op::Print { .. } | Op::Assert { .. } => self.fail("the kernel still prints or asserts"),
@@ -227,7 +239,9 @@ impl Lowerer<'_> {
             Op::Slice { .. } | Op::Concat { .. } => self.cut_or_join(inst, layout),
             Op::Gather { axis } => self.gather(inst, axis, layout),
             Op::Scatter { axis, add } => self.scatter(inst, axis, add, layout),
-            _ => self.elementwise(inst, layout),
+            _ => self
+                .rotation_address(inst, layout)
+                .unwrap_or_else(|| self.elementwise(inst, layout)),
         }
     }
 

@@ -3,14 +3,20 @@
 use super::Plan;
 use crate::analysis::axis::AxisInfo;
 use crate::analysis::range::Range;
-use crate::facts::StrideFacts;
+use crate::analysis::span::{Span, only_axis};
+use crate::analysis::usage::Timing;
+use crate::facts::{Facts, StrideFacts};
 use crate::layout::shared::VECTOR_BYTES;
 use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::thread::Owners;
-use tile_ir::{Access, BinaryOp, Inst, Op, Shape};
+use tile_ir::{Access, BinaryOp, ElemType, Inst, Kernel, Op, Shape, Table, Value};
 
 /// Global memory moves in sectors of 32 bytes.
 const SECTOR_BYTES: usize = 32;
+/// In a shorter row, the single elements at its ends cost more than its vectors save.
+const MIN_REALIGNED_ROW_BYTES: usize = 256;
+/// The most shared memory that a line may take on its way to being rotated.
+const MAX_RELAYED_BYTES: usize = 32 << 10;
 
 /// How the addresses of an access run.
 pub struct Pattern {
@@ -23,6 +29,10 @@ pub struct Pattern {
     pub vector_log2: u32,
     /// Why that is under 16 bytes.
     pub limit: Option<String>,
+    /// How it runs, if its rows are misaligned and long enough to be worth realigning.
+    pub misaligned: Option<Span>,
+    /// As `vector_log2`, once it is rotated or realigned in registers.
+    realigned_log2: u32,
     elem_bytes: usize,
 }
 
@@ -34,14 +44,19 @@ pub(super) struct Vectors {
     gapless_log2: u32,
 }
 
-impl Plan<'_> {
-    pub fn access_shape(&self, access: &Access) -> Shape {
-        self.kernel.common_shape(&[access.indices, &[access.mask]].concat())
-    }
-
-    pub fn pattern(&self, access: &Access) -> Pattern {
-        let (tensor, shape) = (&self.facts.tensors[access.tensor], self.access_shape(access));
-        let elem_bytes = self.kernel.signature.tensors[access.tensor].elem.bytes();
+impl Pattern {
+    /// As the addresses are, before any realignment.
+    pub fn of(
+        kernel: &Kernel,
+        facts: &Facts,
+        axes: &Table<Value, AxisInfo>,
+        access: &Access,
+    ) -> Pattern {
+        let (tensor, shape) = (
+            &facts.tensors[access.tensor],
+            kernel.common_shape(&[access.indices, &[access.mask]].concat()),
+        );
+        let elem_bytes = kernel.signature.tensors[access.tensor].elem.bytes();
         let mut offset = AxisInfo::constant(0);
         let mut unit_indices = Vec::new();
         for (&index, stride) in access.indices.iter().zip(tensor.strides) {
@@ -49,17 +64,17 @@ impl Plan<'_> {
                 StrideFacts::Zero => continue,
                 StrideFacts::Unit => {
                     unit_indices.push(index);
-                    self.axes[index].clone()
+                    axes[index].clone()
                 }
                 StrideFacts::Other { align_log2, .. } => AxisInfo::binary(
                     BinaryOp::Mul,
-                    &self.axes[index],
+                    &axes[index],
                     &AxisInfo::uniform(Range::I64, align_log2.into()),
                 ),
             };
             offset = AxisInfo::binary(BinaryOp::Add, &offset, &term);
         }
-        let unit_shape = self.kernel.common_shape(&unit_indices);
+        let unit_shape = kernel.common_shape(&unit_indices);
         let varies = |axis: usize| unit_shape.get(axis).is_some_and(|&side| side > 1);
         let mut order: Shape = (0..shape.len()).collect();
         order.sort_by_key(|&axis| {
@@ -93,16 +108,104 @@ impl Plan<'_> {
         ];
         let (vector_log2, limit) =
             bounds.into_iter().min_by_key(|bound| bound.0).unwrap_or_default();
-        Pattern { shape, order, contiguous: along.contiguity > 0, vector_log2, limit, elem_bytes }
+        let is_long = |&&axis: &&usize| {
+            let row_bytes = shape[axis] * elem_bytes;
+            row_bytes >= MIN_REALIGNED_ROW_BYTES && row_bytes.is_multiple_of(2 * SECTOR_BYTES)
+        };
+        let is_bool = kernel.signature.tensors[access.tensor].elem == ElemType::Bool;
+        let misaligned = order.first().filter(is_long).filter(|_| limit.is_some() && !is_bool);
+        let misaligned = misaligned.and_then(|&axis| Span::of(kernel, facts, access, axis));
+        let (contiguous, realigned_log2) = (along.contiguity > 0, vector_log2);
+        Pattern {
+            shape,
+            order,
+            contiguous,
+            vector_log2,
+            limit,
+            misaligned,
+            realigned_log2,
+            elem_bytes,
+        }
+    }
+}
+
+impl Plan<'_> {
+    pub fn access_shape(&self, access: &Access) -> Shape {
+        self.kernel.common_shape(&[access.indices, &[access.mask]].concat())
+    }
+
+    pub fn pattern(&self, access: &Access) -> Pattern {
+        let rotated = self.rotations.of(access);
+        let straight = rotated.map_or(*access, |rotated| rotated.straight(access));
+        let mut pattern = Pattern::of(self.kernel, self.facts, &self.axes, &straight);
+        if self.stencils[access.tensor] {
+            pattern.misaligned = None;
+        }
+        if let Some(rotated) = rotated {
+            pattern.order.sort_by_key(|&axis| axis != rotated.axis);
+            (pattern.contiguous, pattern.misaligned) = (true, None);
+            pattern.realigned_log2 = rotated.vector_log2;
+        } else if pattern.misaligned.is_some()
+            && !self.kernel.signature.tensors[access.tensor].mutable
+        {
+            pattern.realigned_log2 = (VECTOR_BYTES / pattern.elem_bytes).ilog2();
+        }
+        pattern
+    }
+
+    /// Whether the indices and the mask can be computed in any layout, by any thread alone.
+    pub fn has_free_subscripts(&self, access: &Access) -> bool {
+        let is_free = |&value: &Value| {
+            self.kernel.ty(value).is_scalar() || self.usage.timing[value] == Timing::Free
+        };
+        access.indices.iter().chain([&access.mask]).all(is_free)
+    }
+
+    /// If a load is realigned in registers: its axis in the tile and the tensor, and a vector's length.
+    pub fn skewed_runs(&self, access: &Access, layout: &Layout) -> Option<(usize, usize, usize)> {
+        let tensor =
+            Some(&self.kernel.signature.tensors[access.tensor]).filter(|it| !it.mutable)?;
+        let pattern = self.pattern(access);
+        let (axis, unit) = match self.rotations.of(access) {
+            Some(rotated) => (!rotated.aligned).then_some((rotated.axis, rotated.unit))?,
+            None => pattern.misaligned.map(|span| (span.axis, span.unit))?,
+        };
+        let held = layout.vector_log2(&pattern.shape, axis).min(pattern.realigned_log2);
+        let pays = held > pattern.vector_log2 && tensor.elem.bytes() << held >= 8;
+        (pays && tensor.elem != ElemType::Bool).then_some((axis, unit, 1 << held))
+    }
+
+    /// If a rotated load goes through shared memory: the line that it reads, and in which layout.
+    pub fn relayed_line(&self, access: &Access, layout: &Layout) -> Option<(Access<'_>, Layout)> {
+        let rotated = self.rotations.of(access)?;
+        let line = rotated.line(access)?;
+        let pattern = self.pattern(&line);
+        let (axis, bytes) = (only_axis(&pattern.shape)?, pattern.elem_bytes);
+        let own = self.blocked(&pattern.shape, &pattern.order, (VECTOR_BYTES / bytes).ilog2());
+        let held =
+            layout.vector_log2(&self.access_shape(access), rotated.axis).min(rotated.vector_log2);
+        let is_bool = self.kernel.signature.tensors[access.tensor].elem == ElemType::Bool;
+        let fits =
+            bytes << held >= 4 && pattern.shape[axis] * bytes <= MAX_RELAYED_BYTES && !is_bool;
+        fits.then_some((line, own))
+    }
+
+    /// How a store runs, if it goes from this layout through shared memory to be realigned.
+    pub fn staged_span(&self, inst: &Inst, layout: &Layout) -> Option<Span> {
+        let access = self.kernel.access(inst).filter(|_| matches!(inst.op, Op::Store(_)))?;
+        let pattern = self.pattern(&access);
+        let indirect = !self.is_direct(inst, &pattern, layout) && self.has_free_subscripts(&access);
+        let mask_side = |span: &Span| self.kernel.shape(access.mask).get(span.axis).copied();
+        pattern.misaligned.filter(|span| indirect && mask_side(span).unwrap_or(1) == 1)
     }
 
     pub(super) fn record_vectors(&mut self, inst: &Inst) {
         let Some(pattern) = self.kernel.access(inst).map(|access| self.pattern(&access)) else {
             return;
         };
-        if pattern.vector_log2 > 0 && !matches!(inst.op, Op::Atomic { .. }) {
+        if pattern.realigned_log2 > 0 && !matches!(inst.op, Op::Atomic { .. }) {
             let own = Vectors {
-                longest_log2: pattern.vector_log2,
+                longest_log2: pattern.realigned_log2,
                 gapless_log2: (VECTOR_BYTES / pattern.elem_bytes).ilog2(),
             };
             let all = self.vectors.entry((pattern.shape, pattern.order[0])).or_insert(own);
@@ -128,15 +231,25 @@ impl Plan<'_> {
 
     /// The layout in which a ring's slot is filled. Copies hold no registers, so vectors come first.
     pub fn copy_layout(&self, pattern: &Pattern) -> Layout {
-        self.blocked(&pattern.shape, &pattern.order, pattern.vector_log2)
+        // No asynchronous copy is under 4 bytes, so narrower ones pass through registers.
+        let is_async = pattern.elem_bytes << pattern.vector_log2 >= 4;
+        let vector_log2 = if is_async { pattern.vector_log2 } else { pattern.realigned_log2 };
+        self.blocked(&pattern.shape, &pattern.order, vector_log2)
     }
 
     /// `wanted` if the access can go straight to or from it, else the access's own best layout.
     pub(super) fn serve(&self, inst: &Inst, pattern: &Pattern, wanted: &Layout) -> Layout {
-        let own = self.coalesced(pattern, pattern.vector_log2);
+        if self.is_direct(inst, pattern, wanted) || self.staged_span(inst, wanted).is_some() {
+            return wanted.clone();
+        }
+        self.coalesced(pattern, pattern.realigned_log2)
+    }
+
+    fn is_direct(&self, inst: &Inst, pattern: &Pattern, wanted: &Layout) -> bool {
+        let own = self.coalesced(pattern, pattern.realigned_log2);
         let duplicated = wanted.free_mask().count_ones() > own.free_mask().count_ones();
         if duplicated || !pattern.contiguous || matches!(inst.op, Op::Atomic { .. }) {
-            return wanted.clone();
+            return true;
         }
         let axis = pattern.order[0];
         let held = wanted.vector_log2(&pattern.shape, axis);
@@ -147,11 +260,11 @@ impl Plan<'_> {
             .all(is_lane);
         // A thread's neighbours that need several instructions leave gaps in each. The L1 cache closes those of loads.
         let most = if matches!(inst.op, Op::Load(_)) {
-            pattern.vector_log2.max(2) + 1
+            pattern.realigned_log2.max(2) + 1
         } else {
-            pattern.vector_log2 + 1
+            pattern.realigned_log2 + 1
         };
-        if adjacent && held <= most { wanted.clone() } else { own }
+        adjacent && held <= most
     }
 
     /// Which thread makes the access to each element, if the element's index alone decides that.

@@ -5,19 +5,24 @@
 
 pub mod access;
 mod assign;
+mod batch;
 pub mod boxes;
 pub mod dot;
+mod packed;
+pub mod partial;
 pub mod ring;
 pub mod roles;
 pub mod wgmma;
 
 use crate::analysis::axis::{self, AxisInfo};
+use crate::analysis::span;
 use crate::analysis::usage::Usage;
 use crate::facts::Facts;
 use crate::layout::{Blocking, Layout};
+use crate::realign::Rotations;
 use crate::target::{Options, Schedule, Target};
-use rustc_hash::FxHashMap;
-use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, TensorId, Value};
 
 /// The most elements of one tile that a thread may hold. Far fewer fit its registers, but spilling
 /// is only slow; beyond this the driver takes too long to compile the kernel.
@@ -54,6 +59,15 @@ pub struct Plan<'a> {
     pub turns: Vec<[InstId; 2]>,
     pub axes: Table<Value, AxisInfo>,
     pub usage: Usage,
+    pub rotations: Rotations,
+    /// The tensors whose loads overlap.
+    pub stencils: Table<TensorId, bool>,
+    /// By their first load.
+    pub batches: FxHashMap<InstId, batch::Batch>,
+    /// By their loop, and the reductions that feed them.
+    pub partials: FxHashMap<InstId, Vec<partial::Partial>>,
+    pub deferred: FxHashSet<InstId>,
+    pub packed: Vec<packed::Packed>,
     /// Per shape, the axes along which some tile of that shape is reduced or scanned.
     folded: FxHashMap<Shape, Shape>,
     /// Per shape and contiguous axis, what its accesses allow.
@@ -68,6 +82,16 @@ impl<'a> Plan<'a> {
         facts: &'a Facts,
         machine: Machine,
         options: &'a Options,
+    ) -> Result<Self> {
+        Plan::with_rotations(kernel, facts, machine, options, Rotations::default())
+    }
+
+    pub fn with_rotations(
+        kernel: &'a Kernel,
+        facts: &'a Facts,
+        machine: Machine,
+        options: &'a Options,
+        rotations: Rotations,
     ) -> Result<Self> {
         let Machine { target, thread_bits, .. } = machine;
         let (axes, usage) = (axis::analyse(kernel, facts), Usage::of(kernel));
@@ -88,6 +112,12 @@ impl<'a> Plan<'a> {
             turns,
             axes,
             usage,
+            rotations,
+            stencils: span::stencils(kernel),
+            batches: FxHashMap::default(),
+            partials: FxHashMap::default(),
+            deferred: FxHashSet::default(),
+            packed: Vec::new(),
             folded,
             vectors,
             layouts,
@@ -103,6 +133,9 @@ impl<'a> Plan<'a> {
         plan.assign_layouts();
         plan.roles = plan.find_roles();
         plan.turns = plan.find_turns();
+        plan.find_batches();
+        plan.find_partials();
+        plan.find_packed();
         plan.check_sizes().map(|()| plan)
     }
 
@@ -148,7 +181,7 @@ impl<'a> Plan<'a> {
         let Some((shape, loc)) = worst else { return Ok(()) };
         let place = kernel.place(loc).map_or(String::new(), |place| format!(" at {place}"));
         let remedy = format!(
-            "the tile {shape:?}{place} is too large; use more warps, a loop over smaller tiles, or sides with more factors of 2"
+            "the tile {shape:?}{place} is too large; use more warps, or loop over the axis in smaller tiles"
         );
         crate::within(most, MAX_LOCAL_ELEMENTS, "elements of one tile in each thread", &remedy)
     }

@@ -26,6 +26,15 @@ enum Condition {
 }
 
 impl Condition {
+    /// The sum, whether it must be below the limit, and the limit.
+    fn bound(self) -> Option<(SumId, bool, i64)> {
+        match self {
+            Condition::Below(sum, limit) => Some((sum, true, limit)),
+            Condition::AtLeast(sum, limit) => Some((sum, false, limit)),
+            Condition::Holds(_) => None,
+        }
+    }
+
     /// The stronger and the weaker of two conditions, if one implies the other.
     fn ordered(self, other: Condition) -> Option<(Condition, Condition)> {
         let (least, most) = (self.min(other), self.max(other));
@@ -34,6 +43,23 @@ impl Condition {
             (Condition::AtLeast(a, _), Condition::AtLeast(b, _)) if a == b => Some((most, least)),
             _ => (self == other).then_some((self, self)),
         }
+    }
+}
+
+/// The one condition in which some guards differ: `sum < limit`, or else `sum >= limit`.
+#[derive(Clone)]
+pub struct Bound {
+    pub sum: Val,
+    pub below: bool,
+    /// One for each guard.
+    pub limits: Vec<i64>,
+}
+
+impl Bound {
+    /// Whether no value of their sum makes the guards of both bounds differ among themselves.
+    pub fn is_apart(&self, other: &Bound) -> bool {
+        let precedes = |a: &Bound, b: &Bound| a.limits.iter().max() <= b.limits.iter().min();
+        precedes(self, other) || precedes(other, self)
     }
 }
 
@@ -101,6 +127,48 @@ impl Builder {
             .then(|| self.all(first.iter().filter_map(weaker).collect()))
     }
 
+    pub fn differing_bound(&self, guards: &[Val]) -> Option<Bound> {
+        let lists: Vec<List> = guards.iter().map(|&guard| self.list(guard)).collect();
+        if lists.iter().any(|list| list.len() != lists[0].len()) {
+            return None;
+        }
+        let mut differing =
+            (0..lists[0].len()).filter(|&at| lists.iter().any(|list| list[at] != lists[0][at]));
+        let at = differing.next().filter(|_| differing.next().is_none())?;
+        let (sum, below, _) = lists[0][at].bound()?;
+        let limit =
+            |list: &List| list[at].bound().filter(|it| (it.0, it.1) == (sum, below)).map(|it| it.2);
+        Some(Bound {
+            sum: Val::Sum(sum, 0),
+            below,
+            limits: lists.iter().map(limit).collect::<Option<_>>()?,
+        })
+    }
+
+    /// `guard`, which implies `fact`, without the bounds that follow from that.
+    pub fn without_implied(&mut self, guard: Val, fact: Val) -> Val {
+        let (&[known], Val::All(_)) = (&self.list(fact)[..], guard) else { return guard };
+        let Some(slack) = self.slack(known) else { return guard };
+        let mut list = self.list(guard);
+        list.retain(|condition| {
+            let Some(own) = self.slack(*condition).filter(|_| known.ordered(*condition).is_none())
+            else {
+                return true;
+            };
+            let more = self.add_scaled(own, slack, -1);
+            self.range(more).lo < 0
+        });
+        let rest = self.all(list);
+        self.and(rest, fact)
+    }
+
+    /// What a bound says is not negative.
+    fn slack(&mut self, condition: Condition) -> Option<Val> {
+        let (sum, below, limit) = condition.bound()?;
+        let (from, sign) = if below { (limit - 1, -1) } else { (-limit, 1) };
+        Some(self.add_scaled(Val::Imm(from), Val::Sum(sum, 0), sign))
+    }
+
     pub fn not(&mut self, a: Val) -> Val {
         let flipped = match (a, &self.list(a)[..]) {
             (Val::Imm(value), _) => return Val::Imm(value ^ 1),
@@ -115,6 +183,7 @@ impl Builder {
         match (a, b) {
             (Val::TRUE, _) | (_, Val::FALSE) => a,
             (Val::FALSE, _) | (_, Val::TRUE) => b,
+            _ if a == b => a,
             _ => self.op(Class::Pred, "or.pred", &[a, b]),
         }
     }

@@ -83,6 +83,13 @@ impl Builder {
         (self.offset(val, -low), low)
     }
 
+    /// A value that is equal to `val` modulo two to this power, without the terms that do not matter.
+    pub fn modulo(&mut self, val: Val, log2: u32) -> Val {
+        let (mut terms, constant) = self.terms(val);
+        terms.retain(|&mut (reg, factor)| self.known[reg].align + factor.trailing_zeros() < log2);
+        self.sum(terms, constant & ((1 << log2) - 1))
+    }
+
     pub fn offset(&mut self, val: Val, by: i64) -> Val {
         match self.split(val) {
             (Val::Sum(id, _), constant) => Val::Sum(id, constant.wrapping_add(by)),

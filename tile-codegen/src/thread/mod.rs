@@ -17,6 +17,7 @@ pub mod print;
 mod tests;
 
 pub use builder::{Builder, ScopeId, Val};
+pub use condition::Bound;
 pub use integer::type_suffix;
 
 use crate::layout::Bit;

@@ -19,6 +19,11 @@ impl Class {
     pub fn of_word(elem: ElemType) -> Class {
         if elem.bytes() == 8 { Class::B64 } else { Class::B32 }
     }
+
+    /// The unsigned type of a word of this class.
+    pub fn bits_type(self) -> ElemType {
+        if self == Class::B64 { ElemType::U64 } else { ElemType::U32 }
+    }
 }
 
 impl Builder {

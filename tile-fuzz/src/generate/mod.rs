@@ -14,6 +14,7 @@ mod folds;
 mod indices;
 mod memory;
 mod pool;
+mod rows;
 mod shapes;
 
 use crate::case::{Buffer, Case, pinned_file};
@@ -58,6 +59,9 @@ const STATEMENTS: &[(usize, Statement)] = &[
     (8, Generator::load),
     (2, Generator::stencil),
     (2, Generator::transpose),
+    (5, Generator::row_work),
+    (1, Generator::long_transpose),
+    (2, Generator::looped_fold),
     (4, Generator::reload),
     (4, Generator::store),
     (16, Generator::rearrange),
@@ -178,7 +182,7 @@ impl Generator {
 
     fn any_side(&mut self) -> usize {
         match self.one_in(4) {
-            true => self.pick(&[3, 5, 6, 12, 24, 48, 80, 96]),
+            true => self.pick(&[3, 5, 6, 12, 24, 48, 80, 96, 17, 50]),
             false => self.pick(&[1, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 128]),
         }
     }

@@ -1,0 +1,384 @@
+//! Loads from global memory.
+//!
+//! Nothing waits for one load of a batch before all are in flight. A warp that is wholly in range
+//! takes a branch without masks; any other runs every instruction under its guard.
+
+use super::address::{Piece, Place, width_suffix};
+use super::elementwise::Row;
+use super::realign::{Skewed, runs};
+use super::{Lowerer, Tile};
+use crate::facts::StrideFacts;
+use crate::layout::Layout;
+use crate::path::Path;
+use crate::thread::{Class, Kind, Node, Reg, ScopeId, Touch, Val};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tile_ir::{Access, ElemType, InstId, TensorId};
+
+/// With this many different guards, one branch costs less than they do.
+const MIN_GUARDS_FOR_BRANCH: usize = 4;
+
+/// The elements that a thread has read, by place and fill.
+pub(super) type Loaded = FxHashMap<(Place, Val), (Val, ScopeId)>;
+
+/// One load, on its way.
+struct Read<'k> {
+    id: InstId,
+    access: Access<'k>,
+    layout: Layout,
+    /// The places to read, with their fills: one for each element, unless there are windows.
+    keys: Vec<(Place, Val)>,
+    /// The subscript of each key, if a neighbour may be read to fill a vector.
+    subscripts: Vec<Row>,
+    windows: Vec<Skewed>,
+    /// The elements that may lie in the seam of a rotation: whether they do, and their bits there.
+    seam: FxHashMap<usize, (Val, Reg)>,
+    /// Whether only one holder of each duplicate reads it.
+    by_owners: bool,
+}
+
+/// The instructions that read some places of one tensor.
+struct Fetch {
+    tensor: TensorId,
+    pieces: Vec<Piece>,
+    /// For each piece, the fill of each member, and the words that it gives.
+    fills: Vec<Vec<Val>>,
+    words: Vec<Vec<Reg>>,
+}
+
+impl<'a> Lowerer<'a> {
+    pub(super) fn load(&mut self, id: InstId, layout: &Layout) -> Tile {
+        self.load_all(&[(id, layout.clone())]).remove(0)
+    }
+
+    /// A load at its place in the program. The first of a batch issues all.
+    pub(super) fn load_in_turn(&mut self, id: InstId) -> Tile {
+        if let Some(batch) = self.plan.batches.get(&id) {
+            self.report.took(Path::LoadBatch);
+            for &scalar in &batch.scalars {
+                self.b.loc = self.kernel.insts[scalar].loc;
+                self.inst(scalar);
+            }
+            let loads: Vec<_> =
+                batch.loads.iter().map(|&id| (id, self.plan.access_layout(id))).collect();
+            let tiles = self.load_all(&loads);
+            self.issued.extend(batch.loads.iter().copied().zip(tiles));
+        }
+        self.issued.remove(&id).unwrap_or_else(|| self.load(id, &self.plan.access_layout(id)))
+    }
+
+    /// One load, or several of read-only tensors.
+    fn load_all(&mut self, loads: &[(InstId, Layout)]) -> Vec<Tile> {
+        let access = |id| self.kernel.access(&self.kernel.insts[id]).expect("a load is an access");
+        let accesses: Vec<Access> = loads.iter().map(|load| access(load.0)).collect();
+        let mut reads = Vec::new();
+        for ((id, layout), access) in loads.iter().zip(&accesses) {
+            let (access, layout) =
+                self.plan.relayed_line(access, layout).unwrap_or((*access, layout.clone()));
+            reads.push(self.start_read(*id, access, &layout));
+        }
+        // What a thread has read of a read-only tensor serves its other loads too.
+        let keeps = !self.kernel.signature.tensors[reads[0].access.tensor].mutable;
+        let mut loaded = if keeps { std::mem::take(&mut self.loaded) } else { Loaded::default() };
+
+        // The loads of a stencil are cut into vectors together.
+        let window = |read: &Read| {
+            let Access { tensor, mask, values, .. } = read.access;
+            (self.plan.stencils[tensor] && read.windows.is_empty())
+                .then(|| (tensor, mask, values[0], read.layout.clone()))
+        };
+        let mut groups: Vec<Vec<&Read>> = Vec::new();
+        for read in &reads {
+            match groups
+                .iter_mut()
+                .find(|group| window(read).is_some() && window(group[0]) == window(read))
+            {
+                Some(group) => group.push(read),
+                None => groups.push(vec![read]),
+            }
+        }
+        let mut seen = FxHashSet::default();
+        let fetches: Vec<Fetch> =
+            groups.iter().map(|group| self.plan_fetch(group, &loaded, &mut seen)).collect();
+        self.b.loc = self.kernel.insts[reads[0].id].loc;
+        self.fetch_all(&fetches);
+        for fetch in &fetches {
+            let elem = self.kernel.signature.tensors[fetch.tensor].elem;
+            for ((piece, fills), words) in fetch.pieces.iter().zip(&fetch.fills).zip(&fetch.words) {
+                let vals = self.b.unpack(elem, words, fills.len());
+                for ((member, &fill), val) in piece.members.iter().zip(fills).zip(vals) {
+                    loaded.insert((member.0, fill), (val, self.b.scope()));
+                }
+            }
+        }
+        let mut tiles = Vec::new();
+        for ((read, (_, layout)), access) in reads.iter().zip(loads).zip(&accesses) {
+            let tile = self.finish_read(read, &loaded);
+            tiles.push(match self.plan.rotations.of(access) {
+                Some(rotated) if self.plan.rotations.of(&read.access).is_none() => {
+                    self.relay(access, rotated, &tile, layout)
+                }
+                _ => tile,
+            });
+        }
+        if keeps {
+            self.loaded = loaded;
+        }
+        tiles
+    }
+
+    fn start_read(&mut self, id: InstId, access: Access<'a>, layout: &Layout) -> Read<'a> {
+        self.b.loc = self.kernel.insts[id].loc;
+        let (tensor, shape) =
+            (&self.kernel.signature.tensors[access.tensor], self.plan.access_shape(&access));
+        let rotation = self
+            .plan
+            .rotations
+            .of(&access)
+            .map(|rotated| (rotated, self.straight(&access, rotated, layout)));
+        let mut subscripts = match &rotation {
+            Some((_, straight)) => straight.subscripts.clone(),
+            None => self.subscripts(&access, layout),
+        };
+        let fills = self.get_all(access.values[0], &shape, layout);
+
+        // In a race with another program, threads that each read a duplicate could disagree about a branch.
+        let by_owners =
+            tensor.mutable && layout.free_mask() != 0 && self.plan.usage.has_control_flow;
+        let is_reader = self.b.thread_bits_clear(if by_owners { layout.free_mask() } else { 0 });
+        let (mut keys, mut windows) = (Vec::new(), Vec::new());
+        if let Some((axis, unit, len)) = self.plan.skewed_runs(&access, layout) {
+            self.report.took(Path::LoadSkewed);
+            for run in runs(layout, &shape, axis, len) {
+                windows.push(self.skewed(access.tensor, unit, run, &subscripts, &fills));
+            }
+            keys.extend(windows.iter().flat_map(|run| &run.window));
+        } else {
+            let places = match &rotation {
+                Some((rotated, straight)) => {
+                    self.straight_places(&access, rotated, layout, straight)
+                }
+                None => subscripts
+                    .iter()
+                    .map(|subscript| self.place(access.tensor, subscript))
+                    .collect(),
+            };
+            for (place, &fill) in places.into_iter().zip(fills.iter()) {
+                keys.push((Place { guard: self.b.and(place.guard, is_reader), ..place }, fill));
+            }
+        }
+        if tensor.mutable || rotation.is_some() || !windows.is_empty() {
+            subscripts.clear();
+        }
+        if tensor.mutable {
+            let owners =
+                self.plan.owners(&access, layout).filter(|_| by_owners || layout.free_mask() == 0);
+            self.b.touch(Touch::Global {
+                tensor: access.tensor,
+                writes: false,
+                owners,
+                loc: self.b.loc,
+            });
+        }
+        let mut read = Read {
+            id,
+            access,
+            layout: layout.clone(),
+            keys,
+            subscripts,
+            windows,
+            seam: FxHashMap::default(),
+            by_owners,
+        };
+        if let Some((_, straight)) = &rotation {
+            self.report.took(Path::LoadRotated);
+            let seam = self.seam(straight, is_reader);
+            self.read_seam(&mut read, &seam, &fills);
+        }
+        read
+    }
+
+    fn read_seam(&mut self, read: &mut Read, seam: &[(usize, Val)], fills: &[Val]) {
+        let tensor = read.access.tensor;
+        for &(register, inside) in seam {
+            read.seam.insert(register, (inside, self.single_variable(tensor, fills[register])));
+        }
+        self.in_seam(&read.access, &read.layout, seam, &mut |this, register, place| {
+            this.read_words(tensor, place, 1, &[read.seam[&register].1])
+        });
+    }
+
+    /// A word for one element to be read into, which holds its fill until then.
+    fn single_variable(&mut self, tensor: TensorId, fill: Val) -> Reg {
+        let elem = self.kernel.signature.tensors[tensor].elem;
+        let bits = self.b.pack(elem, &[fill])[0];
+        self.b.variable(bits, Class::of_word(elem))
+    }
+
+    /// The words of a vector, from one word for each of its elements.
+    fn join_singles(&mut self, elem: ElemType, singles: &[Reg]) -> Vec<Val> {
+        self.b.pack(elem.unsigned(), &singles.iter().map(|&reg| reg.into()).collect::<Vec<Val>>())
+    }
+
+    fn read_words(&mut self, tensor: TensorId, place: Place, count: usize, words: &[Reg]) {
+        let tensor = &self.kernel.signature.tensors[tensor];
+        let width = width_suffix(count * tensor.elem.bytes(), Class::of_word(tensor.elem));
+        let opcode = format!("ld.global{}.{width}", if tensor.mutable { "" } else { ".nc" });
+        self.b.emit(place.guard, Kind::Value, opcode, words, &[place.operand()]);
+    }
+
+    /// Cuts what some loads of one tensor still lack into vectors.
+    fn plan_fetch(
+        &mut self,
+        group: &[&Read],
+        loaded: &Loaded,
+        seen: &mut FxHashSet<(Place, Val)>,
+    ) -> Fetch {
+        let Access { tensor, indices, .. } = group[0].access;
+        let elem = self.kernel.signature.tensors[tensor].elem;
+        let (places, fills): (Vec<Place>, Vec<Val>) =
+            group.iter().flat_map(|read| read.keys.iter().copied()).unzip();
+        let mut wanted = Vec::new();
+        for key in places.iter().copied().zip(fills.iter().copied()) {
+            let known = loaded.get(&key).is_some_and(|(_, scope)| self.b.is_open(*scope));
+            let is_new = !known && seen.insert(key);
+            wanted.push(is_new && key.0.guard != Val::FALSE);
+            if known || !is_new && group.len() > 1 {
+                self.report.took(Path::LoadReused);
+            }
+        }
+        let subscripts: Vec<&Row> = group.iter().flat_map(|read| &read.subscripts).collect();
+        let strides = &self.plan.facts.tensors[tensor].strides[..indices.len()];
+        let unit_axis = strides.iter().rposition(|&stride| stride == StrideFacts::Unit);
+        let unit_axis = unit_axis.filter(|_| subscripts.len() == places.len());
+        let filler = |this: &mut Self, element: usize, distance| {
+            let (axis, mut subscript) = (unit_axis?, subscripts[element].clone());
+            subscript[axis] = this.b.offset(subscript[axis], distance);
+            Some(this.place(tensor, &subscript))
+        };
+        self.b.loc = self.kernel.insts[group[0].id].loc;
+        let pieces = self.pieces(&places, wanted, elem.bytes(), &filler);
+        self.report_access("load", &group[0].access, &group[0].layout, &pieces, group.len());
+        let piece_fills = |piece: &Piece| {
+            let any = piece.members.iter().find_map(|member| member.1).unwrap_or(0);
+            piece.members.iter().map(|member| fills[member.1.unwrap_or(any)]).collect()
+        };
+        let words = |piece: &Piece| {
+            let count = (piece.members.len() * elem.bytes()).div_ceil(elem.bytes().max(4));
+            (0..count).map(|_| self.b.fresh(Class::of_word(elem))).collect()
+        };
+        Fetch {
+            tensor,
+            fills: pieces.iter().map(piece_fills).collect(),
+            words: pieces.iter().map(words).collect(),
+            pieces,
+        }
+    }
+
+    fn fetch_all(&mut self, fetches: &[Fetch]) {
+        let pieces = || fetches.iter().flat_map(|fetch| &fetch.pieces);
+        let guards: FxHashSet<Val> =
+            pieces().map(|piece| piece.guard).filter(|&guard| guard != Val::TRUE).collect();
+        let pays = pieces().any(|piece| piece.partial.is_some())
+            || guards.len() >= MIN_GUARDS_FOR_BRANCH
+                && pieces().any(|piece| piece.members.len() > 1);
+        if !pays || guards.contains(&Val::FALSE) || !self.flights.is_empty() {
+            return self.fetch_guarded(fetches);
+        }
+        self.report.took(Path::LoadFullTile);
+        let whole = pieces().fold(Val::TRUE, |all, piece| self.b.and(all, piece.guard));
+        let operands = [self.b.reg(whole, Class::Pred).into(), (-1).into()];
+        let condition = self.b.pinned(Class::Pred, 1, "vote.sync.all.pred", &operands)[0];
+        self.b.open(false);
+        for fetch in fetches {
+            for (piece, words) in fetch.pieces.iter().zip(&fetch.words) {
+                let place = Place { guard: Val::TRUE, ..piece.members[0].0 };
+                self.read_words(fetch.tensor, place, piece.members.len(), words);
+            }
+        }
+        let then = self.b.close();
+        self.b.open_cold();
+        self.fetch_guarded(fetches);
+        let otherwise = self.b.close();
+        self.b.push(Node::If { condition, then, otherwise });
+    }
+
+    /// The elements at an edge go to registers of their own, so that no load waits for another.
+    fn fetch_guarded(&mut self, fetches: &[Fetch]) {
+        let mut edges = Vec::new();
+        for fetch in fetches {
+            let elem = self.kernel.signature.tensors[fetch.tensor].elem;
+            for ((piece, fills), words) in fetch.pieces.iter().zip(&fetch.fills).zip(&fetch.words) {
+                if piece.guard != Val::TRUE {
+                    let fills = self.b.pack(elem, fills);
+                    self.b.assign(words, &fills);
+                }
+                let place = Place { guard: piece.guard, ..piece.members[0].0 };
+                self.read_words(fetch.tensor, place, fills.len(), words);
+            }
+            for edge in self.edges(&fetch.pieces, &|index| fetch.fills[index].clone()) {
+                let fills = fetch.fills[edge.pieces[0].0].iter();
+                let singles: Vec<Reg> =
+                    fills.map(|&fill| self.single_variable(fetch.tensor, fill)).collect();
+                edges.push((fetch, elem, edge, singles));
+            }
+        }
+        self.seldom(edges.iter().map(|(_, _, edge, _)| edge.is_cut), |this| {
+            for (fetch, _, edge, singles) in &edges {
+                for (place, &single) in
+                    this.edge_places(edge, &fetch.pieces).into_iter().zip(singles)
+                {
+                    this.read_words(fetch.tensor, place, 1, &[single]);
+                }
+            }
+            for (fetch, elem, edge, singles) in &edges {
+                let (words, opcode) = (
+                    this.join_singles(*elem, singles),
+                    format!("mov.{}", Class::of_word(*elem).name()),
+                );
+                for &(index, is_cut) in &edge.pieces {
+                    for (&target, &word) in fetch.words[index].iter().zip(&words) {
+                        let word = this.b.operand(word);
+                        this.b.emit(is_cut, Kind::Value, opcode.clone(), &[target], &[word]);
+                    }
+                }
+            }
+        });
+    }
+
+    fn finish_read(&mut self, read: &Read, loaded: &Loaded) -> Tile {
+        self.b.loc = self.kernel.insts[read.id].loc;
+        let (elem, shape) = (
+            self.kernel.signature.tensors[read.access.tensor].elem,
+            self.plan.access_shape(&read.access),
+        );
+        let held = |keys: &[(Place, Val)]| {
+            let val =
+                |key: &(Place, Val)| if key.0.guard == Val::FALSE { key.1 } else { loaded[key].0 };
+            keys.iter().map(val).collect::<Vec<Val>>()
+        };
+        let mut vals = held(&read.keys);
+        vals.truncate(read.layout.local_count(&shape));
+        for run in &read.windows {
+            let neighbours = self.unskew(elem, run, &held(&run.window));
+            run.registers.iter().zip(neighbours).for_each(|(&at, val)| vals[at] = val);
+        }
+        if let Some(rotated) = self.plan.rotations.of(&read.access) {
+            let len = 1 << read.layout.vector_log2(&shape, rotated.axis).min(rotated.vector_log2);
+            for run in runs(&read.layout, &shape, rotated.axis, len) {
+                let Some(&(inside, _)) = read.seam.get(&run[0]) else { continue };
+                let singles: Vec<Reg> = run.iter().map(|at| read.seam[at].1).collect();
+                let others = self.b.pack(elem, &run.iter().map(|&at| vals[at]).collect::<Vec<_>>());
+                let (class, mut words) = (Class::of_word(elem), Vec::new());
+                for (own, other) in self.join_singles(elem, &singles).into_iter().zip(others) {
+                    let word = self.b.select(class.bits_type(), inside, own, other);
+                    words.push(self.b.reg(word, class));
+                }
+                run.iter()
+                    .zip(self.b.unpack(elem, &words, len))
+                    .for_each(|(&at, val)| vals[at] = val);
+            }
+        }
+        let tile = Tile::new(elem, &shape, &read.layout, vals);
+        if read.by_owners { self.share_from_owners(&tile) } else { tile }
+    }
+}

@@ -1,0 +1,246 @@
+//! Aligned vectors on rows that are not aligned: the addresses of a rotated access, and loads that
+//! read the two aligned vectors around each of theirs and shift them into place.
+
+use super::address::Place;
+use super::elementwise::Row;
+use super::{Lowerer, Tile};
+use crate::analysis::range::Range;
+use crate::facts::StrideFacts;
+use crate::layout::{Layout, moved};
+use crate::output::Param;
+use crate::realign::Rotated;
+use crate::thread::{Class, Val};
+use tile_ir::{Access, BinaryOp, CompareOp, ElemType, Inst, TensorId};
+
+/// The registers of a thread's elements, in runs of `len` neighbours along an axis.
+pub(super) fn runs(layout: &Layout, shape: &[usize], axis: usize, len: usize) -> Vec<Vec<usize>> {
+    let firsts = layout.offsets(shape).into_iter().filter(|coord| coord[axis] % len == 0);
+    let register =
+        |first: &[usize], at| layout.register(shape, &moved(first, axis, first[axis] + at));
+    firsts.map(|first| (0..len).map(|at| register(&first, at)).collect()).collect()
+}
+
+/// Neighbours that lie somewhere in two aligned vectors.
+pub(super) struct Skewed {
+    pub registers: Vec<usize>,
+    /// The places of both vectors, and what fills them.
+    pub window: Vec<(Place, Val)>,
+    /// How many elements into the first the neighbours start.
+    skew: Val,
+    /// Their own guards and fills, if the window's do not stand for them.
+    masks: Vec<(Val, Val)>,
+}
+
+/// The elements of a rotated access, with the subscripts that they have outside the seam.
+pub(super) struct Straight {
+    /// Their masks fail in the seam.
+    pub subscripts: Vec<Row>,
+    /// For each, whether it lies past the seam.
+    pub past_seam: Vec<Val>,
+}
+
+impl Lowerer<'_> {
+    /// The low bits of an element's address, counted in elements.
+    fn element_address(&mut self, tensor: TensorId, subscript: &[Val]) -> Val {
+        let facts = &self.plan.facts.tensors[tensor];
+        let size_log2 = self.kernel.signature.tensors[tensor].elem.bytes().ilog2();
+        let mut align = u32::from(facts.align_log2).saturating_sub(size_log2);
+        let mut total = Val::Imm(0);
+        if facts.align_log2 < 4 {
+            let pointer = self.param(Param::Address(tensor), Class::B32);
+            total = self.b.op(Class::B32, "shr.u32", &[pointer.into(), Val::Imm(size_log2.into())]);
+        }
+        for axis in facts.unaligned_axes(4 - size_log2) {
+            let index = self.b.modulo(subscript[axis], 4 - size_log2);
+            let (stride, stride_align) = match facts.strides[axis] {
+                StrideFacts::Other { align_log2, .. } => {
+                    (self.param(Param::Stride(tensor, axis), Class::B32).into(), align_log2.into())
+                }
+                _ => (Val::Imm(1), 0),
+            };
+            if index != Val::Imm(0) {
+                align = align.min(self.b.align(index) + stride_align);
+                let index = self.b.narrow(index);
+                total = self.b.op(Class::B32, "mad.lo.s32", &[index, stride, total]);
+            }
+        }
+        self.b.described(total, Range::I32, align)
+    }
+
+    /// How far an element lies past a multiple of `len` elements, which fit one vector.
+    pub(super) fn skew(&mut self, tensor: TensorId, subscript: &[Val], len: usize) -> Val {
+        let address = self.element_address(tensor, subscript);
+        self.b.index_binary(BinaryOp::And, address, Val::Imm(len as i64 - 1))
+    }
+
+    /// The value of an instruction that stands for the address on which a rotation depends.
+    pub(super) fn rotation_address(&mut self, inst: &Inst, layout: &Layout) -> Option<Tile> {
+        let (tensor, indices) = self.plan.rotations.addresses.get(&inst.results[0])?;
+        let shape = self.kernel.shape(inst.results[0]);
+        let rows = self.rows(indices, shape, layout);
+        let vals: Vec<Val> = rows.iter().map(|row| self.element_address(*tensor, row)).collect();
+        Some(Tile::new(ElemType::I64, shape, layout, vals))
+    }
+
+    pub(super) fn straight(
+        &mut self,
+        access: &Access,
+        rotated: &Rotated,
+        layout: &Layout,
+    ) -> Straight {
+        // Only some threads ask for the seam's subscripts, and one that changes hands needs all.
+        if !self.plan.has_free_subscripts(access) {
+            self.subscripts(access, layout);
+        }
+        let mut subscripts = self.subscripts(&rotated.straight(access), layout);
+        let (own, seam) = (self.position(layout, rotated.axis), Val::Imm(1 << rotated.vector_log2));
+        let mut past_seam = Vec::new();
+        for (subscript, coord) in
+            subscripts.iter_mut().zip(layout.offsets(&self.plan.access_shape(access)))
+        {
+            let position = self.b.offset(own, coord[rotated.axis] as i64);
+            let (past, mask) =
+                (self.b.index_compare(CompareOp::Ge, position, seam), access.indices.len());
+            subscript[mask] = self.b.and(subscript[mask], past);
+            past_seam.push(past);
+        }
+        Straight { subscripts, past_seam }
+    }
+
+    /// The places of a rotated access outside its seam.
+    pub(super) fn straight_places(
+        &mut self,
+        access: &Access,
+        rotated: &Rotated,
+        layout: &Layout,
+        straight: &Straight,
+    ) -> Vec<Place> {
+        let shape = self.plan.access_shape(access);
+        let len = 1 << layout.vector_log2(&shape, rotated.axis).min(rotated.vector_log2);
+        let mut places = Vec::new();
+        for (at, coord) in layout.offsets(&shape).iter().enumerate() {
+            let mut place = self.place(access.tensor, &straight.subscripts[at]);
+            place.guard = self.b.without_implied(place.guard, straight.past_seam[at]);
+            if rotated.aligned {
+                place = self.known_aligned(access.tensor, place, coord[rotated.axis] % len, len);
+            }
+            places.push(place);
+        }
+        places
+    }
+
+    /// Does some work on each element in the seam, with its register and place, behind one branch.
+    pub(super) fn in_seam(
+        &mut self,
+        access: &Access,
+        layout: &Layout,
+        seam: &[(usize, Val)],
+        work: &mut dyn FnMut(&mut Self, usize, Place),
+    ) {
+        let mut conditions: Vec<Val> = seam.iter().map(|element| element.1).collect();
+        conditions.dedup();
+        let only = conditions.len() == 1;
+        self.seldom(conditions, |this| {
+            let subscripts = this.subscripts(access, layout);
+            for &(register, inside) in seam {
+                let place = this.place(access.tensor, &subscripts[register]);
+                let guard = if only { place.guard } else { this.b.and(place.guard, inside) };
+                work(this, register, Place { guard, ..place });
+            }
+        });
+    }
+
+    /// The registers of the elements that may lie in the seam, each with whether it does.
+    pub(super) fn seam(&mut self, straight: &Straight, is_owner: Val) -> Vec<(usize, Val)> {
+        let elements =
+            straight.past_seam.iter().enumerate().filter(|(_, past)| **past != Val::TRUE);
+        let inside = |(register, &past): (usize, &Val)| {
+            let inside = self.b.not(past);
+            (register, self.b.and(inside, is_owner))
+        };
+        elements.map(inside).collect()
+    }
+
+    /// The same place, which is known to be element `at` of an aligned vector of `len`.
+    pub(super) fn known_aligned(
+        &mut self,
+        tensor: TensorId,
+        place: Place,
+        at: usize,
+        len: usize,
+    ) -> Place {
+        let size = self.kernel.signature.tensors[tensor].elem.bytes();
+        let excess = (place.offset - (at * size) as i64).rem_euclid((len * size) as i64);
+        let base = match excess {
+            0 => place.base,
+            _ => self.b.pure(Class::B64, "add.s64", &[place.base.into(), excess.into()]),
+        };
+        Place { base, offset: place.offset - excess, align: (len * size).ilog2(), ..place }
+    }
+
+    /// The window around some neighbours along the axis `unit` of a read-only tensor.
+    pub(super) fn skewed(
+        &mut self,
+        tensor: TensorId,
+        unit: usize,
+        registers: Vec<usize>,
+        subscripts: &[Row],
+        fills: &[Val],
+    ) -> Skewed {
+        let (mut subscript, mut fill) = (subscripts[registers[0]].clone(), fills[registers[0]]);
+        let (len, mask) = (registers.len(), subscript.len() - 1);
+        let mut masks = Vec::new();
+        if registers.iter().any(|&at| (subscripts[at][mask], fills[at]) != (subscript[mask], fill))
+        {
+            masks.extend(
+                registers.iter().map(|&at| (self.place(tensor, &subscripts[at]).guard, fills[at])),
+            );
+            (subscript[mask], fill) = (Val::TRUE, Val::Imm(0));
+        }
+        let skew = self.skew(tensor, &subscript, len);
+        let first = self.b.add_scaled(subscript[unit], skew, -1);
+        let mut window = Vec::new();
+        for at in 0..2 * len {
+            subscript[unit] = self.b.offset(first, at as i64);
+            let place = self.place(tensor, &subscript);
+            window.push((self.known_aligned(tensor, place, at % len, len), fill));
+        }
+        Skewed { registers, window, skew, masks }
+    }
+
+    /// One word fewer, which start as far into the first as the elements of `skew` reach past a word.
+    pub(super) fn funnel(&mut self, elem: ElemType, words: &[Val], skew: Val) -> Vec<Val> {
+        let skew = self.b.narrow(skew);
+        let by = self.b.op(Class::B32, "mul.lo.s32", &[skew, Val::Imm(elem.bits().into())]);
+        let shift = |pair: &[Val]| self.b.op(Class::B32, "shf.r.wrap.b32", &[pair[0], pair[1], by]);
+        words.windows(2).map(shift).collect()
+    }
+
+    /// The neighbours, given what their window holds: whole words move by selects, then bytes by shifts.
+    pub(super) fn unskew(&mut self, elem: ElemType, run: &Skewed, window: &[Val]) -> Vec<Val> {
+        let (class, len) = (Class::of_word(elem), run.registers.len());
+        let bits = class.bits_type();
+        let mut words = self.b.pack(elem, window);
+        let (count, per_word) = (words.len() / 2, window.len() / words.len());
+        let (skew, align) = (self.b.narrow(run.skew), self.b.align(run.skew));
+        for step in (0..count.ilog2()).rev().map(|log2| 1 << log2) {
+            if (step * per_word).ilog2() >= align {
+                let bit =
+                    self.b.op(Class::B32, "and.b32", &[skew, Val::Imm((step * per_word) as i64)]);
+                let moves = self.b.integer_compare(CompareOp::Ne, ElemType::U32, bit, Val::Imm(0));
+                words = (0..count + step)
+                    .map(|at| self.b.select(bits, moves, words[at + step], words[at]))
+                    .collect();
+            }
+        }
+        if per_word.ilog2() > align {
+            words = self.funnel(elem, &words[..=count], run.skew);
+        }
+        let words: Vec<_> = words[..count].iter().map(|&word| self.b.reg(word, class)).collect();
+        let mut vals = self.b.unpack(elem, &words, len);
+        for (val, &(guard, fill)) in vals.iter_mut().zip(&run.masks) {
+            *val = self.b.select(elem, guard, *val, fill);
+        }
+        vals
+    }
+}

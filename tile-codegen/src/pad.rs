@@ -1,0 +1,323 @@
+//! Pads the sides that threads cannot divide.
+//!
+//! Only the factors of 2 in a side can go to threads. So every side of 781, say, becomes one of 896.
+//! The positions that this adds hold anything, and never reach memory, a fold, a product or a loop.
+
+use crate::prepare::shifted;
+use std::collections::BTreeMap;
+use tile_ir::{
+    BinaryOp, Builder, CompareOp, ElemType, Inst, Kernel, Loc, MAX_TILE_ELEMENTS, Op, RegionId,
+    Result, Rewriter, Shape, Type, Value, Values,
+};
+
+/// A thread holds a side's odd factor whole. A side is padded if that is more than this,
+const MAX_ODD_FACTOR: usize = 15;
+/// unless it has enough factors of 2 for the most threads that there are.
+const ENOUGH_BITS: u32 = 10;
+/// The most that the odd factors of one tile may come to.
+const MAX_ODD_PRODUCT: usize = 256;
+
+/// The least tile side that holds `len` positions and that threads can divide well: 4, 5, 6 or 7 times
+/// a power of two, or `len` itself up to 8. It is under a quarter more than `len`, and never 0.
+pub const fn snug(len: usize) -> usize {
+    if len <= 8 {
+        return if len == 0 { 1 } else { len };
+    }
+    match len.checked_next_multiple_of(1 << (len.ilog2() - 2)) {
+        Some(side) => side,
+        None => len,
+    }
+}
+
+/// For each side that is padded: what it becomes, and where it first appears.
+pub type Padded = BTreeMap<usize, (usize, Loc)>;
+
+pub fn pad(kernel: &Kernel) -> Result<Option<(Kernel, Padded)>> {
+    let odd = |side: usize| side >> side.trailing_zeros();
+    let (mut pass, mut shapes) = (Pass { old: kernel, sides: Padded::new() }, Vec::new());
+    kernel.walk(Kernel::BODY, &mut |_, inst| {
+        let access = kernel
+            .access(inst)
+            .map(|access| kernel.common_shape(&inst.args[..=access.indices.len()]));
+        let results = inst.results.iter().map(|&result| kernel.shape(result).clone());
+        shapes.extend(results.chain(access).map(|shape| (shape, inst.loc)));
+    });
+    for (shape, loc) in &shapes {
+        for &side in shape
+            .iter()
+            .filter(|&&side| odd(side) > MAX_ODD_FACTOR && side.trailing_zeros() < ENOUGH_BITS)
+        {
+            pass.sides.entry(side).or_insert((snug(side), *loc));
+        }
+        if pass.shape(shape).into_iter().map(odd).product::<usize>() > MAX_ODD_PRODUCT {
+            let uneven = shape.iter().filter(|side| !side.is_power_of_two());
+            pass.sides.extend(uneven.map(|&side| (side, (side.next_power_of_two(), *loc))));
+        }
+    }
+    let fits = |(shape, _): &(Shape, Loc)| {
+        pass.shape(shape).iter().product::<usize>() <= MAX_TILE_ELEMENTS
+    };
+    if pass.sides.is_empty() || !shapes.iter().all(fits) {
+        return Ok(None);
+    }
+    let mut rewriter = Rewriter::new(kernel);
+    pass.inline(&mut rewriter, Kernel::BODY, &[]);
+    Ok(Some((rewriter.b.finish("pad")?, pass.sides)))
+}
+
+struct Pass<'a> {
+    old: &'a Kernel,
+    sides: Padded,
+}
+
+impl Pass<'_> {
+    fn side(&self, side: usize) -> usize {
+        self.sides.get(&side).map_or(side, |padded| padded.0)
+    }
+
+    fn shape(&self, shape: &[usize]) -> Shape {
+        shape.iter().map(|&side| self.side(side)).collect()
+    }
+
+    fn is_padded(&self, shape: &[usize]) -> bool {
+        shape.iter().any(|side| self.sides.contains_key(side))
+    }
+
+    /// Which positions are real, along those of these axes that are padded.
+    fn real(
+        &self,
+        b: &mut Builder,
+        shape: &[usize],
+        axes: impl IntoIterator<Item = usize>,
+    ) -> Option<Value> {
+        let mut all = None;
+        for axis in axes.into_iter().filter(|&axis| self.is_padded(&[shape[axis]])) {
+            let (positions, side) =
+                (b.positions(&self.shape(shape), axis), b.index(shape[axis] as i64));
+            let this = b.compare(CompareOp::Lt, positions, side);
+            all = Some(all.map_or(this, |all| b.binary(BinaryOp::And, all, this)));
+        }
+        all
+    }
+
+    /// `x`, with `filler` in the padding of one axis.
+    fn filled(
+        &self,
+        b: &mut Builder,
+        x: Value,
+        shape: &[usize],
+        axis: usize,
+        filler: Value,
+    ) -> Value {
+        self.real(b, shape, [axis]).map_or(x, |real| b.select(real, x, filler))
+    }
+
+    fn inline(&self, r: &mut Rewriter, region: RegionId, params: &[Value]) -> Values {
+        let region = &self.old.regions[region];
+        r.bind(&region.params, params);
+        for inst in region.insts.iter().map(|&id| &self.old.insts[id]) {
+            r.b.loc = inst.loc;
+            let results = self.inst(r, inst, r.get_all(&inst.args));
+            r.bind(&inst.results, &results);
+        }
+        r.get_all(&region.yields)
+    }
+
+    fn inst(&self, r: &mut Rewriter, inst: &Inst, mut args: Values) -> Values {
+        let (old, b) = (self.old, &mut r.b);
+        let from = inst.args.first().map_or(&[][..], |&arg| old.shape(arg));
+        let to = inst.results.first().map_or(&[][..], |&result| old.shape(result));
+        let one = |value| Values::from_elem(value, 1);
+        let is_cut = |axis: usize| {
+            inst.args
+                .iter()
+                .chain(&inst.results)
+                .any(|&value| self.is_padded(&[old.shape(value)[axis]]))
+        };
+        let mut op = inst.op.clone();
+        match inst.op {
+            Op::Arange(side) => op = Op::Arange(self.side(side)),
+            Op::Broadcast(_) => op = Op::Broadcast(self.shape(to)),
+            Op::Reshape(_) => return one(self.reshape(b, args[0], from, to)),
+            Op::Slice { axis, start, .. } if is_cut(axis) => {
+                return one(shifted(b, args[0], &self.shape(to), axis, start as i64));
+            }
+            Op::Concat { axis } if is_cut(axis) => {
+                return one(crate::prepare::joined(
+                    b,
+                    [args[0], args[1]],
+                    &self.shape(to),
+                    axis,
+                    from[axis],
+                ));
+            }
+            Op::Gather { axis } if self.is_padded(&[from[axis]]) => {
+                let (side, nowhere) = (b.index(from[axis] as i64), b.index(-1));
+                let within = b.compare(CompareOp::Lt, args[1], side);
+                args[1] = b.select(within, args[1], nowhere);
+            }
+            Op::Scatter { axis, .. } => {
+                let nowhere = b.index(-1);
+                args[1] = self.filled(b, args[1], old.shape(inst.args[1]), axis, nowhere);
+            }
+            Op::Dot(_) => {
+                for (at, axis) in [to.len() - 1, to.len() - 2].into_iter().enumerate() {
+                    if !self.has_zero_padding(inst.args[at]) {
+                        let zero = b.int(old.elem(inst.args[at]), 0);
+                        args[at] = self.filled(b, args[at], old.shape(inst.args[at]), axis, zero);
+                    }
+                }
+            }
+            Op::Load(tensor) | Op::Store(tensor) | Op::Atomic { tensor, .. } => {
+                let mask = old.signature.tensors[tensor].axes.len();
+                let shape = old.common_shape(&inst.args[..=mask]);
+                if let Some(real) = self.real(b, &shape, 0..shape.len()) {
+                    args[mask] = b.binary(BinaryOp::And, args[mask], real);
+                }
+            }
+            Op::Map if self.is_padded(to) && self.has_loop(inst) => {
+                return self.guarded_map(r, inst, args);
+            }
+            Op::Reduce { .. } | Op::Scan { .. } if self.is_padded(from) && self.has_loop(inst) => {
+                return self.flagged_fold(r, inst, args);
+            }
+            Op::Reduce { axis, .. } | Op::Scan { axis, reverse: true }
+                if self.is_padded(&[from[axis]]) =>
+            {
+                let operation = old.binary_region(inst.regions[0]);
+                match operation.and_then(|op| identity(b, op, old.elem(inst.args[0]))) {
+                    Some(identity) => args[0] = self.filled(b, args[0], from, axis, identity),
+                    None => return self.flagged_fold(r, inst, args),
+                }
+            }
+            _ => {}
+        }
+        let mut regions = Vec::new();
+        for &region in &inst.regions {
+            let padded = |&param| Type::new(old.elem(param), &self.shape(old.shape(param)));
+            let params =
+                r.b.open(&old.regions[region].params.iter().map(padded).collect::<Vec<_>>());
+            let yields = self.inline(r, region, &params);
+            regions.push(r.b.close(&yields));
+        }
+        r.b.loc = inst.loc;
+        r.b.push(op, &args, &regions)
+    }
+
+    fn has_zero_padding(&self, value: Value) -> bool {
+        self.old.def(value).is_some_and(|inst| match (&inst.op, inst.args.last()) {
+            (Op::Permute(_), Some(&x)) => self.has_zero_padding(x),
+            (Op::Load(_), Some(&fill)) => {
+                self.old.constant(fill).is_some_and(|fill| fill.bits == 0)
+            }
+            _ => false,
+        })
+    }
+
+    /// A loop might never end on what the padding holds.
+    fn has_loop(&self, inst: &Inst) -> bool {
+        let mut found = false;
+        self.old.walk(inst.regions[0], &mut |_, inner| {
+            found |= matches!(inner.op, Op::For | Op::While)
+        });
+        found
+    }
+
+    /// What a scalar region gives if a condition holds, and else `otherwise`.
+    fn only_if(
+        &self,
+        r: &mut Rewriter,
+        inst: &Inst,
+        condition: Value,
+        params: &[Value],
+        otherwise: &[Value],
+    ) -> Values {
+        let has_loop = self.has_loop(inst);
+        if has_loop {
+            r.b.open(&[]);
+        }
+        let yields = self.inline(r, inst.regions[0], params);
+        r.b.loc = inst.loc;
+        if has_loop {
+            let arms = [r.b.close(&yields), r.b.region(&[], |_, _| otherwise.into())];
+            return r.b.push(Op::If, &[condition], &arms);
+        }
+        yields.iter().zip(otherwise).map(|(&a, &b)| r.b.select(condition, a, b)).collect()
+    }
+
+    fn guarded_map(&self, r: &mut Rewriter, inst: &Inst, mut args: Values) -> Values {
+        let shape = self.old.shape(inst.results[0]);
+        args.extend(self.real(&mut r.b, shape, 0..shape.len()));
+        let params = r.b.open(&scalar_types(&r.b, &args));
+        let zeros: Values =
+            inst.results.iter().map(|&result| r.b.int(self.old.elem(result), 0)).collect();
+        let yields =
+            self.only_if(r, inst, params[inst.args.len()], &params[..inst.args.len()], &zeros);
+        let region = r.b.close(&yields);
+        r.b.push(Op::Map, &args, &[region])
+    }
+
+    /// Folds with one more operand, which says whether the others hold anything real.
+    fn flagged_fold(&self, r: &mut Rewriter, inst: &Inst, mut args: Values) -> Values {
+        let (shape, count) = (self.old.shape(inst.args[0]), args.len());
+        let real = self.real(&mut r.b, shape, 0..shape.len());
+        args.extend(real.map(|real| r.b.broadcast(real, &self.shape(shape))));
+        let params = r.b.open(&scalar_types(&r.b, &[&args[..], &args].concat()));
+        let (earlier, later) = params.split_at(count + 1);
+        let both = r.b.binary(BinaryOp::And, earlier[count], later[count]);
+        let either: Values =
+            (0..count).map(|at| r.b.select(earlier[count], earlier[at], later[at])).collect();
+        let mut yields =
+            self.only_if(r, inst, both, &[&earlier[..count], &later[..count]].concat(), &either);
+        yields.push(r.b.binary(BinaryOp::Or, earlier[count], later[count]));
+        let region = r.b.close(&yields);
+        r.b.push(inst.op.clone(), &args, &[region])[..count].into()
+    }
+
+    fn reshape(&self, b: &mut Builder, x: Value, from: &[usize], to: &[usize]) -> Value {
+        let keeps_sides =
+            from.iter().filter(|&&side| side > 1).eq(to.iter().filter(|&&side| side > 1));
+        let (padded_from, padded_to) = (self.shape(from), self.shape(to));
+        if keeps_sides || !self.is_padded(from) && !self.is_padded(to) {
+            return b.reshape(x, &padded_to);
+        }
+        let with = |b: &mut Builder, op, x, number: usize| {
+            let number = b.index(number as i64);
+            b.binary(op, x, number)
+        };
+        // An element's place among the real ones is the same in both shapes.
+        let (mut place, mut source) = (b.index(0), b.index(0));
+        for (axis, &side) in to.iter().enumerate() {
+            let (outer, position) =
+                (with(b, BinaryOp::Mul, place, side), b.positions(&padded_to, axis));
+            place = b.binary(BinaryOp::Add, outer, position);
+        }
+        for axis in 0..from.len() {
+            let lines = with(b, BinaryOp::Div, place, from[axis + 1..].iter().product());
+            let position = with(b, BinaryOp::Rem, lines, from[axis]);
+            let outer = with(b, BinaryOp::Mul, source, padded_from[axis]);
+            source = b.binary(BinaryOp::Add, outer, position);
+        }
+        let [x, source] = [x, source].map(|tile| b.reshape(tile, &[b.kernel.ty(tile).count()]));
+        let gathered = b.op(Op::Gather { axis: 0 }, &[x, source]);
+        b.reshape(gathered, &padded_to)
+    }
+}
+
+fn scalar_types(b: &Builder, values: &[Value]) -> Vec<Type> {
+    values.iter().map(|&value| Type::scalar(b.kernel.elem(value))).collect()
+}
+
+/// What leaves every operand of `op` as it is.
+fn identity(b: &mut Builder, op: BinaryOp, elem: ElemType) -> Option<Value> {
+    Some(match (op, elem.is_float()) {
+        (BinaryOp::Add, true) => b.float(elem, -0.0),
+        (BinaryOp::Min | BinaryOp::Max, true) => b.float(elem, f64::NAN),
+        (BinaryOp::Add | BinaryOp::Or | BinaryOp::Xor, _) => b.int(elem, 0),
+        (BinaryOp::Mul, _) => b.int(elem, 1),
+        (BinaryOp::And, _) => b.int(elem, -1),
+        (BinaryOp::Min, _) => b.int(elem, elem.int_range().1),
+        (BinaryOp::Max, _) => b.int(elem, elem.int_range().0),
+        _ => return None,
+    })
+}

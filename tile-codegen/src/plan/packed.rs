@@ -1,0 +1,90 @@
+//! Keeps a large tile of narrow floats packed across its reductions.
+//!
+//! Its wider forms get no registers of their own. Each reduction or store computes them afresh from
+//! the packed tile, which trades a little arithmetic for half the registers or more.
+
+use super::Plan;
+use crate::analysis::usage::{MAX_CHAIN, Timing, is_arithmetic};
+use tile_ir::{InstId, Kernel, Op, Value};
+
+/// A multiprocessor has 65,536 registers, and a thread at most 255.
+const REGISTERS: usize = 1 << 16;
+/// With more elements than this as `f32`, no more than two programs fit a multiprocessor,
+const MAX_WIDE_ELEMENTS: usize = 20 << 10;
+/// and with more than this in one thread, they spill.
+const MAX_WIDE_IN_THREAD: usize = 128;
+/// What a thread needs besides: addresses, partials and the values being worked on.
+const WORKING_REGISTERS: usize = 24;
+
+/// A loaded tile that stays packed.
+pub struct Packed {
+    pub tile: Value,
+    /// What is computed from it, element by element.
+    pub derived: Vec<Value>,
+}
+
+impl Plan<'_> {
+    pub(super) fn find_packed(&mut self) {
+        let kernel = self.kernel;
+        let mut regions = vec![Kernel::BODY];
+        kernel.walk(Kernel::BODY, &mut |_, inst| regions.extend(&inst.regions));
+        let regions = regions.into_iter().map(|region| &kernel.regions[region].insts);
+        for (insts, &id) in regions.flat_map(|insts| insts.iter().map(move |id| (insts, id))) {
+            let inst = &kernel.insts[id];
+            let (Op::Load(_), &[tile]) = (&inst.op, &inst.results[..]) else { continue };
+            let ty = kernel.ty(tile);
+            let is_large = ty.count() > MAX_WIDE_ELEMENTS
+                || ty.count() >> self.thread_bits > MAX_WIDE_IN_THREAD;
+            if let Some(derived) =
+                (is_large && ty.elem.is_small_float()).then(|| self.derived(tile, insts)).flatten()
+            {
+                derived.iter().for_each(|&value| self.usage.timing[value] = Timing::View);
+                self.packed.push(Packed { tile, derived });
+            }
+        }
+    }
+
+    /// The element-wise work on a tile, if there is little, and it all ends in reductions and stores
+    /// of the same region.
+    fn derived(&self, tile: Value, region: &[InstId]) -> Option<Vec<Value>> {
+        let kernel = self.kernel;
+        let (mut found, mut next, mut is_reduced) = (vec![tile], 0, false);
+        while let Some(&value) = found.get(next) {
+            for (id, user) in self.usage.users[value].iter().map(|id| (id, &kernel.insts[*id])) {
+                match user.op {
+                    _ if !region.contains(id) => return None,
+                    Op::Reduce { .. } => is_reduced = true,
+                    Op::Store(_) => {}
+                    _ if !is_arithmetic(user)
+                        || self.layout(user.results[0]) != self.layout(tile) =>
+                    {
+                        return None;
+                    }
+                    _ if kernel.shape(user.results[0]) != kernel.shape(tile) => return None,
+                    _ if found.contains(&user.results[0]) => {}
+                    _ => found.push(user.results[0]),
+                }
+            }
+            next += 1;
+            if found.len() > 2 * usize::from(MAX_CHAIN) {
+                return None;
+            }
+        }
+        is_reduced.then(|| found.split_off(1))
+    }
+
+    /// The registers of a thread that let most programs run at once, where ptxas would take more.
+    pub fn register_limit(&self) -> Option<usize> {
+        let mut registers = WORKING_REGISTERS;
+        self.kernel.walk(Kernel::BODY, &mut |id, inst| {
+            if let (Op::Load(_), &[tile]) = (&inst.op, &inst.results[..]) {
+                let ty = self.kernel.ty(tile);
+                registers += self.access_layout(id).local_count(&ty.shape) * ty.elem.bytes() / 4;
+            }
+        });
+        let available = REGISTERS >> self.thread_bits;
+        // Some cards run no more than 1024 threads at once.
+        let programs = (available / registers.next_multiple_of(8)).min(1024 >> self.thread_bits);
+        (programs > 1 && !self.packed.is_empty()).then(|| (available / programs / 8 * 8).min(255))
+    }
+}
