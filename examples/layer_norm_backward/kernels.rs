@@ -3,7 +3,7 @@
 use tile::prelude::*;
 
 /// The forward pass, which saves each row's mean and the reciprocal of its standard deviation.
-#[tile::derive(BN = N.next_power_of_two())]
+#[tile::derive(BN = snug(N))]
 #[tile::jit]
 pub fn forward<T: Float, R: Dim, N: Dim, const BN: usize>(
     x: &Tensor<T, (R, N)>,
@@ -26,7 +26,7 @@ pub fn forward<T: Float, R: Dim, N: Dim, const BN: usize>(
 /// The gradient of `x`. Each of `P` programs also sums those of the weight and the bias over its own
 /// rows, so that no atomic is needed and every run gives the same bits.
 #[tile::autotune(BR = [1, 2], warps = [8, 4, 16], key = [N])]
-#[tile::derive(BN = N.next_power_of_two())]
+#[tile::derive(BN = snug(N))]
 #[tile::jit]
 pub fn backward<T: Float, R: Dim, N: Dim, P: Dim, const BR: usize, const BN: usize>(
     x: &Tensor<T, (R, N)>,

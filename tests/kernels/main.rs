@@ -6,6 +6,7 @@ mod hopper;
 mod models;
 mod pipelining;
 mod ptxas;
+mod sizes;
 mod snapshots;
 
 /// The benchmark's own kernels, data and references.

@@ -102,6 +102,26 @@ fn the_log_says_why_each_variant_was_compiled() {
     }
 }
 
+#[tile::derive(B = snug(N))]
+#[tile::jit]
+fn copy_whole<R: Dim, N: Dim, const B: usize>(x: &Tensor<u8, (R, N)>, y: &mut Tensor<u8, (R, N)>) {
+    let at = (R::program(0), N::whole::<B>());
+    y.store(at, x.load(at));
+}
+
+#[test]
+fn a_thousand_lengths_compile_few_variants() {
+    let printed = in_child(&[("TILE_LOG", "1")], || {
+        let dev = Device::sim(Target::Sm80)?;
+        (1001..=2000).try_for_each(|len| {
+            copy_whole(&dev.zeros([2, len])?, &mut dev.zeros([2, len])?).warps(1).launch(&dev)
+        })
+    });
+    let Some(text) = printed else { return };
+    // Five snug sizes, and for each a length that is a multiple of 1, 2, 4, 8 or 16.
+    assert_eq!(text.matches("compiled `copy_whole`").count(), 25, "{text}");
+}
+
 #[test]
 fn the_named_kernel_is_dumped_after_each_pass() {
     let printed = in_child(&[("TILE_DUMP", "other,copy")], || {

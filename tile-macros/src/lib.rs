@@ -52,7 +52,7 @@ pub fn autotune(options: TokenStream, item: TokenStream) -> TokenStream {
     defer(quote!(autotune), options.into(), item)
 }
 
-/// Computes `const` parameters on the host, as in `#[tile::derive(BN = N.next_power_of_two())]`.
+/// Computes `const` parameters on the host, as in `#[tile::derive(BN = snug(N))]`.
 #[proc_macro_attribute]
 pub fn derive(options: TokenStream, item: TokenStream) -> TokenStream {
     defer(quote!(derive), options.into(), item)
