@@ -11,6 +11,8 @@ pub mod root {
         Arithmetic, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph, Launch, Result,
         Sweep, SweepRow,
     };
+    #[cfg(feature = "report")]
+    pub use tile_runtime::{Report, Series};
 
     /// What can be passed to a kernel. Name these to write a function that passes its own on.
     pub mod argument {
@@ -44,4 +46,6 @@ mod manual {
     mod debugging {}
     #[doc = include_str!("../docs/profiling.md")]
     mod profiling {}
+    #[doc = include_str!("../docs/sweeps.md")]
+    mod sweeps {}
 }

@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Assertion,
     /// A running kernel faulted on the GPU, or the simulator or the checking mode found a fault.
     Fault,
+    /// A file cannot be read or written, or is damaged or newer than Tile.
+    File,
     /// A bug in Tile.
     Internal,
 }

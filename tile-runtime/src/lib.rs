@@ -31,6 +31,8 @@ mod operands;
 mod peak;
 mod profile;
 mod record;
+#[cfg(feature = "report")]
+mod report;
 mod stream;
 mod table;
 mod transfer;
@@ -48,6 +50,8 @@ pub use graph::Graph;
 pub use launch::{Launch, LaunchPlan};
 pub use layout::Layout;
 pub use peak::Arithmetic;
+#[cfg(feature = "report")]
+pub use report::{Report, Series};
 pub use stream::{Event, Stream};
 pub use tile_codegen::{Schedule, Target};
 pub use tile_sim::{Counters, Counts, GlobalTraffic, SharedTraffic, SourceLine};

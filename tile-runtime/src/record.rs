@@ -4,6 +4,7 @@ use crate::table::{self, number, or_dash, percent};
 
 /// One configuration at one size. The names of its fields are those of the stored formats.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "report", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Record {
     pub(crate) config: String,
     pub(crate) time_us: Option<f64>,
