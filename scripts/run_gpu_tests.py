@@ -42,6 +42,7 @@ class Runner:
         self.args = args
         self.environment = os.environ | {
             "TILE_DEVICE": args.device,
+            "TILE_CACHE_MB": "0",
             "INSTA_WORKSPACE_ROOT": str(ROOT),
             "INSTA_UPDATE": "no",
         }

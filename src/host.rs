@@ -13,6 +13,7 @@ pub mod root {
     };
     #[cfg(feature = "report")]
     pub use tile_runtime::{Report, Series};
+    pub use tile_runtime::{OnMiss, Tuning};
 
     /// What can be passed to a kernel. Name these to write a function that passes its own on.
     pub mod argument {

@@ -75,7 +75,8 @@ pub fn warm_launch(dev: &Device) -> Result<f64> {
     let case = Case::new(Saxpy(1024));
     let mut arrays = case.upload(dev)?;
     let mut launch = || case.work.call(&mut arrays, |launch| launch.launch(dev));
-    launch()?;
+    // As in the peers' loop, an untimed pass wakes the card and grows the driver's queue.
+    (0..WARM_LAUNCHES).try_for_each(|_| launch())?;
     dev.synchronize()?;
     let start = Instant::now();
     (0..WARM_LAUNCHES).try_for_each(|_| launch())?;

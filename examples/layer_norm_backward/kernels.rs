@@ -42,11 +42,13 @@ pub fn backward<T: Float, R: Dim, N: Dim, P: Dim, const BR: usize, const BN: usi
     let fetch = |r: Span<R, BR>| {
         (x.load((r, n)), dy.load((r, n)), moments.load((r, 0)).col(), moments.load((r, 1)).col())
     };
+    // Rows are dealt out in pairs whatever `BR` is, so every configuration gives the same parts.
+    let rows = |i| R::tile::<BR>(((i >> 1) * P::len() + p) * 2 + (i & 1));
     // The next rows are on their way while these are worked on.
-    let mut ahead = fetch(R::tile::<BR>(p * BR));
-    for r in R::tiles::<BR>().from(p * BR).step_by(P::len()) {
-        let (v, g, mean, scale) = ahead;
-        ahead = fetch(r + P::len() * BR);
+    let mut ahead = fetch(rows(0));
+    for i in (0..(R::len() + 2 * P::len() - 1) / (2 * P::len()) * 2).step_by(BR) {
+        let (r, (v, g, mean, scale)) = (rows(i), ahead);
+        ahead = fetch(rows(i + BR));
         let (normal, g) = ((v.cast::<f32>() - mean) * scale, g.cast::<f32>());
         let (along, level) = ((g * w * normal).sum::<1>() * share, (g * w).sum::<1>() * share);
         dx.store((r, n), ((g * w - normal * along - level) * scale).cast());

@@ -72,7 +72,10 @@ fn constants<
 fn constants_come_from_each_source() {
     let default = constants::Config::default();
     assert_eq!(default.to_string(), "B=16 FLAG=true warps=2 stages=3");
-    assert_eq!(format!("{default:?}"), "Config { B: 16, FLAG: true, warps: 2, stages: 3 }");
+    assert_eq!(
+        format!("{default:?}"),
+        "Config { B: 16, FLAG: true, schedule: Turns, warps: 2, stages: 3 }"
+    );
     on_each_device(|dev| {
         let (x, mut out) = (iota(dev, [N, 5, WIDTH, 1])?, dev.zeros([4])?);
         constants(&x, &mut out, 7, EXTRA).launch(dev)?;
@@ -159,4 +162,27 @@ fn fast_math_makes_shorter_code() -> tile::Result<()> {
     let fast = fast_exp(&mut x).compile(Target::Sm80)?;
     assert!(fast.ptx().lines().count() < strict.ptx().lines().count(), "{}", fast.ptx());
     Ok(())
+}
+
+static PROGRAMS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+
+#[tile::jit(grid = PROGRAMS.load(std::sync::atomic::Ordering::Relaxed))]
+fn count_programs(count: &mut [i32]) {
+    count.atomic_add(0, 1, Ordering::Relaxed);
+}
+
+#[test]
+fn a_repeated_launch_sees_other_arrays_and_evaluates_its_grid_again() {
+    on_each_device(|dev| {
+        let (mut first, mut second) = (dev.zeros([1])?, dev.zeros([1])?);
+        for programs in [1, 1, 5] {
+            PROGRAMS.store(programs, std::sync::atomic::Ordering::Relaxed);
+            count_programs(&mut first).launch(dev)?;
+        }
+        count_programs(&mut second).launch(dev)?;
+        assert_eq!([first.to_vec()?, second.to_vec()?], [[7], [5]]);
+        let elsewhere = count_programs(&mut crate::another(dev)?.zeros([1])?).launch(dev);
+        assert_fails(elsewhere, ErrorKind::Argument, &["`count` is on"]);
+        Ok(())
+    });
 }

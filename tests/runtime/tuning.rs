@@ -109,7 +109,7 @@ fn a_configuration_with_too_much_shared_memory_is_skipped() -> tile::Result<()> 
 }
 
 /// It has no key, so one winner cannot serve every length.
-#[tile::autotune(B = [4, 8, 16, 1 << 24, 64], keep = B != 8)]
+#[tile::autotune(B = [4, 8, 16, 1 << 24, 64], keep = B != 8, compare = false)]
 #[tile::jit]
 fn fill_with_side<N: Dim, const B: usize>(x: &mut Tensor<i32, (N,)>) {
     assert!(B != 16, "16 will not do");

@@ -132,6 +132,16 @@ impl<'a> Arg<'a> {
         Arg(Value::Size(value))
     }
 
+    /// Its buffer, if it is a tensor, and whether the kernel may write that.
+    #[inline]
+    pub(crate) fn buffer(&self) -> Option<(&'a Arc<Buffer>, bool)> {
+        if let Value::Tensor { buffer, mutable, .. } = self.0 {
+            Some((buffer, mutable))
+        } else {
+            None
+        }
+    }
+
     /// Its layout, if it is a tensor.
     #[inline]
     pub fn as_layout(&self) -> Option<&'a Layout> {

@@ -20,7 +20,7 @@ use tile_ir::{
 pub(crate) struct Bound<'a> {
     pub(crate) instance: &'a Instance,
     pub(crate) args: &'a [Arg<'a>],
-    extents: Sizes,
+    pub(crate) extents: Sizes,
 }
 
 impl<'a> Bound<'a> {
@@ -122,10 +122,7 @@ impl<'a> Bound<'a> {
     /// Each tensor's buffer, and whether the kernel may write it.
     #[inline]
     pub(crate) fn buffers(&self) -> impl Iterator<Item = (&'a Arc<Buffer>, bool)> + use<'a> {
-        self.args.iter().filter_map(|arg| match arg.0 {
-            Value::Tensor { buffer, mutable, .. } => Some((buffer, mutable)),
-            _ => None,
-        })
+        self.args.iter().filter_map(Arg::buffer)
     }
 
     /// Evaluates the attributes' expressions for a configuration.

@@ -105,7 +105,7 @@ impl Buffer {
     pub(crate) fn open(&self, writes: bool) -> Result<Opened<'_>> {
         let queue = self.queue()?;
         let claim = Claim::new(queue, [(self, writes)])?;
-        Ok(Opened { address: self.address, queue, _claim: claim })
+        Ok(Opened { address: self.address, queue, _claim: Some(claim) })
     }
 }
 
@@ -113,10 +113,15 @@ impl Buffer {
 pub(crate) struct Opened<'a> {
     address: u64,
     queue: Option<&'a Arc<Queue>>,
-    _claim: Claim<'a>,
+    _claim: Option<Claim<'a>>,
 }
 
-impl Opened<'_> {
+impl<'a> Opened<'a> {
+    /// Memory from this address on, which the caller has already claimed for the stream.
+    pub(crate) fn claimed(stream: &'a Stream, address: u64) -> Opened<'a> {
+        Opened { address, queue: stream.queue(), _claim: None }
+    }
+
     /// # Safety
     /// The bytes lie in the buffer.
     pub(crate) unsafe fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
@@ -209,8 +214,9 @@ impl Drop for Buffer {
 }
 
 /// The right to use some buffers on one queue, or on the host. No other thread has it meanwhile.
+#[derive(Default)]
 pub(crate) struct Claim<'a> {
-    _guards: SmallVec<[MutexGuard<'a, Users>; 32]>,
+    guards: SmallVec<[MutexGuard<'a, Users>; 16]>,
 }
 
 impl<'a> Claim<'a> {
@@ -220,22 +226,35 @@ impl<'a> Claim<'a> {
         queue: Option<&Arc<Queue>>,
         buffers: impl IntoIterator<Item = (&'a Buffer, bool)>,
     ) -> Result<Claim<'a>> {
-        // Locking in the order of addresses cannot deadlock. Of equals, one that writes is kept.
-        let mut buffers: SmallVec<[_; 32]> = buffers.into_iter().collect();
-        buffers.sort_unstable_by_key(|&(buffer, writes)| (ptr::from_ref(buffer), !writes));
-        buffers.dedup_by_key(|&mut (buffer, _)| ptr::from_ref(buffer));
+        let mut claim = Claim::default();
+        claim.take(queue, buffers).map(|()| claim)
+    }
 
-        let mut guards = SmallVec::new();
+    /// As [`Claim::new`], in place. It holds nothing so far.
+    #[inline]
+    pub(crate) fn take(
+        &mut self,
+        queue: Option<&Arc<Queue>>,
+        wanted: impl IntoIterator<Item = (&'a Buffer, bool)>,
+    ) -> Result<()> {
+        // Locking in the order of addresses cannot deadlock. Of equals, one that writes is kept.
+        let mut buffers = SmallVec::<[_; 16]>::new();
+        wanted.into_iter().for_each(|buffer| buffers.push(buffer));
+        buffers.sort_unstable_by_key(|&(buffer, writes)| (ptr::from_ref(buffer), !writes));
+        let mut last = ptr::null();
         for &(buffer, writes) in &buffers {
+            if std::mem::replace(&mut last, ptr::from_ref(buffer)) == ptr::from_ref(buffer) {
+                continue;
+            }
             let mut users = lock(&buffer.users);
             match queue {
                 Some(queue) if writes => users.add_writer(queue)?,
                 Some(queue) => users.add_reader(queue)?,
                 None => {}
             }
-            guards.push(users);
+            self.guards.push(users);
         }
-        Ok(Claim { _guards: guards })
+        Ok(())
     }
 }
 

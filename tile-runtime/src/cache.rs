@@ -22,8 +22,8 @@ use tile_codegen::Options;
 pub struct Cache {
     candidates: OnceLock<Vec<Vec<usize>>>,
     pub(crate) variants: Table<&'static Variant>,
-    /// Positions among the candidates. A key has several where one does not suit every launch.
-    pub(crate) winners: Table<SmallVec<[usize; 4]>>,
+    /// A key has several where one does not suit every launch.
+    pub(crate) winners: Table<SmallVec<[&'static [usize]; 4]>>,
     /// Held while tuning, so that threads with one key tune it once.
     pub(crate) tuning: Mutex<()>,
     /// The variants that have been compiled, for saying why the next one is.
@@ -124,7 +124,8 @@ impl Key {
     #[inline]
     pub(crate) fn of_winner(&mut self, bound: &Bound, device: DeviceId, evaluated: &Evaluated) {
         self.add_trace(bound, device, evaluated);
-        evaluated.key.iter().for_each(|value| value.hash(self));
+        crate::recent::generation().hash(self);
+        evaluated.key.iter().for_each(|&value| crate::tune::bucket(value).hash(self));
         if device != DeviceId::Cpu {
             for (param, arg) in bound.definition().params.iter().zip(bound.args) {
                 if let Some(tensor) = arg.tensor(param) {

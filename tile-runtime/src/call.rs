@@ -91,7 +91,7 @@ impl Bound<'_> {
     fn compile(&self, stream: &Stream, variant: &'static Variant) -> Result<&'static Program> {
         let _span = crate::profile::compiling(self.definition().name, stream);
         let start = Instant::now();
-        variant.build(&stream.engine, || {
+        variant.build(stream, || {
             log::compiled(self.definition(), variant, stream.id(), start.elapsed());
         })
     }

@@ -9,12 +9,14 @@ use std::fmt;
 use tile_ir::{Kernel, Request};
 
 /// The values of a `Config`'s fields or of a kernel's generic parameters. A flag is 0 or 1.
-pub type Sizes = SmallVec<[usize; 24]>;
+pub type Sizes = SmallVec<[usize; 12]>;
 
 /// All that the instances of a kernel's function share. It lives in a static.
 pub struct Definition {
     /// The function's name.
     pub name: &'static str,
+    /// The path of the module that it is in.
+    pub module: &'static str,
     /// Its `Dim` and `const` parameters, in the order declared.
     pub generics: &'static [Generic],
     /// Its parameters, in the order declared. Extra arguments for generics follow them in a call.
@@ -25,6 +27,10 @@ pub struct Definition {
     pub candidates: fn() -> Vec<Vec<usize>>,
     /// Whether it has `fast_math`.
     pub fast_math: bool,
+    /// Whether the tuner compares its candidates' outputs.
+    pub compare: bool,
+    /// By how much those may differ, if it says.
+    pub tolerance: Option<f64>,
     /// Its variants and the tuner's winners.
     pub cache: Cache,
 }
@@ -97,6 +103,7 @@ pub struct Scope<'a> {
 }
 
 /// What those expressions give for one configuration.
+#[derive(PartialEq)]
 pub struct Evaluated {
     /// The value of each generic parameter.
     pub generics: Sizes,

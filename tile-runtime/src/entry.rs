@@ -47,15 +47,15 @@ impl MapShape {
     }
 }
 
-/// The parameters of a launch of this grid of programs.
+/// Appends the parameters of a launch of this grid of programs.
 #[inline]
 pub(crate) fn params(
     output: &Output,
     operands: &Operands,
     grid: [u32; 3],
     encode: impl Fn(&MapShape) -> Result<[u64; MAP_WORDS]>,
-) -> Result<Params> {
-    let mut words = Params::new();
+    words: &mut Params,
+) -> Result<()> {
     for &param in &output.params {
         match param {
             Param::Map(index) => {
@@ -70,7 +70,7 @@ pub(crate) fn params(
             Param::Programs(axis) => words.push(grid[axis].into()),
         }
     }
-    Ok(words)
+    Ok(())
 }
 
 /// The blocks that run a grid of programs, on a card that holds `resident` at once. A persistent

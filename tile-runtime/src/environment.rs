@@ -2,6 +2,8 @@
 
 use crate::error::fail;
 use crate::{Checks, Result};
+use std::path::PathBuf;
+use std::time::Duration;
 
 fn read(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
@@ -35,6 +37,46 @@ pub(crate) fn step_limit() -> Result<Option<u64>> {
         Ok(steps) => Ok(Some(steps)),
         Err(_) => fail!(Argument, "TILE_STEP_LIMIT is `{text}`: expected a whole number"),
     }
+}
+
+fn amount(name: &str) -> Result<Option<f64>> {
+    let Some(text) = read(name) else { return Ok(None) };
+    match text.replace('_', "").parse() {
+        Ok(amount) if amount >= 0.0 => Ok(Some(amount)),
+        _ => fail!(Argument, "{name} is `{text}`: expected a number, 0 or more"),
+    }
+}
+
+/// `TILE_CACHE_DIR`, or else Tile's folder among the platform's caches.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let path = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let caches = if cfg!(windows) {
+        path("LOCALAPPDATA")
+    } else if cfg!(target_os = "macos") {
+        path("HOME").map(|home| home.join("Library/Caches"))
+    } else {
+        let named = path("XDG_CACHE_HOME").filter(|path| path.is_absolute());
+        named.or_else(|| path("HOME").map(|home| home.join(".cache")))
+    };
+    path("TILE_CACHE_DIR").or(caches.map(|caches| caches.join("tile-jit")))
+}
+
+/// `TILE_CACHE_MB`: the disk cache's limit. The cache never fails a launch, so a mistake only warns.
+pub(crate) fn cache_bytes() -> u64 {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    let warn = |error: &_| SAID.call_once(|| eprintln!("tile: {error}"));
+    (amount("TILE_CACHE_MB").inspect_err(warn).ok().flatten().unwrap_or(1000.0) * 1e6) as u64
+}
+
+/// `TILE_TUNE_SECONDS`: when a search of a large space stops.
+pub(crate) fn tuning_budget() -> Result<Duration> {
+    let seconds = amount("TILE_TUNE_SECONDS")?.unwrap_or(10.0);
+    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+/// `TILE_TUNE_MB`: the device memory that the tuner's copies may take.
+pub(crate) fn tuning_bytes() -> Result<usize> {
+    Ok(amount("TILE_TUNE_MB")?.map_or(usize::MAX, |megabytes| (megabytes * 1e6) as usize))
 }
 
 /// `TILE_WATCHDOG`: whether a deadlock on the GPU becomes an error. Every launch asks, so it is read once.

@@ -34,6 +34,10 @@ pub enum ErrorKind {
     Fault,
     /// A file cannot be read or written, or is damaged or newer than Tile.
     File,
+    /// The tuner's candidates give different results, and none has a majority. Nothing ran.
+    Disagreement,
+    /// The installed [`Tuning`](crate::Tuning) has no winner for a launch, and forbids tuning.
+    Untuned,
     /// A bug in Tile.
     Internal,
 }

@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
         unsafe {
             match (&self.program.code, &stream.engine) {
                 (Code::Cuda { output, function }, Engine::Cuda(owner)) => {
-                    function.dispatch(output, operands, self.grid)?.launch(&owner.0)
+                    function.launch(output, operands, self.grid, &owner.0)
                 }
                 (Code::Cpu(interpreter), Engine::Cpu { checks }) => {
                     self.interpret(interpreter, *checks, operands, extras)
@@ -161,7 +161,8 @@ impl<'a> Job<'a> {
         memory: &Memory,
         extras: &mut Extras,
     ) -> Result<()> {
-        let params = entry::params(output, operands, self.grid, sim_tensor_map)?;
+        let mut params = entry::Params::new();
+        entry::params(output, operands, self.grid, sim_tensor_map, &mut params)?;
         let params = params.into_iter().flat_map(u64::to_le_bytes);
         let blocks = entry::blocks(output, self.grid, SIMULATED_RESIDENT_BLOCKS)?;
         let block = [output.threads as u32, 1, 1];

@@ -61,7 +61,7 @@ pub(crate) fn refuse_in_capture(what: &str) -> Result<()> {
 pub(crate) fn capture_launch<'a>(
     stream: &Stream,
     job: Job<'static>,
-    operands: Operands,
+    operands: &Operands,
     buffers: impl Iterator<Item = (&'a Arc<Buffer>, bool)>,
 ) -> Result<()> {
     CAPTURE.with_borrow_mut(|capture| {
@@ -82,7 +82,7 @@ pub(crate) fn capture_launch<'a>(
                 None => recording.buffers.push((buffer.clone(), writes)),
             }
         }
-        recording.steps.push((job, operands));
+        recording.steps.push((job, operands.clone()));
         Ok(())
     })
 }
@@ -123,9 +123,8 @@ impl Graph {
         }
         let buffers = || buffers.iter().map(|(buffer, writes)| (buffer, *writes));
         if is_capturing() {
-            let again = |(job, operands): &(_, Operands)| {
-                capture_launch(stream, *job, operands.clone(), buffers())
-            };
+            let again =
+                |(job, operands): &(_, Operands)| capture_launch(stream, *job, operands, buffers());
             return steps.iter().try_for_each(again);
         }
         let claimed = buffers().map(|(buffer, writes)| (&**buffer, writes));

@@ -7,8 +7,9 @@ use crate::error::fail;
 use crate::execute::{Extras, Job};
 use crate::operands::Operands;
 use crate::profile::{self, Subject};
+use crate::recent::{self, Given};
 use crate::stream::Engine;
-use crate::{Arg, Compiled, Result, Stream, Sweep, Target, call, graph, tune};
+use crate::{Arg, Compiled, Error, Result, Stream, Sweep, Target, call, graph, tune};
 use smallvec::SmallVec;
 use std::fmt;
 use std::marker::PhantomData;
@@ -27,7 +28,7 @@ pub struct Launch<'a, C> {
 /// The part that does not depend on `C`, so that a user's crate compiles little for each kernel.
 struct Call<'a> {
     instance: Instance,
-    args: SmallVec<[Arg<'a>; 32]>,
+    args: SmallVec<[Arg<'a>; 16]>,
     pinned: Option<Sizes>,
 }
 
@@ -157,9 +158,12 @@ impl Call<'_> {
             Ok(bound) => then(bound),
             Err(error) => Err(error.clone()),
         };
-        done.map_err(|error| {
-            error.within(format_args!("kernel `{}`", self.instance.definition.name))
-        })
+        done.map_err(|error| self.blame(error))
+    }
+
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        error.within(format_args!("kernel `{}`", self.instance.definition.name))
     }
 
     /// The configuration to use and its job, with the operands filled in.
@@ -179,22 +183,55 @@ impl Call<'_> {
     }
 
     fn launch(&self, stream: &Stream, extras: &mut Extras) -> Result<()> {
+        let (instance, args, pinned) = (&self.instance, &self.args[..], self.pinned.as_deref());
+        let given =
+            Given { instance, args, pinned, device: stream.id(), generation: recent::generation() };
+        // SAFETY: `repeat` gives a job for this device, and the operands of these arguments.
+        match given.repeat(|config, job, operands| unsafe {
+            self.run(stream, config, job, operands, extras)
+        }) {
+            Some(ran) => ran.map_err(|error| self.blame(error)),
+            None => self.launch_anew(given, stream, extras),
+        }
+    }
+
+    #[inline(never)]
+    fn launch_anew(&self, given: Given, stream: &Stream, extras: &mut Extras) -> Result<()> {
         self.bound(Some(stream), |bound| {
             let mut operands = Operands::default();
             let (config, Some(job)) = self.select(bound, stream, &mut operands)? else {
                 return Ok(());
             };
-            if graph::is_capturing() {
-                return graph::capture_launch(stream, job, operands, bound.buffers());
+            // A kernel that asserts may have run without a winner, and waits in any case.
+            if job.program.log.is_none() {
+                given.note(bound, config, job, &operands);
             }
-            let buffers = bound.buffers().map(|(buffer, writes)| (&**buffer, writes));
-            let _claim = Claim::new(stream.queue(), buffers)?;
-            // SAFETY: the job was selected for this device and these operands, whose buffers are on
-            // it and are claimed. A cached program is never dropped.
-            let run = || unsafe { job.run(stream, &mut operands, extras) };
-            let definition = bound.definition();
-            profile::launch(stream, Subject::Kernel { definition, config, grid: job.grid }, run)
+            // SAFETY: both were selected for these arguments and this device.
+            unsafe { self.run(stream, config, job, &mut operands, extras) }
         })
+    }
+
+    /// # Safety
+    /// The job is for this device and these operands, which are those of the arguments.
+    #[inline]
+    unsafe fn run(
+        &self,
+        stream: &Stream,
+        config: &[usize],
+        job: Job<'static>,
+        operands: &mut Operands,
+        extras: &mut Extras,
+    ) -> Result<()> {
+        let buffers = self.args.iter().filter_map(Arg::buffer);
+        if graph::is_capturing() {
+            return graph::capture_launch(stream, job, operands, buffers);
+        }
+        let mut claim = Claim::default();
+        claim.take(stream.queue(), buffers.map(|(buffer, writes)| (&**buffer, writes)))?;
+        // SAFETY: the caller's promise, and the buffers are claimed. A cached program is never dropped.
+        let run = || unsafe { job.run(stream, operands, extras) };
+        let definition = self.instance.definition;
+        profile::launch(stream, Subject::Kernel { definition, config, grid: job.grid }, run)
     }
 
     fn prepare(&self, stream: &Stream) -> Result<(Sizes, Option<Job<'static>>)> {
@@ -235,7 +272,7 @@ impl Call<'_> {
         self.bound(None, |bound| {
             let config = self.untuned(bound)?;
             let variant = bound.trace_uncached(config, call::options(config, Some(stream))?)?;
-            variant.build(&stream.engine, || ()).map(drop)
+            variant.load(variant.optimize()?, &stream.engine).map(drop)
         })
     }
 }

@@ -90,6 +90,18 @@ impl Layout {
         Layout { shape: [0; MAX_RANK], flaw: self.flaw.or(Some(flaw)), ..self }
     }
 
+    /// Whether both are sound, and name the same elements of a buffer in the same order.
+    #[inline]
+    pub(crate) fn is_same(&self, other: &Layout) -> bool {
+        let same_axis = |axis: usize| {
+            self.shape[axis] == other.shape[axis] && self.strides[axis] == other.strides[axis]
+        };
+        (self.offset, self.rank) == (other.offset, other.rank)
+            && self.flaw.is_none()
+            && other.flaw.is_none()
+            && (0..self.rank).all(same_axis)
+    }
+
     /// Reports its flaw.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {

@@ -19,6 +19,7 @@ mod call;
 mod compiled;
 mod cuda;
 mod device;
+mod disk;
 mod entry;
 mod environment;
 mod error;
@@ -30,9 +31,11 @@ mod log;
 mod operands;
 mod peak;
 mod profile;
+mod recent;
 mod record;
 #[cfg(feature = "report")]
 mod report;
+mod stored;
 mod stream;
 mod table;
 mod transfer;
@@ -55,6 +58,7 @@ pub use report::{Report, Series};
 pub use stream::{Event, Stream};
 pub use tile_codegen::{Schedule, Target};
 pub use tile_sim::{Counters, Counts, GlobalTraffic, SharedTraffic, SourceLine};
+pub use tune::{OnMiss, Tuning};
 pub use tune::{Sweep, SweepRow};
 pub use view::{View, ViewMut};
 

@@ -76,6 +76,18 @@ impl Stream {
         }
     }
 
+    /// The model of its GPU, or else its device's name.
+    pub(crate) fn card(&self) -> String {
+        self.queue().map_or_else(|| self.id().to_string(), |queue| queue.context.model.clone())
+    }
+
+    /// All about its device that compiled code depends on.
+    pub(crate) fn toolchain(&self) -> impl std::hash::Hash + use<> {
+        let gpu = self.queue().map(|queue| queue.context);
+        let driver = gpu.map(|gpu| (gpu.driver_version(), gpu.multiprocessors));
+        (self.card(), self.engine.target(), driver)
+    }
+
     /// Waits for its work.
     pub fn synchronize(&self) -> Result<()> {
         refuse_in_capture("waiting for a stream")?;

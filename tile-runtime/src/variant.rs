@@ -4,10 +4,11 @@
 //! can compile on all cores.
 
 use crate::cuda::Function;
+use crate::disk::Slot;
 use crate::error::fail;
 use crate::operands::Tensor;
 use crate::stream::Engine;
-use crate::{Error, ErrorKind, Result, environment, lock};
+use crate::{Error, ErrorKind, Result, Stream, environment, lock, stored};
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, Options, Output, Target};
 use tile_ir::debug::Log;
@@ -133,15 +134,24 @@ impl Variant {
         self.program.get().map(|program| program.as_ref().map_err(Error::clone))
     }
 
-    /// Builds its program, unless another thread has, in which case `report` is not called. Every
-    /// call must be for one device.
-    pub(crate) fn build(&self, engine: &Engine, report: impl FnOnce()) -> Result<&Program> {
+    /// Builds its program, unless another thread has or the disk cache holds it, in which cases
+    /// `report` is not called. Every call must be for one device.
+    pub(crate) fn build(&self, stream: &Stream, report: impl FnOnce()) -> Result<&Program> {
         let _building = lock(&self.building);
         if let Some(program) = self.built() {
             return program;
         }
-        let program = self.optimize().and_then(|optimized| self.load(optimized, engine));
-        report();
+        let (engine, name) = (&stream.engine, &self.kernel.signature.name);
+        let is_cached = engine.target().is_some() && !environment::dumps(name);
+        let key = || (&self.kernel, &self.facts, &self.options, stream.toolchain());
+        let slot = is_cached.then(|| Slot::of(("code", key()))).flatten();
+        let program = slot.as_ref().and_then(|slot| self.reload(slot, engine)).map(Ok);
+        let program = program.unwrap_or_else(|| {
+            let program =
+                self.optimize().and_then(|optimized| self.compile(optimized, engine, slot));
+            report();
+            program
+        });
         match program {
             // These say nothing about the kernel, so the next launch tries again.
             Err(error) if error.is_about_the_device() => Err(error),
@@ -179,29 +189,60 @@ impl Variant {
         Ok(output)
     }
 
+    /// Makes a program, past the disk cache.
     pub(crate) fn load(&self, optimized: Optimized, engine: &Engine) -> Result<Program> {
-        let code = match engine {
-            Engine::Cpu { .. } => Code::Cpu(Interpreter::new(&optimized.kernel)?),
-            Engine::Sim(settings) => {
-                let output = self.generate(&optimized, settings.target)?;
-                let module = tile_sim::Module::parse(&output.ptx_with_lines).map_err(|error| {
-                    ErrorKind::Internal.error(error).within("the simulator refuses the PTX")
-                })?;
-                let tensors = optimized.kernel.signature.tensors.iter();
-                let tensor_names = tensors.map(|(_, tensor)| tensor.name.clone()).collect();
-                Code::Sim { output, module, tensor_names }
-            }
-            Engine::Cuda(owner) => {
-                let context = owner.0.context;
-                let output = self.generate(&optimized, context.target)?;
-                Code::Cuda { function: Function::load(context, &output)?, output }
-            }
+        self.compile(optimized, engine, None)
+    }
+
+    fn compile(
+        &self,
+        optimized: Optimized,
+        engine: &Engine,
+        slot: Option<Slot>,
+    ) -> Result<Program> {
+        let Some(target) = engine.target() else {
+            let code = Code::Cpu(Interpreter::new(&optimized.kernel)?);
+            return Ok(Program { log: optimized.log, code });
         };
-        Ok(Program { log: optimized.log, code })
+        let (output, mut image) = (self.generate(&optimized, target)?, Vec::new());
+        let program = Program::assemble(optimized, output, &mut image, engine)?;
+        if let Some((slot, output)) = slot.zip(program.output()) {
+            slot.write(&stored::encode(output, &image));
+        }
+        Ok(program)
+    }
+
+    /// The program in the disk cache. One that does not load is compiled again.
+    fn reload(&self, slot: &Slot, engine: &Engine) -> Option<Program> {
+        let content = slot.read()?;
+        let (output, image) = stored::decode(&content)?;
+        Program::assemble(self.lower().ok()?, output, &mut image.to_vec(), engine).ok()
     }
 }
 
 impl Program {
+    /// Loads generated code on a GPU or a simulator: from `image`, or else into it.
+    fn assemble(
+        lowered: Optimized,
+        output: Output,
+        image: &mut Vec<u8>,
+        engine: &Engine,
+    ) -> Result<Program> {
+        if let Engine::Cuda(owner) = engine {
+            let function = Function::load(owner.0.context, &output, image)?;
+            return Ok(Program { log: lowered.log, code: Code::Cuda { output, function } });
+        }
+        if image.is_empty() {
+            image.extend(output.ptx_with_lines.as_bytes());
+        }
+        let module = tile_sim::Module::parse(&String::from_utf8_lossy(image)).map_err(|error| {
+            ErrorKind::Internal.error(error).within("the simulator refuses the PTX")
+        })?;
+        let tensors = lowered.kernel.signature.tensors.iter();
+        let tensor_names = tensors.map(|(_, tensor)| tensor.name.clone()).collect();
+        Ok(Program { log: lowered.log, code: Code::Sim { output, module, tensor_names } })
+    }
+
     /// What the code generator gave. The interpreter needs none.
     pub(crate) fn output(&self) -> Option<&Output> {
         match &self.code {

@@ -13,6 +13,10 @@ pub(super) struct Attributes {
     pub(super) fast_math: bool,
     pub(super) key: Vec<Expr>,
     pub(super) keep: Option<Expr>,
+    pub(super) compare: Option<Expr>,
+    pub(super) tolerance: Option<Expr>,
+    /// Whether there is an `autotune` with no lists, which leaves the space to us.
+    pub(super) is_automatic: bool,
     /// A list of candidates for each name. A default in `jit` is a list of one.
     pub(super) candidates: Vec<(Ident, Expr)>,
     pub(super) derived: Vec<(Ident, Expr)>,
@@ -32,13 +36,17 @@ impl Attributes {
             match &*name.to_string() {
                 "grid" => attributes.grid = Some(value),
                 "fast_math" => return Err(Error::new_spanned(value, "write `fast_math` alone")),
-                "key" | "keep" => return Err(misplaced(&name, "autotune")),
+                "key" | "keep" | "compare" | "tolerance" => {
+                    return Err(misplaced(&name, "autotune"));
+                }
                 _ if matches!(value, Expr::Array(_)) => return Err(misplaced(&name, "autotune")),
                 _ => attributes
                     .candidates
                     .push((name, parse_quote_spanned!(value.span()=> [#value]))),
             }
         }
+        let is_tuned = function.attrs.iter().any(|attribute| is_named(attribute, "autotune"));
+        let defaults = attributes.candidates.len();
         for option in take_options(function, "autotune")? {
             let (name, value) = attributes.assignment(option)?;
             let refuse = |message| Err(Error::new_spanned(&value, message));
@@ -46,6 +54,8 @@ impl Attributes {
                 ("key", Expr::Array(list)) => attributes.key.extend(list.elems.iter().cloned()),
                 ("key", _) => return refuse("a key is a list: write `key = [M, N]`"),
                 ("keep", _) => attributes.keep = Some(value),
+                ("compare", _) => attributes.compare = Some(value),
+                ("tolerance", _) => attributes.tolerance = Some(value),
                 ("grid", _) => return Err(misplaced(&name, "jit")),
                 (_, Expr::Lit(_)) => return refuse("candidates are a list: put this in `[..]`"),
                 (_, Expr::Array(list)) if list.elems.is_empty() => {
@@ -54,6 +64,7 @@ impl Attributes {
                 _ => attributes.candidates.push((name, value)),
             }
         }
+        attributes.is_automatic = is_tuned && attributes.candidates.len() == defaults;
         for option in take_options(function, "derive")? {
             let assignment = attributes.assignment(option)?;
             attributes.derived.push(assignment);
@@ -89,13 +100,14 @@ fn parse_list(tokens: TokenStream) -> Result<Punctuated<Meta, Token![,]>> {
     Punctuated::parse_terminated.parse2(tokens)
 }
 
+fn is_named(attribute: &syn::Attribute, name: &str) -> bool {
+    attribute.path().segments.last().is_some_and(|last| last.ident == name)
+}
+
 /// The options of every attribute of this name.
 fn take_options(function: &mut ItemFn, name: &str) -> Result<Vec<Meta>> {
-    let is_named = |attribute: &mut syn::Attribute| {
-        attribute.path().segments.last().is_some_and(|last| last.ident == name)
-    };
     let mut options = Vec::new();
-    for attribute in function.attrs.extract_if(.., is_named) {
+    for attribute in function.attrs.extract_if(.., |attribute| is_named(attribute, name)) {
         if !matches!(attribute.meta, Meta::Path(_)) {
             options.extend(parse_list(attribute.meta.require_list()?.tokens.clone())?);
         }

@@ -1,7 +1,7 @@
 //! Sorts a kernel's generic parameters into those that stay Rust's, and those that become values.
 
 use super::attributes::{Attributes, remove};
-use super::params::{Axis, Param, is_named, mentions};
+use super::params::{Axis, Kind, Param, is_named, mentions};
 use crate::signature::is_bound;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
@@ -91,6 +91,7 @@ impl Generics {
             Axis::Fixed(_) => None,
         }));
         let (mut types, mut values, mut fields, mut derived) = (vec![], vec![], vec![], vec![]);
+        let mut open = Vec::new();
         for param in &generics.params {
             let (name, class) = match param {
                 GenericParam::Const(param) if is_named(&param.ty, "bool") => {
@@ -121,20 +122,40 @@ impl Generics {
                 Source::Derived
             } else if named.contains(&name) {
                 Source::Axis
+            } else if attributes.is_automatic && class == Class::Size {
+                open.push(fields.len());
+                fields.push(Field { name: name.clone(), class, candidates: parse_quote!([]) });
+                Source::Config
             } else {
                 Source::Argument
             };
             values.push(Value { name: name.clone(), class, source });
         }
 
+        let (mut warps, mut stages) = (parse_quote!([4]), parse_quote!([3]));
+        if attributes.is_automatic {
+            // One side may be that of a vector. Three are those of a product, and two may be.
+            let sides: Expr = match open.len() {
+                1 => parse_quote!([128, 1, 2, 4, 8, 16, 32, 64, 256, 512, 1024, 2048, 4096]),
+                _ => parse_quote!([64, 16, 32, 128, 256]),
+            };
+            open.iter().for_each(|&at| fields[at].candidates = sides.clone());
+            warps = parse_quote!([4, 2, 8]);
+            if open.len() > 1 {
+                stages = parse_quote!([3, 2, 4]);
+            }
+            if attributes.key.is_empty() {
+                attributes.key = every_size(&values, params);
+            }
+        }
         for (name, class, default) in [
             (
                 "schedule",
                 Class::Schedule,
                 parse_quote!([<::tile::Schedule as ::core::default::Default>::default()]),
             ),
-            ("warps", Class::Size, parse_quote!([4])),
-            ("stages", Class::Size, parse_quote!([3])),
+            ("warps", Class::Size, warps),
+            ("stages", Class::Size, stages),
         ] {
             let name = Ident::new(name, Span::call_site());
             let candidates = remove(&mut attributes.candidates, &name).unwrap_or(default);
@@ -152,6 +173,17 @@ impl Generics {
     pub(super) fn position(&self, name: &Ident) -> Option<usize> {
         self.values.iter().position(|value| value.name == *name)
     }
+}
+
+/// Each extent that is known only at launch.
+fn every_size(values: &[Value], params: &[Param]) -> Vec<Expr> {
+    let dims = values.iter().filter(|value| value.class == Class::Dim).map(|value| &value.name);
+    let is_slice =
+        |param: &&Param| matches!(param.kind, Kind::Tensor { axes: None, .. }) && !param.optional;
+    let slices = params.iter().filter(is_slice).map(|param| &param.name);
+    dims.map(|name| parse_quote!(#name))
+        .chain(slices.map(|name| parse_quote!(#name.len())))
+        .collect()
 }
 
 fn in_order(mut pending: Vec<(Ident, Class, Expr)>) -> Result<Vec<(Ident, Class, Expr)>> {

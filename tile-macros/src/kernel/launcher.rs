@@ -132,14 +132,23 @@ fn definition(kernel: &Kernel) -> TokenStream {
     let values = generics.values.iter().map(|value| value.class.describe(&value.name));
     let candidates = generics.fields.iter().map(config::candidates);
     let (name, fast_math) = (label(module), kernel.attributes.fast_math);
+    let compare =
+        kernel.attributes.compare.as_ref().map_or(quote!(true), ToTokens::to_token_stream);
+    let tolerance = match &kernel.attributes.tolerance {
+        Some(tolerance) => quote!(::core::option::Option::Some((#tolerance) as f64)),
+        None => quote!(::core::option::Option::None),
+    };
     quote! {
         #host::Definition {
             name: #name,
+            module: ::core::module_path!(),
             generics: &[#(#values),*],
             params: &[#(#params),*],
             fields: <#module::Config as #host::Config>::FIELDS,
             candidates: || ::std::vec![#(#candidates.map(|value| value as usize).collect()),*],
             fast_math: #fast_math,
+            compare: #compare,
+            tolerance: #tolerance,
             cache: #host::Cache::new(),
         }
     }

@@ -70,6 +70,10 @@ impl Context {
         })
     }
 
+    pub(crate) fn driver_version(&self) -> i32 {
+        self.driver.version
+    }
+
     /// Makes this the calling thread's context, and gives the driver.
     #[inline]
     pub(super) fn enter(&self) -> Result<&'static Driver> {

@@ -46,15 +46,20 @@ pub(crate) struct Dispatch<'a> {
 }
 
 impl Function {
-    /// Compiles and loads. Threads can do this at the same time.
-    pub(crate) fn load(context: &'static Context, output: &Output) -> Result<Function> {
+    /// Compiles and loads, which threads can do at the same time. An `image` that is empty becomes
+    /// what the driver loaded. One that is not must come from such a call, and is loaded instead.
+    pub(crate) fn load(
+        context: &'static Context,
+        output: &Output,
+        image: &mut Vec<u8>,
+    ) -> Result<Function> {
         let driver = context.enter()?;
         if let Some(version) = declared_version(&output.ptx) {
             require_ptx(driver.version, context.target, version)?;
         }
         let mut function = Function {
             context,
-            module: load_module(driver, output)?,
+            module: load_module(driver, output, image)?,
             handle: Handle::NULL,
             threads: output.threads as u32,
             shared_bytes: output.shared_bytes as u32,
@@ -110,7 +115,8 @@ impl Function {
         operands: &Operands,
         grid: [u32; 3],
     ) -> Result<Dispatch<'_>> {
-        let params = entry::params(output, operands, grid, |shape| self.context.tensor_map(shape))?;
+        let mut params = Params::new();
+        entry::params(output, operands, grid, |map| self.context.tensor_map(map), &mut params)?;
         Ok(Dispatch {
             function: self,
             grid: entry::blocks(output, grid, self.resident)?,
@@ -129,8 +135,12 @@ fn declared_version(ptx: &str) -> Option<(u32, u32)> {
 
 /// Goes through the linker where its relocatable code is as fast, because `cuModuleLoadData` holds a
 /// global lock while it compiles PTX.
-fn load_module(driver: &Driver, output: &Output) -> Result<Handle> {
+fn load_module(driver: &Driver, output: &Output, image: &mut Vec<u8>) -> Result<Handle> {
     let mut text = [output.ptx_with_lines.as_bytes(), &[0]].concat();
+    if image.is_empty() && output.needs_whole_program {
+        // The driver gives out no cubin on this path, but keeps one in a cache of its own.
+        image.clone_from(&text);
+    }
     let mut log = vec![0u8; LOG_BYTES];
     let mut options = [
         CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
@@ -143,13 +153,14 @@ fn load_module(driver: &Driver, output: &Output) -> Result<Handle> {
     let check = |status| driver.check(status, "compiling PTX in the driver");
 
     // SAFETY: `options`, `values` and `log` outlive the linker, which keeps pointers to them. `text`
-    // ends in a NUL. The linker owns `cubin`, and is destroyed only after that has been loaded.
+    // ends in a NUL, and an image is such a text or a whole cubin. The linker owns the `bytes` of
+    // `cubin`, and is destroyed only after they have been loaded and copied.
     let loaded = unsafe {
-        if output.needs_whole_program {
+        if !image.is_empty() {
             let load = driver.cuModuleLoadDataEx;
             check(load(
                 &mut module,
-                text.as_ptr().cast(),
+                image.as_ptr().cast(),
                 options.len() as u32,
                 options.as_mut_ptr(),
                 values.as_mut_ptr(),
@@ -173,6 +184,9 @@ fn load_module(driver: &Driver, output: &Output) -> Result<Handle> {
             ))
             .and_then(|()| check((driver.cuLinkComplete)(link, &mut cubin, &mut bytes)))
             .and_then(|()| check((driver.cuModuleLoadData)(&mut module, cubin)));
+            if loaded.is_ok() {
+                image.extend_from_slice(std::slice::from_raw_parts(cubin.cast::<u8>(), bytes));
+            }
             let _ = (driver.cuLinkDestroy)(link);
             loaded
         }
@@ -194,23 +208,45 @@ impl Drop for Function {
     }
 }
 
-impl Dispatch<'_> {
-    /// The address of each parameter, which is how the driver takes them.
-    #[inline]
-    pub(super) fn pointers(&self) -> SmallVec<[*const u64; 128]> {
-        let (maps, words) = self.params.split_at(self.maps * MAP_WORDS);
-        maps.chunks(MAP_WORDS).map(<[u64]>::as_ptr).chain(words.iter().map(ptr::from_ref)).collect()
-    }
+type Pointers = SmallVec<[*const u64; 128]>;
 
+/// Appends the address of each parameter, which is how the driver takes them.
+#[inline]
+fn point_at(params: &[u64], maps: usize, pointers: &mut Pointers) {
+    let (maps, words) = params.split_at(maps * MAP_WORDS);
+    maps.chunks(MAP_WORDS).for_each(|map| pointers.push(map.as_ptr()));
+    pointers.extend(words.iter().map(ptr::from_ref));
+}
+
+impl Dispatch<'_> {
+    pub(super) fn pointers(&self) -> Pointers {
+        let mut pointers = Pointers::new();
+        point_at(&self.params, self.maps, &mut pointers);
+        pointers
+    }
+}
+
+impl Function {
+    /// Queues what [`Function::dispatch`] describes, without moving the parameters about.
+    ///
     /// # Safety
-    /// The parameters are those that the function was compiled for. The function and the memory that
+    /// The operands are those that the function was compiled for. The function and the memory that
     /// they describe stay alive, and at this queue's disposal, until the launch is done.
     #[inline]
-    pub(crate) unsafe fn launch(&self, queue: &Queue) -> Result<()> {
-        let driver = queue.context.enter()?;
-        let (Function { handle, threads, shared_bytes, .. }, [x, y, z]) =
-            (self.function, self.grid);
-        let pointers = self.pointers();
+    pub(crate) unsafe fn launch(
+        &self,
+        output: &Output,
+        operands: &Operands,
+        grid: [u32; 3],
+        queue: &Queue,
+    ) -> Result<()> {
+        let mut params = Params::new();
+        entry::params(output, operands, grid, |map| self.context.tensor_map(map), &mut params)?;
+        let mut pointers = Pointers::new();
+        point_at(&params, output.maps.len(), &mut pointers);
+        let [x, y, z] = entry::blocks(output, grid, self.resident)?;
+        let (driver, Function { handle, threads, shared_bytes, .. }) =
+            (queue.context.enter()?, self);
         // SAFETY: the caller's promise. The driver copies the parameters before it returns.
         let status = unsafe {
             let (params, extra) = (pointers.as_ptr(), ptr::null());

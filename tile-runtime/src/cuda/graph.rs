@@ -25,7 +25,7 @@ impl Graph {
     }
 
     /// # Safety
-    /// As for [`Dispatch::launch`], for each of its launches.
+    /// As for [`Function::launch`](super::Function::launch), for each of its launches.
     pub(crate) unsafe fn launch(&self, queue: &Queue) -> Result<()> {
         let (driver, executable) = (self.context.enter()?, lock(&self.executable));
         // SAFETY: the caller's promise.

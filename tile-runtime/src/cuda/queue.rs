@@ -46,6 +46,7 @@ impl Queue {
     }
 
     /// Makes later work on this queue wait for all that `other` has been given so far.
+    #[inline]
     pub(crate) fn follow(&self, other: &Queue) -> Result<()> {
         if std::ptr::eq(self, other) || other.is_retired() {
             return Ok(());

@@ -1,9 +1,16 @@
 //! The autotuner: which configuration a launch uses when none is pinned.
 //!
-//! Trials write to copies of the mutable tensors, so the user's own are only ever read. A
-//! configuration that cannot be built is skipped; a fault of the device stops the tuning.
+//! A winner comes from the first of: this process's memory, the installed tuning `file`, a `record`
+//! in the disk cache, or a `search`. Trials leave the user's tensors as they were. A configuration
+//! that cannot be built, or whose output is outvoted, is skipped; a fault of the device stops it all.
 
 mod candidates;
+mod compare;
+mod file;
+mod format;
+mod record;
+mod search;
+mod subject;
 mod sweep;
 mod timing;
 mod trial;
@@ -11,17 +18,20 @@ mod trial;
 pub(crate) use sweep::sweep;
 pub use sweep::{Sweep, SweepRow};
 
+pub use file::{OnMiss, Tuning};
+pub(crate) use subject::bucket;
+
 use crate::bind::Bound;
 use crate::cache::Key;
 use crate::definition::ShowConfig;
 use crate::error::fail;
 use crate::execute::Job;
 use crate::operands::Operands;
-use crate::stream::Engine;
-use crate::{ErrorKind, Result, Stream, environment, graph, lock};
+use crate::{Result, Stream, environment, graph, lock};
 use candidates::{Candidate, State};
+use record::Record;
 use std::time::Instant;
-use timing::Effort;
+use subject::Subject;
 
 /// A configuration, and its job unless the grid is empty.
 type Selected = (&'static [usize], Option<Job<'static>>);
@@ -59,19 +69,28 @@ fn remembered(
     key: &Key,
     operands: &mut Operands,
 ) -> Result<Option<Selected>> {
-    let definition = bound.definition();
-    for winner in definition.cache.winners.get(key).unwrap_or_default() {
-        let config = &definition.configs()?[winner];
-        let evaluated = bound.evaluate(config);
-        if evaluated.keep {
-            match bound.job(stream, config, &evaluated, operands) {
-                Ok(job) => return Ok(Some((config, job))),
-                Err(error) if error.is_about_the_device() => return Err(error),
-                Err(_) => {}
-            }
+    for config in bound.definition().cache.winners.get(key).unwrap_or_default() {
+        match attempt(bound, stream, config, operands) {
+            Ok(job) => return Ok(Some((config, job))),
+            Err(error) if error.is_about_the_device() => return Err(error),
+            Err(_) => {}
         }
     }
     Ok(None)
+}
+
+#[inline]
+fn attempt(
+    bound: &Bound,
+    stream: &Stream,
+    config: &[usize],
+    operands: &mut Operands,
+) -> Result<Option<Job<'static>>> {
+    let evaluated = bound.evaluate(config);
+    if !evaluated.keep {
+        fail!(Argument, "`keep` rejects it");
+    }
+    bound.job(stream, config, &evaluated, operands)
 }
 
 #[cold]
@@ -81,59 +100,116 @@ fn tune(bound: &Bound, stream: &Stream, key: &Key, operands: &mut Operands) -> R
     if let Some(selected) = remembered(bound, stream, key, operands)? {
         return Ok(selected);
     }
-    let _span = crate::profile::tuning(definition.name, stream);
-    let (start, configs) = (Instant::now(), definition.configs()?);
-    let mut candidates = candidates::trace(bound, stream)?;
     // The first that could be launched says whether there is any work.
-    let first = candidates.iter().position(|c| matches!(c.state, State::Empty | State::Traced(_)));
-    if let Some(empty) = first.filter(|&first| matches!(candidates[first].state, State::Empty)) {
-        return Ok((&configs[empty], None));
+    let configs = definition.configs()?;
+    let mut traced = configs.iter().map(|config| Candidate::trace(bound, stream, config, true));
+    match traced.find(|candidate| matches!(candidate.state, State::Empty | State::Traced(_))) {
+        None => return Err(candidates::none_fits(definition, &candidates::trace(bound, stream)?)),
+        Some(Candidate { config, state: State::Empty, .. }) => return Ok((config, None)),
+        Some(_) => {}
     }
-    if graph::is_capturing() && first.is_some() {
+    let subject = Subject::of(bound, stream, &bound.evaluate(&configs[0]));
+    let (config, trusted) = match shipped(bound, stream, &subject, operands)? {
+        Some(config) => (config, true),
+        None => choose(bound, stream, &subject, operands)?,
+    };
+    if trusted {
+        definition.cache.winners.update(key, |winners| {
+            winners.unwrap_or_default().into_iter().chain([config]).collect()
+        });
+    }
+    Ok((config, attempt(bound, stream, config, operands)?))
+}
+
+/// The winner that the installed file gives, if any. It is an error if that gives none and is frozen.
+fn shipped(
+    bound: &Bound,
+    stream: &Stream,
+    subject: &Subject,
+    operands: &mut Operands,
+) -> Result<Option<&'static [usize]>> {
+    let (definition, Some(installed)) = (bound.definition(), file::installed()) else {
+        return Ok(None);
+    };
+    let (mut chosen, mut refusals) = (None, Vec::new());
+    for choice in installed.choices(definition, &definition.configs()?[0], subject) {
+        let Ok(config) = choice.map_err(|why| refusals.push(why)) else { continue };
+        let why = match attempt(bound, stream, &config, operands) {
+            Ok(Some(_)) => {
+                chosen = Some(&*config.leak());
+                break;
+            }
+            Ok(None) => "its grid is empty".into(),
+            Err(error) if error.is_about_the_device() => return Err(error),
+            Err(error) => error.to_string(),
+        };
+        refusals.push(format!(
+            "its entry with {} cannot run: {why}",
+            ShowConfig(definition.fields, &config)
+        ));
+    }
+    if chosen.is_none() && installed.on_miss != OnMiss::Tune {
+        let Subject { card, arguments, constants, layouts, key, .. } = subject;
+        let refusals = String::from_iter(refusals.iter().map(|why| format!("\n  {why}")));
+        fail!(
+            Untuned,
+            "tuning is frozen, and the tuning file has no winner for it with card = {card:?}, arguments = \
+             {arguments:?}, constants = {constants:?}, layouts = {layouts:?} and key = {key:?}{refusals}"
+        );
+    }
+    for why in refusals {
+        eprintln!("tile: kernel `{}` in the tuning file: {why}", definition.name);
+    }
+    Ok(chosen)
+}
+
+/// The winner on disk if that has met every candidate, or else a new one; and whether to remember it.
+fn choose(
+    bound: &Bound,
+    stream: &Stream,
+    subject: &Subject,
+    operands: &mut Operands,
+) -> Result<(&'static [usize], bool)> {
+    let (start, definition) = (Instant::now(), bound.definition());
+    let configs = definition.configs()?;
+    let kept = Vec::from_iter(configs.iter().map(Vec::as_slice).filter(|c| bound.evaluate(c).keep));
+    let mut record = Record::load(bound, stream, subject);
+    let holder = record.winner(bound, stream, configs);
+    let holder = holder.filter(|config| attempt(bound, stream, config, operands).is_ok());
+    let new = Vec::from_iter(kept.iter().copied().filter(|&c| !record.considered.contains(c)));
+    if let Some(holder) = holder.filter(|_| new.is_empty()) {
+        file::note(definition, subject, holder);
+        return Ok((holder, true));
+    }
+    if graph::is_capturing() {
         fail!(
             Capture,
             "it has not been tuned for arguments like these, and tuning cannot be part of a graph: \
              launch or `prepare` it before `capture`, or pin a configuration"
         );
     }
-
-    let is_sim = matches!(stream.engine, Engine::Sim(_));
-    candidates::build(bound, stream, &mut candidates, is_sim)?;
-    let ready =
-        candidates.iter().filter_map(Candidate::job).map(|job| std::ptr::from_ref(job.program));
-    let has_choice = ready.clone().min() != ready.max();
-    let trusted =
-        !has_choice || is_sim || timing::time(bound, stream, &mut candidates, Effort::Choose)?;
-
-    // Untimed ones are equal, and the first of equals is taken.
-    let ready = candidates.iter().enumerate().filter(|(_, candidate)| candidate.job().is_some());
-    let Some((winner, candidate)) = ready.min_by_key(|(_, candidate)| candidate.time) else {
-        return Err(candidates::none_fits(definition, &candidates));
+    let _span = crate::profile::tuning(definition.name, stream);
+    // A winner that never had a rival has not had its output checked, so it is no measure of others'.
+    let found = match holder.filter(|_| record.considered.len() > 1) {
+        Some(holder) => search::search(bound, stream, new, Some(holder))?,
+        None => search::search(bound, stream, kept.clone(), None)?,
     };
-    if trusted {
-        definition.cache.winners.update(key, |winners| {
-            winners.unwrap_or_default().into_iter().chain([winner]).collect()
-        });
-    }
-    for skipped in &candidates {
-        let config = ShowConfig(definition.fields, skipped.config);
-        if let State::Failed(error) = &skipped.state
-            && (environment::logs(definition.name)
-                || matches!(error.kind(), ErrorKind::Internal | ErrorKind::Device))
-        {
-            eprintln!("tile: the tuner skipped {config} of `{}`: {error}", definition.name);
-        }
+    let winner = found.winner.config;
+    if found.trusted {
+        record.save(&found.winner, holder, &kept);
+        file::note(definition, subject, winner);
     }
     if environment::logs(definition.name) {
         eprintln!(
-            "tile: tuned `{}` for key {:?} on {} in {:.1} ms: {}",
+            "tile: tuned `{}` for key {:?} on {} in {:.1} ms, trying {} of {}: {}",
             definition.name,
-            bound.evaluate(&configs[0]).key,
+            subject.key,
             stream.id(),
             start.elapsed().as_secs_f64() * 1e3,
-            ShowConfig(definition.fields, candidate.config)
+            found.tried,
+            kept.len(),
+            ShowConfig(definition.fields, winner)
         );
     }
-    operands.clone_from(&candidate.operands);
-    Ok((&configs[winner], candidate.job()))
+    Ok((winner, found.trusted))
 }

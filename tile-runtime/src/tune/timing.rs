@@ -1,27 +1,37 @@
-//! Times candidates.
+//! Runs candidates, compares their outputs and times them.
 //!
-//! On a GPU each sample is one launch between two events. Before it, a buffer larger than the L2 cache
-//! is cleared. That evicts the kernel's data, and keeps the GPU busy while the host queues the
-//! launch, so launch cost is not counted. Candidates take turns, so a clock that drifts affects them
-//! alike, and those that are plainly slower drop out.
+//! On a GPU each sample lies between two events. Before it, a buffer larger than the L2 cache is
+//! cleared. That evicts the kernel's data, and keeps the GPU busy while the host queues the launch, so
+//! launch cost is not counted. Candidates take turns in an order that changes, and the card rests
+//! between rounds, so heat and a drifting clock affect them alike. Those that are plainly slower drop out.
 
-use super::candidates::Candidate;
-use super::trial::{Bench, Trial, scratch};
+use super::candidates::{Candidate, State};
+use super::compare::{Rules, Vote};
+use super::trial::{Bench, Trial, scratch_if_room};
 use crate::bind::Bound;
 use crate::buffer::Buffer;
 use crate::cuda::{Event, Queue};
+use crate::definition::{Definition, ShowConfig};
+use crate::error::fail;
 use crate::stream::Engine;
-use crate::{Result, Stream, lock};
+use crate::{ErrorKind, Result, Stream, lock};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// For each heat: the samples that each candidate adds, and how much slower than the best it may then
 /// be and still go on.
-const HEATS: [(usize, f64); 4] = [(3, 1.3), (6, 1.08), (16, 1.02), (32, 1.0)];
-/// No heat starts after this, which bounds the time for kernels that run long.
+const HEATS: [(usize, f64); 4] = [(2, 1.3), (5, 1.06), (12, 1.02), (24, 1.0)];
+/// After the first heat no round starts later than this, which bounds the time for long kernels.
 const BUDGET: Duration = Duration::from_millis(1000);
 /// An idle GPU takes some milliseconds of work to reach its full clock.
-const WARM_UP: Duration = Duration::from_millis(30);
+const WARM_UP: Duration = Duration::from_millis(20);
+/// The card rests for as long as a round took, but not so long that its clock falls.
+const LONGEST_REST: Duration = Duration::from_millis(10);
+/// A sample this long hides the cost of its events, and of writing back what the flush left.
+const LONG_SAMPLE: Duration = Duration::from_micros(400);
+const MOST_LAUNCHES: u32 = 8;
+/// The CPU runs the whole grid, and so can compare outputs, if those have at most this size.
+const CPU_WHOLE_BYTES: usize = 256 << 10;
 /// Clearing this many times the L2 cache evicts it, whatever its policy.
 const FLUSH_FACTOR: usize = 3;
 /// To choose, the CPU runs one program in this many, or one for each core.
@@ -31,12 +41,15 @@ const CPU_SAMPLE: u64 = 32;
 pub(super) enum Effort {
     /// Enough to find the fastest.
     Choose,
+    /// The same, where the first is an earlier winner whose output is taken to be right.
+    Challenge,
     /// Enough to report each one's time.
     Report,
 }
 
 /// Sets the time of each candidate that was built, except on the simulator. If an assertion fails
-/// the times would mean nothing, so it sets none and gives false.
+/// the times would mean nothing, so it sets none and gives false. Except for a report, a candidate
+/// whose output is outvoted fails.
 pub(super) fn time(
     bound: &Bound,
     stream: &Stream,
@@ -51,7 +64,14 @@ pub(super) fn time(
         Engine::Cpu { .. } => (&unchecked, None),
         Engine::Cuda(_) => (stream, Some(lock(&TIMING))),
     };
-    let bench = Bench::new(bound, stream, candidates)?;
+    let (definition, mut bench) = (bound.definition(), Bench::new(bound, stream, candidates)?);
+    let kernels = candidates.iter().filter_map(|candidate| match candidate.state {
+        State::Built(traced, _) => Some(&traced.variant.kernel),
+        _ => None,
+    });
+    let (rules, mut vote) = (Rules::new(definition, kernels), Vote::default());
+    let chooses = effort != Effort::Report;
+    let is_whole = stream.queue().is_some() || !chooses || bench.written_bytes() <= CPU_WHOLE_BYTES;
     let mut runners: Vec<Runner> = Vec::new();
     for (position, candidate) in candidates.iter().enumerate() {
         let Some(trial) = bench.trial(candidate) else { continue };
@@ -64,24 +84,57 @@ pub(super) fn time(
             runner.candidates.push(position);
             continue;
         }
-        let first = first_run(&bench, stream, &trial, effort);
-        let Some(time) = first.map_err(|error| candidate.blame(bound.definition(), error))? else {
-            return Ok(false);
+        let first = first_run(&bench, stream, &trial, is_whole);
+        let Some(time) = first.map_err(|error| candidate.blame(definition, error))? else {
+            return bench.restore().map(|()| false);
         };
+        if chooses && is_whole {
+            vote.cast(&rules, position, bench.sample(&rules)?);
+        }
         let samples = if stream.queue().is_some() { Vec::new() } else { vec![time] };
         runners.push(Runner { trial, candidates: vec![position], samples });
     }
+    let (dissent, leaders) = vote.count(&rules, effort == Effort::Challenge);
+    if effort == Effort::Choose && !dissent.is_empty() && leaders.len() <= dissent.len() {
+        return no_majority(definition, candidates, leaders[0], &dissent);
+    }
+    for (voter, difference) in dissent {
+        let error = format!("its output disagrees with the majority's: {difference}");
+        for runner in runners.extract_if(.., |runner| runner.candidates[0] == voter) {
+            for at in runner.candidates {
+                candidates[at].state = State::Failed(ErrorKind::Disagreement.error(&error));
+            }
+        }
+    }
     if let Some(queue) = stream.queue().filter(|_| !runners.is_empty()) {
         let flush_bytes = queue.context.l2_bytes * FLUSH_FACTOR;
-        let flush = scratch(stream, flush_bytes).map_err(|error| error.within("tuning"))?;
-        Race { bench: &bench, queue, flush, flush_bytes }.run(&mut runners, effort)?;
+        let flush = scratch_if_room(stream, flush_bytes)?;
+        Race { bench: &bench, queue, flush, flush_bytes }.run(&mut runners, chooses)?;
     }
     for runner in &runners {
         runner.candidates.iter().for_each(|&at| candidates[at].time = Some(runner.time()));
         let spread = super::sweep::spread(&runner.samples);
         runner.candidates.iter().for_each(|&at| candidates[at].spread = spread);
     }
-    Ok(true)
+    bench.restore().map(|()| true)
+}
+
+fn no_majority(
+    definition: &Definition,
+    candidates: &[Candidate],
+    leader: usize,
+    dissent: &[(usize, String)],
+) -> Result<bool> {
+    let show = |at: usize| ShowConfig(definition.fields, candidates[at].config);
+    let lines =
+        dissent.iter().map(|(voter, difference)| format!("\n  {}: {difference}", show(*voter)));
+    fail!(
+        Disagreement,
+        "its configurations give different outputs, and none has a majority. If that is meant, add \
+         `tolerance = ..` or `compare = false` to `#[tile::autotune]`. Against {}:{}",
+        show(leader),
+        String::from_iter(lines)
+    )
 }
 
 /// Runs a candidate alone, so that a fault is known to be its own, and gives the time on the host.
@@ -89,16 +142,14 @@ fn first_run(
     bench: &Bench,
     stream: &Stream,
     trial: &Trial,
-    effort: Effort,
+    is_whole: bool,
 ) -> Result<Option<Duration>> {
     let all = trial.job.programs();
-    let programs = if stream.queue().is_none() && effort == Effort::Choose {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        (all / CPU_SAMPLE).max(cores as u64).min(all)
-    } else {
-        all
-    };
-    bench.reset()?;
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let programs = if is_whole { all } else { (all / CPU_SAMPLE).max(cores()).min(all) };
+    // All of them, so that what a candidate fails to write does not hold the last one's result.
+    bench.reset(is_whole)?;
+    stream.synchronize()?;
     let start = Instant::now();
     let held = bench.check(trial, Some(0..programs))?;
     Ok(held.then(|| start.elapsed().mul_f64(all as f64 / programs as f64)))
@@ -126,59 +177,94 @@ impl Runner {
 struct Race<'a, 'b> {
     bench: &'a Bench<'b>,
     queue: &'a Queue,
-    flush: Buffer,
+    /// There is none if the card is full.
+    flush: Option<Buffer>,
     flush_bytes: usize,
 }
 
 impl Race<'_, '_> {
-    fn run(&self, runners: &mut [Runner], effort: Effort) -> Result<()> {
+    fn run(&self, runners: &mut [Runner], chooses: bool) -> Result<()> {
+        let event = || Event::new(self.queue.context);
+        let events =
+            runners.iter().map(|_| Ok([event()?, event()?])).collect::<Result<Vec<_>>>()?;
         let start = Instant::now();
         while start.elapsed() < WARM_UP {
             (0..8).try_for_each(|_| self.flush())?;
             self.queue.synchronize()?;
         }
-        let mut left = Vec::from_iter(runners.iter_mut());
-        for (rounds, margin) in HEATS {
-            self.heat(&mut left, rounds)?;
-            let best = left.iter().map(|runner| runner.time()).min().unwrap_or_default();
-            if effort == Effort::Choose {
-                left.retain(|runner| runner.time() <= best.mul_f64(margin));
+        let (mut left, mut launches) = (Vec::from_iter(runners.iter_mut()), 1);
+        for (heat, (rounds, margin)) in HEATS.into_iter().enumerate() {
+            for round in (0..rounds).take_while(|_| heat == 0 || start.elapsed() < BUDGET) {
+                self.round(&mut left, &events, launches)?;
+                // Each has had an early turn and a late one after every two rounds.
+                left.reverse();
+                if round % 2 == 1 {
+                    left.rotate_left(1);
+                }
             }
-            if (left.len() <= 1 && effort == Effort::Choose) || start.elapsed() > BUDGET {
+            if heat == 0 {
+                // Of so few samples, the least is the one that nothing disturbed.
+                for runner in &mut left {
+                    runner.samples.sort();
+                    runner.samples.truncate(1);
+                }
+            }
+            let best = left.iter().map(|runner| runner.time()).min().unwrap_or_default();
+            if chooses {
+                // Under load the clock may fall, so those that left early could look faster than they are.
+                for loser in left.extract_if(.., |runner| runner.time() > best.mul_f64(margin)) {
+                    loser.samples = vec![Duration::MAX];
+                }
+            }
+            if (chooses && left.len() <= 1) || start.elapsed() >= BUDGET {
                 break;
             }
-        }
-        // Under load the clock may fall, so those that left early can look faster than they are.
-        if effort == Effort::Choose {
-            let finalists = Vec::from_iter(left.iter().map(|runner| runner.candidates[0]));
-            for runner in runners.iter_mut().filter(|r| !finalists.contains(&r.candidates[0])) {
-                runner.samples = vec![Duration::MAX];
+            if heat == 0 {
+                launches = self.launches_per_sample(best);
+                // Samples of one launch are not like those to come.
+                left.iter_mut().for_each(|runner| runner.samples.clear());
+                self.round(&mut left, &events, launches)?;
             }
         }
         Ok(())
     }
 
-    /// Queues every sample before it reads any, so that the GPU never idles between them.
-    fn heat(&self, runners: &mut [&mut Runner], rounds: usize) -> Result<()> {
-        let event = || Event::new(self.queue.context);
-        let events = (0..rounds * runners.len()).map(|_| Ok([event()?, event()?]));
-        let events = events.collect::<Result<Vec<_>>>()?;
+    /// Several, if a launch evicts its own data from the cache and does not depend on the last.
+    fn launches_per_sample(&self, time: Duration) -> u32 {
+        if self.bench.needs_reset()
+            || self.bench.footprint_bytes < self.queue.context.l2_bytes * 3 / 2
+        {
+            return 1;
+        }
+        (LONG_SAMPLE.div_duration_f64(time).ceil() as u32).clamp(1, MOST_LAUNCHES)
+    }
+
+    /// Queues a sample of each before it reads any, so that the GPU never idles between them.
+    fn round(
+        &self,
+        runners: &mut [&mut Runner],
+        events: &[[Event; 2]],
+        launches: u32,
+    ) -> Result<()> {
+        let began = Instant::now();
         self.flush()?;
-        for ([start, end], runner) in events.iter().zip(runners.iter().cycle()) {
-            self.bench.reset()?;
+        for (runner, [start, end]) in runners.iter().zip(events) {
+            self.bench.reset(false)?;
             self.flush()?;
             self.queue.record(start)?;
-            self.bench.submit(&runner.trial)?;
+            (0..launches).try_for_each(|_| self.bench.submit(&runner.trial))?;
             self.queue.record(end)?;
         }
-        for (sample, [start, end]) in events.iter().enumerate() {
-            runners[sample % runners.len()].samples.push(end.since(start)?);
+        for (runner, [start, end]) in runners.iter_mut().zip(events) {
+            runner.samples.push(end.since(start)? / launches);
         }
+        std::thread::sleep(began.elapsed().min(LONGEST_REST));
         Ok(())
     }
 
     fn flush(&self) -> Result<()> {
+        let Some(flush) = &self.flush else { return Ok(()) };
         // SAFETY: the range is the whole of a scratch buffer of this queue's.
-        unsafe { self.queue.clear(self.flush.address, self.flush_bytes.max(1)) }
+        unsafe { self.queue.clear(flush.address, self.flush_bytes.max(1)) }
     }
 }

@@ -1,33 +1,43 @@
-//! Runs candidates on copies of the tensors that they write.
+//! Runs candidates so that the user's tensors end as they began.
 //!
-//! Each copy has the alignment of its original, so the facts that a candidate was compiled for hold.
-//! Every trial starts from the user's values, so work that depends on them is timed as it would run.
+//! A tensor that is written gets a copy with the alignment of its original, so the facts that a
+//! candidate was compiled for hold. If the device has no room for that, trials write to the tensor
+//! itself, whose values wait on the host. Every trial starts from the user's values, so work that
+//! depends on them is timed as it would run.
 
 use super::candidates::{Candidate, State};
+use super::compare::{self, Rules, Sample};
 use crate::bind::Bound;
-use crate::buffer::{ALIGN_BYTES, Buffer, Claim};
+use crate::buffer::{ALIGN_BYTES, Buffer, Claim, Opened, host_vec};
 use crate::execute::{Extras, Job};
 use crate::operands::{Operands, Tensor};
-use crate::{ErrorKind, Result, Stream};
+use crate::{ErrorKind, Result, Stream, environment};
 use std::ops::Range;
 use tile_ir::{Id, Kernel, Op};
 
-/// The memory for one tuning. The user's buffers are claimed for reading as long as it lives.
+/// The memory for one tuning. The user's buffers are claimed as long as it lives.
 pub(super) struct Bench<'a> {
     stream: &'a Stream,
-    copies: Vec<Copy>,
+    /// Those without a copy come first, since a copy's span may hold their elements.
+    outputs: Vec<Output>,
+    /// The sum of all tensors' spans.
+    pub(super) footprint_bytes: usize,
     /// Shared by the candidates that print or assert, and never read.
     log: Option<Buffer>,
     _claim: Claim<'a>,
 }
 
-/// The stand-in for a mutable tensor.
-struct Copy {
+/// The span of a tensor that is written.
+struct Output {
     tensor: usize,
-    _buffer: Buffer,
+    elem_bytes: usize,
+    bytes: usize,
+    /// Where the user's is, and where trials write.
     from: u64,
     to: u64,
-    bytes: usize,
+    copy: Option<Buffer>,
+    /// The user's values, if there is no copy.
+    saved: Vec<u8>,
     /// Whether some candidate reads it.
     is_read: bool,
 }
@@ -45,7 +55,7 @@ impl<'a> Bench<'a> {
         stream: &'a Stream,
         candidates: &[Candidate],
     ) -> Result<Self> {
-        let (mut tensors, mut read, mut log) = (&[][..], Vec::new(), 0);
+        let (mut tensors, mut read, mut written, mut log) = (&[][..], Vec::new(), Vec::new(), 0);
         for candidate in candidates {
             let State::Built(traced, job) = &candidate.state else { continue };
             tensors = &candidate.operands.tensors;
@@ -54,48 +64,111 @@ impl<'a> Bench<'a> {
                 if let Op::Load(tensor) | Op::Atomic { tensor, .. } = inst.op {
                     read.push(tensor.index());
                 }
+                if let Op::Store(tensor) | Op::Atomic { tensor, .. } = inst.op {
+                    written.push(tensor.index());
+                }
             });
         }
-
-        let mut copies = Vec::new();
-        for (index, tensor) in tensors.iter().enumerate().filter(|(_, tensor)| tensor.mutable) {
-            let span = tensor.layout.span();
-            let (from, bytes) = (tensor.address_of(span.start), span.len() * tensor.elem.bytes());
-            let skew = from as usize % ALIGN_BYTES;
-            let buffer = scratch(stream, skew + bytes).map_err(|error| {
-                error.within("tuning copies each mutable tensor, unless a configuration is pinned")
-            })?;
-            let (to, is_read) = (buffer.address + skew as u64, read.contains(&index));
-            copies.push(Copy { tensor: index, _buffer: buffer, from, to, bytes, is_read });
-        }
         let log = (log > 0).then(|| scratch(stream, log)).transpose()?;
-        let claim =
-            Claim::new(stream.queue(), bound.buffers().map(|(buffer, _)| (&**buffer, false)))?;
-        Ok(Bench { stream, copies, log, _claim: claim })
+
+        let (mut outputs, mut footprint_bytes, mut room) =
+            (Vec::new(), 0, environment::tuning_bytes()?);
+        for (index, tensor) in tensors.iter().enumerate() {
+            let (span, elem_bytes) = (tensor.layout.span(), tensor.elem.bytes());
+            let (from, bytes) = (tensor.address_of(span.start), span.len() * elem_bytes);
+            footprint_bytes += bytes;
+            if bytes == 0 || !written.contains(&index) {
+                continue;
+            }
+            let skew = from as usize % ALIGN_BYTES;
+            let copy = if bytes <= room { scratch_if_room(stream, skew + bytes)? } else { None };
+            room -= copy.as_ref().map_or(0, |_| bytes);
+            let to = copy.as_ref().map_or(from, |copy| copy.address + skew as u64);
+            let (saved, is_read) = (Vec::new(), read.contains(&index));
+            outputs.push(Output {
+                tensor: index,
+                elem_bytes,
+                bytes,
+                from,
+                to,
+                copy,
+                saved,
+                is_read,
+            });
+        }
+        outputs.sort_by_key(|output| output.copy.is_some());
+
+        let in_place = outputs.iter().any(|output| output.copy.is_none());
+        let buffers = bound.buffers().map(|(buffer, mutable)| (&**buffer, mutable && in_place));
+        let claim = Claim::new(stream.queue(), buffers)?;
+        for output in outputs.iter_mut().filter(|output| output.copy.is_none()) {
+            output.saved = host_vec(output.bytes, 0).map_err(|error| {
+                error.within("tuning saves each written tensor, unless a configuration is pinned")
+            })?;
+            // SAFETY: this is the span of a claimed tensor.
+            unsafe { Opened::claimed(stream, output.from).read(0, &mut output.saved) }?;
+        }
+        Ok(Bench { stream, outputs, footprint_bytes, log, _claim: claim })
     }
 
     pub(super) fn trial(&self, candidate: &Candidate) -> Option<Trial> {
         let (job, mut operands) = (candidate.job()?, candidate.operands.clone());
-        for copy in &self.copies {
-            let base = &mut operands.tensors[copy.tensor].base;
-            *base = base.wrapping_add(copy.to.wrapping_sub(copy.from));
+        for output in &self.outputs {
+            let base = &mut operands.tensors[output.tensor].base;
+            *base = base.wrapping_add(output.to.wrapping_sub(output.from));
         }
         Some(Trial { job, operands })
     }
 
-    /// Gives the copies the user's values again.
-    pub(super) fn reset(&self) -> Result<()> {
-        for &Copy { from, to, bytes, .. } in self.copies.iter().filter(|c| c.is_read && c.bytes > 0)
-        {
-            // SAFETY: `from` is the span of a claimed tensor, and `to` has as many bytes of our own.
-            unsafe {
-                match self.stream.queue() {
-                    Some(queue) => queue.copy(to, from, bytes)?,
-                    None => std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
+    pub(super) fn written_bytes(&self) -> usize {
+        self.outputs.iter().map(|output| output.bytes).sum()
+    }
+
+    /// Whether a trial depends on what an earlier one wrote.
+    pub(super) fn needs_reset(&self) -> bool {
+        self.outputs.iter().any(|output| output.is_read)
+    }
+
+    /// Gives the user's values again to the outputs that are read, or to `all`.
+    pub(super) fn reset(&self, all: bool) -> Result<()> {
+        self.outputs.iter().filter(|output| all || output.is_read).try_for_each(|o| self.refill(o))
+    }
+
+    fn refill(&self, output: &Output) -> Result<()> {
+        let Output { from, to, bytes, .. } = *output;
+        // SAFETY: `from` is the span of a claimed tensor. `to` has as many bytes of our own, or else is
+        // that span, claimed for writing.
+        unsafe {
+            match self.stream.queue() {
+                _ if output.copy.is_none() => {
+                    Opened::claimed(self.stream, to).write(0, &output.saved)?
                 }
+                Some(queue) => queue.copy(to, from, bytes)?,
+                None => std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
             }
         }
         Ok(())
+    }
+
+    /// Puts back what trials overwrote in the user's tensors. Dropping does too, but reports nothing.
+    pub(super) fn restore(&mut self) -> Result<()> {
+        let outputs = std::mem::take(&mut self.outputs);
+        outputs.iter().filter(|output| output.copy.is_none()).try_for_each(|o| self.refill(o))
+    }
+
+    /// The parts of the last trial's outputs that are compared.
+    pub(super) fn sample(&self, rules: &Rules) -> Result<Vec<Sample>> {
+        let mut samples = Vec::new();
+        for output in self.outputs.iter().filter(|output| rules.compares(output.tensor)) {
+            for window in compare::windows(output.bytes, output.elem_bytes) {
+                let (position, mut bytes) =
+                    (window.start / output.elem_bytes, vec![0; window.len()]);
+                // SAFETY: the window lies in the span that trials write, which is ours or claimed.
+                unsafe { Opened::claimed(self.stream, output.to).read(window.start, &mut bytes) }?;
+                samples.push(Sample { tensor: output.tensor, position, bytes });
+            }
+        }
+        Ok(samples)
     }
 
     /// Runs a trial to its end, and says whether its assertions held.
@@ -115,12 +188,27 @@ impl<'a> Bench<'a> {
         let log = trial.job.program.log.as_ref().zip(self.log.as_ref());
         operands.tensors.extend(log.map(|(log, buffer)| Tensor::log(log, buffer.address)));
         // SAFETY: the operands have the facts of the user's. What they read is claimed, and what
-        // they write is scratch memory of this stream's.
+        // they write is scratch memory of this stream's, or is claimed for writing.
         unsafe { trial.job.submit(self.stream, &operands, &mut Extras::default()) }
+    }
+}
+
+impl Drop for Bench<'_> {
+    fn drop(&mut self) {
+        // It fails only on a device that has faulted, whose memory is lost in any case.
+        let _ = self.restore();
     }
 }
 
 /// Zeros whose writer is this stream, so that it may use them until they are dropped.
 pub(super) fn scratch(stream: &Stream, bytes: usize) -> Result<Buffer> {
     Buffer::zeroed(stream, bytes.max(1))
+}
+
+/// The same, or `None` if the device is too full.
+pub(super) fn scratch_if_room(stream: &Stream, bytes: usize) -> Result<Option<Buffer>> {
+    match scratch(stream, bytes) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+        buffer => buffer.map(Some),
+    }
 }

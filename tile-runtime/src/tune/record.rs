@@ -1,0 +1,97 @@
+//! What the disk cache holds of a tuning: the winners, and the candidates that they were chosen from.
+//!
+//! A winner counts only while it is still a candidate and traces to the IR that was timed.
+
+use super::candidates::{Candidate, State};
+use super::subject::Subject;
+use crate::Stream;
+use crate::bind::Bound;
+use crate::disk::{Digest, Reader, Slot, Writer, digest};
+use std::collections::BTreeSet;
+use tile_ir::Kernel;
+
+#[derive(Default)]
+pub(super) struct Record {
+    slot: Option<Slot>,
+    /// There are several where one does not suit every launch.
+    winners: Vec<(Vec<usize>, Digest)>,
+    pub(super) considered: BTreeSet<Vec<usize>>,
+}
+
+/// Leaves out where the source is, so that an edit above a kernel does not tune it again.
+fn meaning(kernel: &Kernel) -> Digest {
+    let insts = kernel.insts.iter().map(|(_, inst)| (&inst.op, &inst.args, &inst.regions));
+    let Kernel { signature, grid, fast_math, values, regions, .. } = kernel;
+    digest((signature, grid, fast_math, values, regions, Vec::from_iter(insts)))
+}
+
+impl Record {
+    /// It is empty unless the cache has one.
+    pub(super) fn load(bound: &Bound, stream: &Stream, subject: &Subject) -> Record {
+        let definition = bound.definition();
+        let fields = Vec::from_iter(definition.fields.iter().map(|field| field.name));
+        let checks = (definition.compare, definition.tolerance.map(f64::to_bits));
+        let slot =
+            Slot::of(("winners", definition.module, fields, checks, subject, stream.toolchain()));
+        let decode = |content: Vec<u8>| {
+            let mut reader = Reader(&content);
+            let winners = reader.list(|r| Some((r.sizes()?, [r.word()?, r.word()?])))?;
+            Some((winners, reader.list(Reader::sizes)?.into_iter().collect()))
+        };
+        let found = slot.as_ref().and_then(Slot::read).and_then(decode);
+        let (winners, considered) = found.unwrap_or_default();
+        Record { slot, winners, considered }
+    }
+
+    /// The first winner that suits these arguments. It forgets all if the kernel has been edited, or
+    /// if a winner is no longer a candidate.
+    pub(super) fn winner(
+        &mut self,
+        bound: &Bound,
+        stream: &Stream,
+        configs: &'static [Vec<usize>],
+    ) -> Option<&'static [usize]> {
+        for (winner, timed) in &self.winners {
+            let config = configs.iter().find(|&config| config == winner);
+            match config.map(|config| (config, Candidate::trace(bound, stream, config, true).state))
+            {
+                Some((config, State::Traced(traced)))
+                    if meaning(&traced.variant.kernel) == *timed =>
+                {
+                    return Some(config);
+                }
+                None | Some((_, State::Traced(_))) => {
+                    self.winners.clear();
+                    self.considered.clear();
+                    return None;
+                }
+                Some(_) => {}
+            }
+        }
+        None
+    }
+
+    /// Adds a winner among `considered`, in the place of the one that it beat.
+    pub(super) fn save(
+        mut self,
+        winner: &Candidate,
+        beaten: Option<&[usize]>,
+        considered: &[&[usize]],
+    ) {
+        let (Some(slot), State::Built(traced, _)) = (self.slot, &winner.state) else { return };
+        let place = self.winners.iter().position(|(config, _)| Some(&config[..]) == beaten);
+        let new = (winner.config.to_vec(), meaning(&traced.variant.kernel));
+        match place {
+            Some(place) => self.winners[place] = new,
+            None => self.winners.push(new),
+        }
+        self.considered.extend(considered.iter().map(|config| config.to_vec()));
+        let mut writer = Writer::default();
+        writer.list(&self.winners, |writer, (config, digest)| {
+            writer.sizes(config);
+            digest.iter().for_each(|&word| writer.word(word));
+        });
+        writer.list(&Vec::from_iter(self.considered), |writer, config| writer.sizes(config));
+        slot.write(&writer.0);
+    }
+}

@@ -1,0 +1,102 @@
+//! Finds the fastest of some configurations: by timing them all, or in a large space by starting from
+//! a spread of them and climbing to faster neighbours while the time budget lasts.
+
+use super::candidates::{self, Candidate, State};
+use super::timing::{self, Effort};
+use crate::bind::Bound;
+use crate::definition::ShowConfig;
+use crate::stream::Engine;
+use crate::{ErrorKind, Result, Stream, environment};
+use std::time::Instant;
+
+/// A space of up to this many is timed whole.
+const WHOLE: usize = 64;
+/// The most that are timed together in a larger one.
+const BATCH: usize = 32;
+
+type Config = &'static [usize];
+
+pub(super) struct Found {
+    pub(super) winner: Candidate<'static>,
+    /// False if an assertion failed, so that nothing could be timed.
+    pub(super) trusted: bool,
+    /// How many were tried, apart from an earlier winner.
+    pub(super) tried: usize,
+}
+
+/// `holder` is an earlier winner, which runs beside the others as the measure of time and of output.
+pub(super) fn search(
+    bound: &Bound,
+    stream: &Stream,
+    mut untried: Vec<Config>,
+    holder: Option<Config>,
+) -> Result<Found> {
+    let (start, budget, all) = (Instant::now(), environment::tuning_budget()?, untried.len());
+    let (mut best, mut failed) = (None::<Candidate>, Vec::new());
+    let is_sim = matches!(stream.engine, Engine::Sim(_));
+    let mut batch =
+        if all <= WHOLE || is_sim { std::mem::take(&mut untried) } else { spread(&mut untried) };
+    loop {
+        let holder = best.as_ref().map(|best| best.config).or(holder);
+        let configs = holder.into_iter().chain(batch);
+        let mut field = Vec::from_iter(configs.map(|c| Candidate::trace(bound, stream, c, true)));
+        candidates::build(bound, stream, &mut field, is_sim)?;
+        let ready =
+            field.iter().filter_map(Candidate::job).map(|job| std::ptr::from_ref(job.program));
+        let has_choice = ready.clone().min() != ready.max();
+        let is_held = holder.is_some() && field[0].job().is_some();
+        let effort = if is_held { Effort::Challenge } else { Effort::Choose };
+        let trusted = !has_choice || timing::time(bound, stream, &mut field, effort)?;
+        field.iter().for_each(|candidate| report_skip(bound, candidate));
+
+        let (ready, others): (Vec<_>, Vec<_>) = field.into_iter().partition(|c| c.job().is_some());
+        failed.extend(others);
+        // Untimed ones are equal, and the first of equals is taken.
+        best = ready.into_iter().min_by_key(|candidate| candidate.time);
+        batch = match &best {
+            None => spread(&mut untried),
+            Some(_) if !trusted || start.elapsed() >= budget => Vec::new(),
+            Some(best) => neighbours(&mut untried, best.config),
+        };
+        if batch.is_empty() {
+            let winner = best.ok_or_else(|| candidates::none_fits(bound.definition(), &failed))?;
+            return Ok(Found { winner, trusted, tried: all - untried.len() });
+        }
+    }
+}
+
+/// Takes a batch from all over the space, the first among them. Steps of the golden ratio keep in
+/// step with no field's period.
+fn spread(untried: &mut Vec<Config>) -> Vec<Config> {
+    let take = |turn: usize| {
+        let share = (turn as f64 * 0.618_033_988_749_895).fract();
+        (!untried.is_empty()).then(|| untried.remove((share * untried.len() as f64) as usize))
+    };
+    (0..BATCH).map_while(take).collect()
+}
+
+/// Takes those that differ from `best` in one field. If none is left, it is a local optimum, and
+/// those that differ in two, each by a factor of two at most, may lead out of it.
+fn neighbours(untried: &mut Vec<Config>, best: Config) -> Vec<Config> {
+    let changes = |config: Config| config.iter().zip(best).filter(|(a, b)| a != b);
+    let is_next = |config: &mut Config| changes(config).count() == 1;
+    let next = Vec::from_iter(untried.extract_if(.., is_next).take(BATCH));
+    if !next.is_empty() {
+        return next;
+    }
+    let is_diagonal = |config: &mut Config| {
+        changes(config).count() == 2
+            && changes(config).all(|(a, b)| a.abs_diff(*b) <= *a.min(b).max(&1))
+    };
+    untried.extract_if(.., is_diagonal).take(BATCH).collect()
+}
+
+fn report_skip(bound: &Bound, candidate: &Candidate) {
+    let (definition, State::Failed(error)) = (bound.definition(), &candidate.state) else { return };
+    let is_alarming =
+        matches!(error.kind(), ErrorKind::Internal | ErrorKind::Device | ErrorKind::Disagreement);
+    if is_alarming || environment::logs(definition.name) {
+        let config = ShowConfig(definition.fields, candidate.config);
+        eprintln!("tile: the tuner skipped {config} of `{}`: {error}", definition.name);
+    }
+}

@@ -1,0 +1,119 @@
+//! What a winner is the winner for, in words that other processes and releases understand.
+
+use crate::Stream;
+use crate::argument::Value;
+use crate::bind::Bound;
+use crate::definition::{Class, Evaluated};
+use crate::device::DeviceId;
+use crate::operands::Tensor;
+use tile_ir::ElemType;
+
+/// The widest access, in bytes, and the divisibility that the compiler makes use of.
+const WIDE: usize = 16;
+
+/// The value that stands for a value of `key`. Up to 16 that is itself. Above, it is the next of 24,
+/// 32, 48, 64, 96 and so on; less one, unless the value is a multiple of 16.
+#[inline]
+pub(crate) fn bucket(value: usize) -> usize {
+    if value <= WIDE {
+        return value;
+    }
+    let step = 1 << ((value - 1).ilog2() - 1);
+    let bound = value.div_ceil(step).saturating_mul(step).min(isize::MAX as usize);
+    bound - usize::from(!value.is_multiple_of(WIDE))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Subject {
+    pub(super) kernel: String,
+    pub(super) card: String,
+    /// `x: f32, bias: None, n: usize`.
+    pub(super) arguments: String,
+    /// The `const` parameters that are not tuned: `D=128 CAUSAL=true`.
+    pub(super) constants: String,
+    /// The tensors that are not row-major and aligned: `b: (1, a) align 4`.
+    pub(super) layouts: String,
+    pub(super) key: Vec<usize>,
+}
+
+impl Subject {
+    /// `default` is what the default configuration gives.
+    pub(super) fn of(bound: &Bound, stream: &Stream, default: &Evaluated) -> Subject {
+        let definition = bound.definition();
+        let params = || definition.params.iter().zip(bound.args);
+        let arguments = params().map(|(param, arg)| {
+            let ty = match arg.0 {
+                Value::Tensor { elem, .. } => ElemType::name(elem),
+                Value::Scalar(value) => value.elem.name(),
+                Value::Size(_) => "usize",
+                Value::Absent => "None",
+            };
+            format!("{}: {ty}", param.name)
+        });
+        let constants = definition.generics.iter().zip(&default.generics).filter(|(generic, _)| {
+            generic.class != Class::Dim
+                && definition.fields.iter().all(|field| field.name != generic.name)
+        });
+        let constants = constants.map(|(generic, &value)| generic.assignment(value));
+        let layouts =
+            params().filter(|_| stream.id() != DeviceId::Cpu).filter_map(|(param, arg)| {
+                Some(format!("{}: {}", param.name, unusual_layout(&arg.tensor(param)?)?))
+            });
+        Subject {
+            kernel: definition.name.into(),
+            card: stream.card(),
+            arguments: Vec::from_iter(arguments).join(", "),
+            constants: Vec::from_iter(constants).join(" "),
+            layouts: Vec::from_iter(layouts).join(", "),
+            key: default.key.iter().copied().map(bucket).collect(),
+        }
+    }
+
+    /// The names of the kernel's parameters.
+    pub(super) fn parameters(&self) -> Vec<&str> {
+        let names = self.arguments.split(',').filter_map(|argument| argument.split(':').next());
+        names.map(str::trim).collect()
+    }
+
+    /// Less for a better stand-in. The card counts most, then the types. The rest is in octaves.
+    pub(super) fn distance(&self, other: &Subject) -> (bool, bool, u64) {
+        let octaves =
+            |(&a, &b): (&usize, &usize)| ((a as f64 + 1.0) / (b as f64 + 1.0)).log2().abs();
+        let unlike = [self.layouts != other.layouts, self.constants != other.constants];
+        let apart = self.key.iter().zip(&other.key).map(octaves).sum::<f64>()
+            + unlike.into_iter().map(f64::from).sum::<f64>();
+        (self.card != other.card, self.arguments != other.arguments, (apart * 1e6) as u64)
+    }
+}
+
+/// Each stride is `0`, `1`, `a` for a multiple of 16 bytes, or `u` for any other. Then comes the
+/// alignment of the first element, if that is under 16 bytes.
+fn unusual_layout(tensor: &Tensor) -> Option<String> {
+    let (layout, size) = (&tensor.layout, tensor.elem.bytes());
+    let kind = |(&extent, &stride): (&usize, &i64)| match stride {
+        1 => "1",
+        _ if stride == 0 || extent <= 1 => "0",
+        _ if (stride.unsigned_abs() as usize).wrapping_mul(size).is_multiple_of(WIDE) => "a",
+        _ => "u",
+    };
+    let kinds = Vec::from_iter(layout.shape().iter().zip(layout.strides()).map(kind));
+    let is_plain = kinds.iter().rev().enumerate().all(|(at, &kind)| kind == ["1", "a"][at.min(1)]);
+    match 1 << (tensor.address() | WIDE as u64).trailing_zeros() {
+        WIDE if is_plain => None,
+        WIDE => Some(format!("({})", kinds.join(", "))),
+        bytes => Some(format!("({}) align {bytes}", kinds.join(", "))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_octave_has_two_buckets_and_ragged_sizes_have_their_own() {
+        let sizes = [0, 7, 16, 17, 32, 781, 784, 1024, 4096, 4112, 5120, 6160];
+        assert_eq!(
+            sizes.map(super::bucket),
+            [0, 7, 16, 23, 32, 1023, 1024, 1024, 4096, 6144, 6144, 8192]
+        );
+        assert!(super::bucket(usize::MAX) <= isize::MAX as usize);
+    }
+}
