@@ -11,9 +11,9 @@ pub mod root {
         Arithmetic, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph, Launch, Result,
         Sweep, SweepRow,
     };
+    pub use tile_runtime::{OnMiss, Tuning};
     #[cfg(feature = "report")]
     pub use tile_runtime::{Report, Series};
-    pub use tile_runtime::{OnMiss, Tuning};
 
     /// What can be passed to a kernel. Name these to write a function that passes its own on.
     pub mod argument {

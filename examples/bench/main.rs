@@ -10,6 +10,7 @@ mod models;
 mod options;
 mod others;
 mod sizes;
+mod tuning;
 mod workloads;
 
 use check::Case;
@@ -38,6 +39,16 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let options = Options::parse(std::env::args().skip(1))?;
+    if options.tuning && options.step.is_none() {
+        if !options.append {
+            save(&options, &[])?;
+        }
+        return tuning::run_all(&options);
+    }
+    if !options.tuning {
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("TILE_CACHE_MB", "0") };
+    }
     if options.latency {
         // SAFETY: the process has no other thread yet.
         unsafe { std::env::set_var("CUDA_CACHE_DISABLE", "1") };
@@ -45,6 +56,9 @@ fn run() -> Result<()> {
     let dev = Device::best()?;
     if !dev.is_gpu() {
         return Err(format!("the benchmark runs only on a GPU, and the device is {dev}").into());
+    }
+    if let Some(step) = &options.step {
+        return tuning::step(&dev, &options, step == "cold");
     }
     println!("{dev}");
     if !options.append {

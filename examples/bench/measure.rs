@@ -35,18 +35,34 @@ pub fn kernel<W: Workload>(
     config: W::Config,
     rests: bool,
 ) -> Result<f64> {
+    let rest = if rests { REST } else { Duration::ZERO };
+    replays(dev, &case.work, &mut argument_sets(dev, case, first)?, config, rest)
+}
+
+/// Enough of them that the L2 cache does not help.
+pub fn argument_sets<W: Workload>(
+    dev: &Device,
+    case: &Case<W>,
+    first: Arrays<W::Elem>,
+) -> Result<Vec<Arrays<W::Elem>>> {
     let count = ROTATED_BYTES.div_ceil(size_bytes(&first)).min(LAUNCHES);
-    let mut sets = vec![first];
-    while sets.len() < count {
-        sets.push(case.upload(dev)?);
-    }
+    std::iter::once(Ok(first)).chain((1..count).map(|_| case.upload(dev))).collect()
+}
+
+/// What [`kernel`] gives, for these sets and after this rest.
+pub fn replays<W: Workload>(
+    dev: &Device,
+    work: &W,
+    sets: &mut [Arrays<W::Elem>],
+    config: W::Config,
+    rest: Duration,
+) -> Result<f64> {
+    let count = sets.len();
     let graph = dev.capture(|| {
-        (0..LAUNCHES).try_for_each(|turn| case.work.launch(dev, &mut sets[turn % count], config))
+        (0..LAUNCHES).try_for_each(|turn| work.launch(dev, &mut sets[turn % count], config))
     })?;
     dev.synchronize()?;
-    if rests {
-        std::thread::sleep(REST);
-    }
+    std::thread::sleep(rest);
     let mut marks = vec![dev.record()?];
     for _ in 0..WARM_UPS + REPLAYS {
         graph.launch(dev)?;

@@ -13,6 +13,8 @@ Tunes, checks and times each named workload on the GPU, or else all of them. `so
 
   --json FILE     write {\"workload\": microseconds}
   --latency       time a warm launch and cold compiles, as `launch` and `compile/NAME`
+  --tuning        time the tuner, judge its winners, and time a later process's first launch
+  --step NAME     one process of --tuning: `cold` or `warm`
   --sweep         also print the tuner's table
   --explain       also print the compiler's decisions
   --config TEXT   pin a configuration, such as \"BM=128 warps=8\"; other fields keep their defaults
@@ -23,11 +25,15 @@ Tunes, checks and times each named workload on the GPU, or else all of them. `so
 const LATENCY_NAMES: [&str; 5] =
     ["swiglu", "softmax", "layer_norm", "matmul_4096", "attention_causal"];
 
+const TUNING_NAMES: [&str; 3] = ["softmax", "matmul_4096", "attention_causal"];
+
 #[derive(Default)]
 pub struct Options {
     pub names: Vec<String>,
     pub json: Option<PathBuf>,
     pub latency: bool,
+    pub tuning: bool,
+    pub step: Option<String>,
     pub sweep: bool,
     pub explain: bool,
     pub once: bool,
@@ -66,6 +72,8 @@ impl Options {
                 "--json" => options.json = Some(value()?.into()),
                 "--config" => options.config = Some(value()?),
                 "--latency" => options.latency = true,
+                "--tuning" => options.tuning = true,
+                "--step" => options.step = Some(value()?),
                 "--sweep" => options.sweep = true,
                 "--explain" => options.explain = true,
                 "--once" => options.once = true,
@@ -76,6 +84,9 @@ impl Options {
         }
         if options.once && (options.latency || options.sweep || options.json.is_some()) {
             return Err("--once times nothing, so it takes no --latency, --sweep or --json".into());
+        }
+        if options.tuning && options.names.is_empty() {
+            options.names = TUNING_NAMES.map(From::from).into();
         }
         if options.names.is_empty() {
             options.names =

@@ -77,7 +77,8 @@ fn finish(mut child: Command) -> String {
     let output = child.output().unwrap();
     let [out, log] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success() && out.contains("1 passed"), "{out}{log}");
-    let lines = log.lines().filter(|line| line.starts_with("tile: ") && !line.contains(" for cpu "));
+    let lines =
+        log.lines().filter(|line| line.starts_with("tile: ") && !line.contains(" for cpu "));
     Vec::from_iter(lines).join("\n")
 }
 

@@ -45,14 +45,19 @@ fn an_installed_file_decides_and_a_frozen_one_never_tunes() {
         assert!(launch(8)? <= 8);
         tuning.clone().install(OnMiss::Fail);
         assert_eq!([launch(8)?, launch(1008)?], [32, 64]);
-        assert_eq!(side(&mut dev.zeros([1024])?).prepare(&dev)?.to_string(), "B=64 warps=2 stages=3");
+        assert_eq!(
+            side(&mut dev.zeros([1024])?).prepare(&dev)?.to_string(),
+            "B=64 warps=2 stages=3"
+        );
         assert_fails(launch(12), Untuned, &["`side`", "frozen", "key = [12]"]);
         tuning.clone().install(OnMiss::Nearest);
         assert_eq!([launch(12)?, launch(300)?], [32, 64]);
         tuning.install(OnMiss::Tune);
         assert!(launch(8)? == 32 && launch(12)? <= 8);
 
-        for (old, new, says) in [("x: i32", "y: i32", "were (y), and are (x)"), ("B =", "BM =", "no `BM`")] {
+        for (old, new, says) in
+            [("x: i32", "y: i32", "were (y), and are (x)"), ("B =", "BM =", "no `BM`")]
+        {
             FILE.replace(old, new).parse::<Tuning>()?.install(OnMiss::Nearest);
             assert_fails(launch(8), Untuned, &["key [1024] on cpu is out of date", says]);
         }

@@ -25,7 +25,8 @@ fn a_wrong_candidate_is_named_and_never_chosen() {
         on_each_timed_device(|dev| {
             let x = Vec::from_iter((0..1024).map(|i| if i % 2 == 0 { 9.0 } else { -1.0 }));
             let (x, mut y) = (dev.upload(&x, [1024])?, dev.zeros([1024])?);
-            let parts = ["none has a majority", "Against B=1024", "B=8 ", "element 512 of `y` is 3"];
+            let parts =
+                ["none has a majority", "Against B=1024", "B=8 ", "element 512 of `y` is 3"];
             assert_fails(lazy_root(&x, &mut y, 8).launch(dev), Disagreement, &parts);
             assert_eq!(y.to_vec()?, [0.0; 1024]);
             lazy_root(&x, &mut y, 0).launch(dev)?;
@@ -39,7 +40,11 @@ fn a_wrong_candidate_is_named_and_never_chosen() {
 
 #[tile::autotune(B = [4, 64, 256])]
 #[tile::jit]
-fn sum_rows<R: Dim, C: Dim, const B: usize>(x: &Tensor<f32, (R, C)>, y: &mut Tensor<bf16, (R,)>, z: &mut Tensor<f32, (R,)>) {
+fn sum_rows<R: Dim, C: Dim, const B: usize>(
+    x: &Tensor<f32, (R, C)>,
+    y: &mut Tensor<bf16, (R,)>,
+    z: &mut Tensor<f32, (R,)>,
+) {
     let (r, mut acc) = (R::program(0), zeros::<f32, (B,)>());
     for c in C::tiles::<B>() {
         acc += x.load((r, c));
@@ -92,7 +97,10 @@ fn with_no_lists_no_time_and_no_room_for_copies_a_search_still_leaves_no_trace()
         let dev = Device::best()?;
         let mut x = iota(&dev, [20, 30])?;
         triple(&mut x.narrow_mut(1, 1..)).launch(&dev)?;
-        assert_eq!(x.to_vec()?, Vec::from_iter((0..600).map(|i| if i % 30 == 0 { i } else { 3 * i })));
+        assert_eq!(
+            x.to_vec()?,
+            Vec::from_iter((0..600).map(|i| if i % 30 == 0 { i } else { 3 * i }))
+        );
         Ok(())
     });
     printed.inspect(|text| assert_says(text, &["key [23, 31]", "trying 32 of 225"]));
