@@ -9,8 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-CACHE = tempfile.TemporaryDirectory()
-os.environ["TRITON_CACHE_DIR"] = CACHE.name
+os.environ["TRITON_CACHE_DIR"] = tempfile.mkdtemp()
 os.environ["CUDA_CACHE_DISABLE"] = "1"
 
 import torch

@@ -43,9 +43,9 @@ pub fn backward<T: Float, R: Dim, N: Dim, P: Dim, const BR: usize, const BN: usi
         (x.load((r, n)), dy.load((r, n)), moments.load((r, 0)).col(), moments.load((r, 1)).col())
     };
     // Rows are dealt out in pairs whatever `BR` is, so every configuration gives the same parts.
-    let rows = |i| R::tile::<BR>(((i >> 1) * P::len() + p) * 2 + (i & 1));
+    let rows = |i: Tile<i64, ()>| R::tile::<BR>(((i >> 1) * P::len() + p) * 2 + (i & 1));
     // The next rows are on their way while these are worked on.
-    let mut ahead = fetch(rows(0));
+    let mut ahead = fetch(R::tile::<BR>(2 * p));
     for i in (0..(R::len() + 2 * P::len() - 1) / (2 * P::len()) * 2).step_by(BR) {
         let (r, (v, g, mean, scale)) = (rows(i), ahead);
         ahead = fetch(rows(i + BR));

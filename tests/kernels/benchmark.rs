@@ -6,8 +6,12 @@ use crate::bench::workloads::*;
 use tile::prelude::*;
 use tile::sim::Counters;
 
-/// Tuning would compile the whole space, so the default configuration is pinned.
+/// Tuning would compile the whole space, so the default configuration is pinned. The CPU compiles
+/// little, and tunes to show that the candidates agree.
 pub fn check<W: Workload>(work: W) {
+    let (cpu, case) = (Device::cpu().unwrap(), Case::new(work));
+    case.work.call(&mut case.upload(&cpu).unwrap(), |launch| launch.prepare(&cpu)).unwrap();
+    let work = case.work;
     check_with(work, W::Config::default());
 }
 
