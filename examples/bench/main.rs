@@ -109,6 +109,8 @@ impl Visitor for Runner<'_> {
 impl Runner<'_> {
     fn run<W: Workload>(&self, case: &Case<W>) -> Result<()> {
         let (&Runner { dev, options, name, .. }, work) = (self, &case.work);
+        // A sweep has a hundred points, so each is checked on a sample, and timed without a rest.
+        let is_point = name.contains('@');
         let mut arrays = case.upload(dev)?;
         if options.sweep {
             println!("{}", work.call(&mut arrays, |launch| launch.sweep(dev))?);
@@ -123,7 +125,7 @@ impl Runner<'_> {
             println!("{}", compiled.explain());
         }
         let checked = work.launch(dev, &mut arrays, config).map_err(Box::from);
-        let checked = checked.and_then(|()| case.check(&arrays, !W::IS_COMPUTE_BOUND));
+        let checked = checked.and_then(|()| case.check(&arrays, !W::IS_COMPUTE_BOUND && !is_point));
         checked.map_err(|error| format!("with {config}: {error}"))?;
 
         if options.once {
@@ -135,7 +137,7 @@ impl Runner<'_> {
             println!("{key:25} {:10.2} ms  {config}", took / 1e3);
             record(options, &key, took)
         } else {
-            let took = measure::kernel(dev, case, arrays, config, !name.contains('@'))?;
+            let took = measure::kernel(dev, case, arrays, config, !is_point)?;
             let (scale, unit) = if W::IS_COMPUTE_BOUND { (1e6, "TFLOP/s") } else { (1e3, "GB/s") };
             let rate = work.amount() as f64 / took / scale;
             println!("{name:25} {took:10.1} us {rate:7.0} {unit:7}  {config}");

@@ -2,7 +2,10 @@
 
 use tile::prelude::*;
 
-#[tile::autotune(B = [4096, 8192, 16384], warps = [8, 16, 32], key = [N], keep = B >= 512 * warps && B <= 1024 * warps)]
+#[tile::autotune(
+    B = [4096, 2048, 8192, 16384], warps = [8, 4, 16, 32],
+    key = [N], keep = (512 * warps..=1024 * warps).contains(&B),
+)]
 #[tile::jit(fast_math)]
 pub fn looped_softmax<T: Float, R: Dim, N: Dim, const B: usize>(
     x: &Tensor<T, (R, N)>,
@@ -19,7 +22,10 @@ pub fn looped_softmax<T: Float, R: Dim, N: Dim, const B: usize>(
     }
 }
 
-#[tile::autotune(B = [4096, 8192, 16384], warps = [8, 16, 32], key = [N], keep = B >= 512 * warps && B <= 1024 * warps)]
+#[tile::autotune(
+    B = [4096, 2048, 8192, 16384], warps = [8, 4, 16, 32],
+    key = [N], keep = (512 * warps..=1024 * warps).contains(&B),
+)]
 #[tile::jit(fast_math)]
 pub fn looped_layer_norm<T: Float, R: Dim, N: Dim, const B: usize>(
     x: &Tensor<T, (R, N)>,
@@ -46,7 +52,10 @@ pub fn looped_layer_norm<T: Float, R: Dim, N: Dim, const B: usize>(
     }
 }
 
-#[tile::autotune(B = [4096, 1024, 2048, 8192], warps = [4, 1, 2, 8], key = [N], keep = B >= 512 * warps && B <= 2048 * warps)]
+#[tile::autotune(
+    B = [4096, 1024, 2048, 8192], warps = [4, 1, 2, 8],
+    key = [N], keep = (512 * warps..=2048 * warps).contains(&B),
+)]
 #[tile::jit(fast_math)]
 pub fn cross_entropy<T: Float, R: Dim, N: Dim, const B: usize>(
     logits: &Tensor<T, (R, N)>,

@@ -16,7 +16,7 @@ const LENGTHS: [usize; 40] = [
     24593, 32000, 32771, 40961, 50257, 65521, 65536,
 ];
 /// A layer norm holds its weights and biases too, so it loops over longer rows than this.
-const MAX_WHOLE_LAYER_NORM: usize = 32768;
+const MAX_WHOLE_LAYER_NORM: usize = 16384;
 
 pub fn suite(visitor: &mut impl Visitor) {
     visitor.visit("softmax_vocab", Softmax([4096, 50257]));
