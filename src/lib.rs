@@ -114,6 +114,8 @@ mod pages {
     mod math {}
     #[doc = include_str!("../docs/porting.md")]
     mod porting {}
+    #[doc = include_str!("../docs/sizes.md")]
+    mod sizes {}
     #[doc = include_str!("../docs/snapshots.md")]
     mod snapshots {}
     #[doc = include_str!("../docs/tutorial.md")]
