@@ -37,7 +37,7 @@ def main() -> None:
     # One selection of packages gives one set of features, so that nothing is built twice.
     built = build(
         *("--package=tile-jit", "--package=tile-fuzz", f"--profile={args.profile}"),
-        *("--examples", "--bins", "--test=*"),
+        *("--examples", "--bins", "--test=*", "--features=tile-jit/report"),
     )
     programs = []
     ARCHIVE.parent.mkdir(exist_ok=True)

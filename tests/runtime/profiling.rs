@@ -46,7 +46,12 @@ fn every_launch_is_in_the_summary_and_the_trace() -> Result<()> {
     let (_folder, path) = shared_path("TILE_PROFILE", "a \"trace\" <é>.json");
     let devices = Device::for_tests()?;
     let named = std::env::var("TILE_DEVICE").unwrap_or_default();
-    let variables = [("TILE_PROFILE", path.to_str().unwrap()), ("TILE_DEVICE", &named)];
+    let cache = path.with_file_name("cache");
+    let variables = [
+        ("TILE_PROFILE", path.to_str().unwrap()),
+        ("TILE_DEVICE", &named),
+        ("TILE_CACHE_DIR", cache.to_str().unwrap()),
+    ];
     let printed = in_child(&variables, || devices.iter().try_for_each(|dev| work(dev, adds(dev))));
     let Some(text) = printed else { return Ok(()) };
     println!("{text}");
@@ -107,7 +112,12 @@ fn a_profiler_is_given_ranges_for_compiling_and_tuning() {
     if folder.is_some() && !build_tool(&library) {
         return;
     }
-    let printed = in_child(&[("NVTX_INJECTION64_PATH", library.to_str().unwrap())], || {
+    let cache = library.with_file_name("cache");
+    let variables = [
+        ("NVTX_INJECTION64_PATH", library.to_str().unwrap()),
+        ("TILE_CACHE_DIR", cache.to_str().unwrap()),
+    ];
+    let printed = in_child(&variables, || {
         let dev = Device::sim(Target::Sm80)?;
         negate(&mut iota(&dev, [64])?).launch(&dev)
     });

@@ -66,6 +66,12 @@ fn triangle<M: Dim, K: Dim>(a: &Tensor<f16, (M, K)>, c: &mut Tensor<f32, (M, K)>
     c.store((m, k), acc);
 }
 
+#[tile::jit]
+fn square<N: Dim>(a: &Tensor<f16, (N, N)>, c: &mut Tensor<f32, (N, N)>) {
+    let at = (N::tile::<16>(0), N::tile::<16>(0));
+    c.store(at, dot(a.load(at), a.load(at)));
+}
+
 #[test]
 fn only_what_is_known_is_counted() -> Result<()> {
     let dev = Device::cpu()?;
@@ -79,6 +85,12 @@ fn only_what_is_known_is_counted() -> Result<()> {
     assert_eq!(copy(&repeated, &mut dev.zeros([10, 100])?).sweep(&dev)?.bytes(), Some(4400));
     let sweep = triangle(&dev.zeros([64, 16])?, &mut dev.zeros([64, 16])?).sweep(&dev)?;
     assert_eq!((sweep.bytes(), sweep.flops()), (Some(64 * 16 * 6), None));
+    for (n, flops) in [(16, Some(2 * 16 * 16 * 16)), (10, None)] {
+        assert_eq!(
+            square(&dev.zeros([n, n])?, &mut dev.zeros([n, n])?).sweep(&dev)?.flops(),
+            flops
+        );
+    }
     Ok(())
 }
 
