@@ -9,10 +9,9 @@ mod series;
 pub use series::Series;
 
 use crate::record::{self, Record};
-use crate::{Error, ErrorKind, Result, Sweep};
+use crate::{Error, ErrorKind, Result, Sweep, disk};
 use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 const FORMAT: &str = "tile-sweep";
@@ -176,17 +175,8 @@ fn file_stem(title: &str) -> String {
     if stem.is_empty() { "%".into() } else { stem }
 }
 
-/// Writes beside the file and renames, so that a full disk or a kill leaves the old one whole.
 fn replace(path: &Path, text: &[u8]) -> Result<()> {
-    let write = || {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let create = |name: &Path| std::fs::File::create_new(name);
-        let mut file = tempfile::Builder::new().make_in(folder.unwrap_or(".".as_ref()), create)?;
-        file.write_all(text)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().map_err(|error: std::io::Error| file_error("write", path, error))
+    disk::replace(path, text, true).map_err(|error| file_error("write", path, error))
 }
 
 fn file_error(verb: &str, path: &Path, why: impl fmt::Display) -> Error {
