@@ -20,6 +20,10 @@ use tile_ir::{Def, Inst, Op, Value};
 /// A thread needs some registers besides its sums.
 const SPARE_REGISTERS: usize = 28;
 
+/// A wait stays in its place behind this many instructions for each cycle of its product.
+const PINNED_WORK_RATIO: usize = 2;
+const MIN_PINNED_CYCLES: usize = 256;
+
 /// A product that has been issued and not waited for.
 pub(super) struct Flight {
     pub result: Value,
@@ -28,6 +32,10 @@ pub(super) struct Flight {
     pub slots: Vec<Held>,
     /// Whether it reads only streams and works on a loop's own registers, so that it may outlast a trip.
     pub may_linger: bool,
+    /// About how long the tensor cores take for it.
+    cycles: usize,
+    /// How many nodes its scope had after it.
+    issued_at: usize,
 }
 
 /// The left operand.
@@ -135,12 +143,16 @@ impl Lowerer<'_> {
             .collect();
         let may_linger =
             in_place && tiles.len() == 2 && tiles.iter().all(|tile| self.is_streamed(tile.buffer));
+        // A warpgroup adds to two columns of sums in a cycle, for each 32 bytes of depth.
+        let cycles = count * depth / mma.depth;
         let buffers = tiles.iter().map(|tile| tile.buffer).collect();
         self.flights.push(Flight {
             result: inst.results[0],
             buffers,
             slots: Vec::new(),
             may_linger,
+            cycles,
+            issued_at: self.b.node_count(),
         });
         self.report.took(if tiles.len() == 2 { Path::WgmmaShared } else { Path::WgmmaRegisters });
         if tiles.iter().zip([1, 0]).any(|(tile, axis)| tile.inner_axis() == axis) {
@@ -228,6 +240,13 @@ impl Lowerer<'_> {
     /// Waits for the oldest products in flight.
     pub(super) fn land(&mut self, count: usize) {
         if count > 0 {
+            // ptxas moves a wait up past the work that should overlap the product. That does no harm while
+            // other warps keep the tensor cores busy, which they cannot if this work is much the longer.
+            // Nothing crosses a profiler event, and it does nothing else.
+            let Flight { cycles, issued_at, .. } = self.flights[count - 1];
+            let is_long = self.b.node_count().saturating_sub(issued_at)
+                > PINNED_WORK_RATIO * cycles.max(MIN_PINNED_CYCLES);
+            self.b.effect(Val::Imm(is_long.into()), "pmevent", &[0.into()]);
             self.wait_for_products(self.flights.len() - count);
         }
         for flight in self.flights.drain(..count).collect::<Vec<_>>() {

@@ -11,7 +11,9 @@ pub(super) fn exp(x: Expr) -> Expr {
     // overflows or goes subnormal by itself, and an infinity or a NaN passes through.
     let [log2_e, log2_e_low] = x.coefficients().log2_e;
     let rounder = x.rounder() + 127.0;
-    let biased = x.fma(log2_e, rounder).max(rounder - 126.0).min(rounder + 127.0);
+    // A clamp from 0 to 1 is free: the hardware does it as part of the multiply-add.
+    let share = x.fma(log2_e / 253.0, 126.0 / 253.0).max(0.0).min(1.0);
+    let biased = share.fma(253.0, rounder - 126.0);
     let fraction = x.fma(log2_e_low, x.fma(log2_e, x.literal(rounder) - biased));
     fraction.approx(ApproxOp::Exp2) * (biased.bits() << 23).bitcast(x.elem())
 }

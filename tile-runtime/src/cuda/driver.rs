@@ -61,6 +61,22 @@ type EncodeTensorMap = unsafe extern "C" fn(
     fill: u32,
 ) -> Status;
 
+/// `cuLibraryLoadData`, `cuLibraryGetModule` and `cuLibraryUnload`.
+pub(super) struct Libraries {
+    pub(super) load: unsafe extern "C" fn(
+        library: *mut Handle,
+        code: *const c_void,
+        options: *mut CUjit_option,
+        values: *mut usize,
+        count: u32,
+        library_options: *mut u32,
+        library_values: *mut usize,
+        library_count: u32,
+    ) -> Status,
+    pub(super) module: unsafe extern "C" fn(module: *mut Handle, library: Handle) -> Status,
+    pub(super) unload: unsafe extern "C" fn(library: Handle) -> Status,
+}
+
 macro_rules! entry_points {
     ($(fn $name:ident($($arg:ident: $ty:ty),* $(,)?);)*) => {
         /// A loaded and initialised driver.
@@ -69,6 +85,8 @@ macro_rules! entry_points {
             pub(super) version: i32,
             /// Drivers have it from CUDA 12.0 on.
             pub(super) encode_tensor_map: Option<EncodeTensorMap>,
+            /// Likewise.
+            pub(super) libraries: Option<Libraries>,
             $(pub(super) $name: unsafe extern "C" fn($($arg: $ty),*) -> Status,)*
         }
 
@@ -79,7 +97,11 @@ macro_rules! entry_points {
                 // SAFETY: each field has the type that `cuda.h` gives the symbol of its name.
                 unsafe {
                     let encode_tensor_map = symbol("cuTensorMapEncodeTiled").ok();
-                    Ok(Driver { version, encode_tensor_map, $($name: symbol(stringify!($name))?,)* })
+                    let libraries = || {
+                        let (load, module) = (symbol("cuLibraryLoadData").ok()?, symbol("cuLibraryGetModule").ok()?);
+                        Some(Libraries { load, module, unload: symbol("cuLibraryUnload").ok()? })
+                    };
+                    Ok(Driver { version, encode_tensor_map, libraries: libraries(), $($name: symbol(stringify!($name))?,)* })
                 }
             }
         }
@@ -130,7 +152,6 @@ entry_points! {
     );
     fn cuLinkComplete(link: Handle, cubin: *mut *const c_void, bytes: *mut usize);
     fn cuLinkDestroy(link: Handle);
-    fn cuModuleLoadData(module: *mut Handle, image: *const c_void);
     fn cuModuleLoadDataEx(module: *mut Handle, image: *const c_void, count: u32, options: *mut CUjit_option, values: *mut usize);
     fn cuModuleUnload(module: Handle);
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);

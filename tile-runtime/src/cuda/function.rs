@@ -1,26 +1,25 @@
 //! From PTX to a loaded function, and its launch.
 
-use super::driver::{Driver, Handle, require_ptx};
+use super::driver::{Handle, require_ptx};
+use super::module::Module;
 use super::{Context, Queue};
 use crate::entry::{self, MAP_WORDS, Params};
 use crate::error::fail;
 use crate::operands::Operands;
 use crate::{ErrorKind, Result};
 use cudarc::driver::sys::CUfunction_attribute::{self, *};
-use cudarc::driver::sys::{CUjit_option, CUjitInputType};
 use smallvec::SmallVec;
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::ptr;
 use tile_codegen::Output;
 
 /// What a function may take as dynamic shared memory without asking.
 const DEFAULT_SHARED_BYTES: usize = 48 * 1024;
-const LOG_BYTES: usize = 8192;
 
 /// A kernel's entry, with the module that holds it.
 pub(crate) struct Function {
     context: &'static Context,
-    module: Handle,
+    module: Module,
     pub(super) handle: Handle,
     pub(super) threads: u32,
     pub(super) shared_bytes: u32,
@@ -59,7 +58,7 @@ impl Function {
         }
         let mut function = Function {
             context,
-            module: load_module(driver, output, image)?,
+            module: Module::load(context, output, image)?,
             handle: Handle::NULL,
             threads: output.threads as u32,
             shared_bytes: output.shared_bytes as u32,
@@ -70,7 +69,11 @@ impl Function {
         let entry = CString::new(&*output.entry).map_err(|nul| ErrorKind::Internal.error(nul))?;
         // SAFETY: the module is loaded, and the name ends in a NUL.
         check(unsafe {
-            (driver.cuModuleGetFunction)(&mut function.handle, function.module, entry.as_ptr())
+            (driver.cuModuleGetFunction)(
+                &mut function.handle,
+                function.module.handle,
+                entry.as_ptr(),
+            )
         })?;
         let handle = function.handle;
         if output.shared_bytes > DEFAULT_SHARED_BYTES {
@@ -131,81 +134,6 @@ fn declared_version(ptx: &str) -> Option<(u32, u32)> {
     let version = ptx.lines().find_map(|line| line.strip_prefix(".version "))?;
     let (major, minor) = version.trim().split_once('.')?;
     major.parse().ok().zip(minor.parse().ok())
-}
-
-/// Goes through the linker where its relocatable code is as fast, because `cuModuleLoadData` holds a
-/// global lock while it compiles PTX.
-fn load_module(driver: &Driver, output: &Output, image: &mut Vec<u8>) -> Result<Handle> {
-    let mut text = [output.ptx_with_lines.as_bytes(), &[0]].concat();
-    if image.is_empty() && output.needs_whole_program {
-        // The driver gives out no cubin on this path, but keeps one in a cache of its own.
-        image.clone_from(&text);
-    }
-    let mut log = vec![0u8; LOG_BYTES];
-    let mut options = [
-        CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-        CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        // Profilers find the Rust source through it. It changes no instruction.
-        CUjit_option::CU_JIT_GENERATE_LINE_INFO,
-    ];
-    let mut values = [log.as_mut_ptr() as usize, LOG_BYTES - 1, 1];
-    let (mut link, mut module, mut cubin, mut bytes) = (Handle::NULL, Handle::NULL, ptr::null(), 0);
-    let check = |status| driver.check(status, "compiling PTX in the driver");
-
-    // SAFETY: `options`, `values` and `log` outlive the linker, which keeps pointers to them. `text`
-    // ends in a NUL, and an image is such a text or a whole cubin. The linker owns the `bytes` of
-    // `cubin`, and is destroyed only after they have been loaded and copied.
-    let loaded = unsafe {
-        if !image.is_empty() {
-            let load = driver.cuModuleLoadDataEx;
-            check(load(
-                &mut module,
-                image.as_ptr().cast(),
-                options.len() as u32,
-                options.as_mut_ptr(),
-                values.as_mut_ptr(),
-            ))
-        } else {
-            check((driver.cuLinkCreate_v2)(
-                options.len() as u32,
-                options.as_mut_ptr(),
-                values.as_mut_ptr(),
-                &mut link,
-            ))?;
-            let loaded = check((driver.cuLinkAddData_v2)(
-                link,
-                CUjitInputType::CU_JIT_INPUT_PTX,
-                text.as_mut_ptr(),
-                text.len(),
-                c"kernel.ptx".as_ptr(),
-                0,
-                ptr::null_mut(),
-                ptr::null_mut(),
-            ))
-            .and_then(|()| check((driver.cuLinkComplete)(link, &mut cubin, &mut bytes)))
-            .and_then(|()| check((driver.cuModuleLoadData)(&mut module, cubin)));
-            if loaded.is_ok() {
-                image.extend_from_slice(std::slice::from_raw_parts(cubin.cast::<u8>(), bytes));
-            }
-            let _ = (driver.cuLinkDestroy)(link);
-            loaded
-        }
-    };
-    let Err(error) = loaded else { return Ok(module) };
-    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-    match log.trim() {
-        "" => Err(error),
-        log => Err(error.kind().error(format_args!("{error}. Its log says:\n{log}"))),
-    }
-}
-
-impl Drop for Function {
-    fn drop(&mut self) {
-        if let Ok(driver) = self.context.enter() {
-            // SAFETY: whoever launches a function keeps it until the launch is done.
-            let _ = unsafe { (driver.cuModuleUnload)(self.module) };
-        }
-    }
 }
 
 type Pointers = SmallVec<[*const u64; 128]>;

@@ -5,6 +5,7 @@ mod context;
 mod driver;
 mod function;
 mod graph;
+mod module;
 mod queue;
 mod rates;
 mod tensor_map;
