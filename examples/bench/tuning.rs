@@ -144,8 +144,8 @@ impl Step<'_> {
         let start = Instant::now();
         case.work.call(&mut arrays, |launch| launch.launch(self.dev))?;
         let (key, took) = (format!("restart/{name}"), start.elapsed().as_secs_f64());
-        case.check(&arrays, false)?;
         println!("{key:25} {:10.2} ms", took * 1e3);
+        case.check(&arrays, false)?;
         record(self.options, &key, took * 1e6)
     }
 }

@@ -130,6 +130,28 @@ fn damaged_entries_are_replaced_and_an_unusable_folder_is_ignored() -> Result<()
     Ok(())
 }
 
+/// A limit on the size of files kills a process in mid-write, or else fails the write as a full disk does.
+#[cfg(unix)]
+#[test]
+fn a_write_that_is_cut_short_loses_no_result_and_spoils_no_entry() -> Result<()> {
+    if is_child()? {
+        return Ok(());
+    }
+    let folder = &Folder::new();
+    let limited = |signals: &str| {
+        let (plain, mut shell) = (child(&folder.0, &[("TILE_DEVICE", "cpu")]), Command::new("sh"));
+        shell.arg("-c").arg(format!("{signals} ulimit -c 0; ulimit -f 1; exec \"$0\" \"$@\""));
+        shell.arg(plain.get_program()).args(plain.get_args()).env_remove("TILE_CACHE_MB");
+        shell.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell
+    };
+    assert!(!limited("").output().unwrap().status.success());
+    assert_says(&finish(limited("trap '' XFSZ;")), &["compiled"]);
+    assert_says(&run(&folder.0, &[]), &["compiled"]);
+    assert_eq!(run(&folder.0, &[]), "");
+    Ok(())
+}
+
 #[test]
 fn the_limit_holds_and_spares_other_files() -> Result<()> {
     if is_child()? {

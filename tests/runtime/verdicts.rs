@@ -103,7 +103,7 @@ fn with_no_lists_no_time_and_no_room_for_copies_a_search_still_leaves_no_trace()
         );
         Ok(())
     });
-    printed.inspect(|text| assert_says(text, &["key [23, 31]", "trying 32 of 225"]));
+    printed.inspect(|text| assert_says(text, &["key [23, 31]", "trying 32 of 195"]));
 }
 
 /// Each step of either parameter towards 5 halves the work.

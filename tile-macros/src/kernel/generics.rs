@@ -144,6 +144,15 @@ impl Generics {
             if open.len() > 1 {
                 stages = parse_quote!([3, 2, 4]);
             }
+            if attributes.keep.is_none() && open.len() > 1 {
+                // A tile of more than 128 elements for each thread spills, and is slow to compile.
+                let names = Vec::from_iter(open.iter().map(|&at| &fields[at].name));
+                let areas = names
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(at, a)| names[..at].iter().map(move |b| quote!(#a * #b)));
+                attributes.keep = Some(parse_quote!(#(#areas <= 4096 * warps)&&*));
+            }
             if attributes.key.is_empty() {
                 attributes.key = every_size(&values, params);
             }
