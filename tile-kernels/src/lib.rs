@@ -1,0 +1,1 @@
+//! Parallel algorithms, array operations and model kernels, written in Tile's public language.
