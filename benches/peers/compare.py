@@ -7,9 +7,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import torch
+from peers import Field, read_tuned, row
+from suite import SUITE, candidates
+from turns import Turns, parse_with_turns
 
 HERE = Path(__file__).parent
 
@@ -20,6 +26,10 @@ class Rounds:
 
     ours: list[float] = field(default_factory=list)
     peers: list[dict[str, float]] = field(default_factory=list)
+
+    def add(self, ours: float, peers: dict[str, float]) -> None:
+        self.ours.append(ours)
+        self.peers.append(dict(peers))
 
     def row(self, name: str) -> str:
         pairs = list(zip(self.ours, self.peers))
@@ -43,46 +53,60 @@ def measure(command: list[str], output: Path) -> tuple[dict[str, Any], bool]:
     return json.loads(output.read_text()) if output.exists() else {}, status == 0
 
 
-def card_name() -> str:
-    query = [sys.executable, "-c", "import torch; print(torch.cuda.get_device_name())"]
-    return subprocess.run(query, capture_output=True, text=True).stdout.strip() or "Unknown card"
+def compare_latency(args: argparse.Namespace, results: dict[str, Rounds]) -> bool:
+    """Each round needs new processes, since nothing may be cached."""
+    succeeded = True
+    with tempfile.TemporaryDirectory() as folder:
+        our_file, their_file = Path(folder, "ours.json"), Path(folder, "peers.json")
+        for _ in range(args.rounds):
+            ours, we_finished = measure([args.bench, *args.names, "--latency"], our_file)
+            peers, they_finished = measure([sys.executable, str(HERE / "latency.py")], their_file)
+            succeeded &= we_finished and they_finished
+            for name in filter(peers.get, ours):
+                results[name].add(ours[name], peers[name])
+    return succeeded
+
+
+def compare_kernels(args: argparse.Namespace, results: dict[str, Rounds]) -> bool:
+    pinned = ["--config", args.config] if args.config else []
+    turns, tuned = Turns(args.bench, [*args.names, *pinned], args.rounds), read_tuned()
+    current, peers, succeeded = "", None, True
+    for name, ours in turns:
+        if name != current:
+            current, peers = name, None
+            try:
+                work = SUITE[name]()
+                peers = Field(work, candidates(name, work, tuned))
+            except Exception as error:  # One broken peer must not cost the other rows.
+                faults = [repr(error)]
+            else:
+                faults = peers.faults
+            for fault in faults:
+                print(f"{name} failed: {fault}"[:400], file=sys.stderr)
+                succeeded = False
+        elif peers:
+            peers.time_again()
+        if peers and peers.times:
+            results[name].add(ours, peers.times)
+            print(row(name, peers.work, peers.times, ours), file=sys.stderr, flush=True)
+    return succeeded and turns.succeeded
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads; default: all that Tile has")
-    parser.add_argument("--bench", type=Path, default=HERE / "../../target/release/examples/bench")
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--latency", action="store_true", help="compare compiles and launches")
-    args = parser.parse_args()
-    if not args.bench.is_file():
-        parser.error(f"{args.bench} is missing: run `cargo build --release --example bench`")
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    bench = [str(args.bench.resolve()), *args.names, *(["--latency"] if args.latency else [])]
-    script = HERE / ("latency.py" if args.latency else "peers.py")
-    results: dict[str, Rounds] = {}
-    succeeded = True
-    with tempfile.TemporaryDirectory() as folder:
-        our_file, their_file = Path(folder, "ours.json"), Path(folder, "peers.json")
-        for _ in range(args.rounds):
-            ours, we_finished = measure(bench, our_file)
-            if not ours:
-                print("the benchmark gave no times", file=sys.stderr)
-                return 1
-            command = [sys.executable, str(script), "--ours", str(our_file)]
-            peers, they_finished = measure(command, their_file)
-            succeeded &= we_finished and they_finished
-            for name in filter(peers.get, ours):
-                rounds = results.setdefault(name, Rounds())
-                rounds.ours.append(ours[name])
-                rounds.peers.append(peers[name])
-    print(f"{card_name()}, medians of {args.rounds} rounds. Above 1, Tile is faster.\n")
+    parser.add_argument("--config", help="pin Tile's configuration, as for the benchmark")
+    args = parse_with_turns(parser)
+    results: dict[str, Rounds] = defaultdict(Rounds)
+    succeeded = (compare_latency if args.latency else compare_kernels)(args, results)
+    card = torch.cuda.get_device_name()
+    print(f"{card}, medians of {args.rounds} rounds. Above 1, Tile is faster.\n")
     print("| Workload | Tile, µs | Against Triton | Against the fastest peer | Each round |")
     print("|---|---|---|---|---|")
     for name, rounds in results.items():
         print(rounds.row(name))
-    return int(not succeeded)
+    return int(not (succeeded and results))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,20 @@
 #!/usr/bin/env python3
-"""Time Triton on the points of `bench lengths`, and record both sides for `plot_lengths.py`."""
+"""Time both sides by turns on the points of `bench lengths`, for `plot_lengths.py`."""
 
 import argparse
-import functools
+import dataclasses
+import itertools
 import json
-import math
-import multiprocessing
-import os
 import statistics
 from pathlib import Path
 
 import torch
 import triton_kernels as tk
 import workloads
-from peers import LAUNCHES, REPLAYS, WARM_UPS
+from peers import Field
 from triton import cdiv, next_power_of_2
-from workloads import BF16, Config, Peer, Workload, launch, randn, space
+from turns import Turns, parse_with_turns
+from workloads import BF16, Config, Workload, launch, randn, space
 
 ELEMENTS = 2**27
 SLACK = 16
@@ -51,68 +50,34 @@ def point(name: str, elements: int = ELEMENTS) -> tuple[Workload, list[Config]]:
     return work, configs
 
 
-def compile_point(name: str) -> None:
-    """Fills Triton's cache on disk, by a small launch of each candidate."""
-    work, configs = point(name, 2**17)
-    assert work.triton is not None
-    for config in configs:
-        work.triton(*work.make(), **config)
-
-
-def microseconds(run: Peer, arguments: tuple[torch.Tensor, ...]) -> float:
-    """As `peers.microseconds`, without the rest. One set of arguments is larger than the cache."""
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin()
-    for _ in range(LAUNCHES):
-        run(*arguments)
-    graph.capture_end()
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(WARM_UPS + REPLAYS + 1)]
-    marks[0].record()
-    for mark in marks[1:]:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    times = [a.elapsed_time(b) for a, b in zip(marks, marks[1:])][WARM_UPS:]
-    return statistics.median(times) * 1000 / LAUNCHES
-
-
-def fastest(work: Workload, runs: list[Peer]) -> float:
-    arguments = work.make()
-    want = work.reference(*arguments).float()
-    best = math.inf
-    for run in runs:
-        got = run(*arguments)
-        error = ((got.float() - want).norm() / want.norm()).item()
-        if not error <= work.tolerance:
-            raise ValueError(f"wrong result: relative error {error:.3g}")
-        got.fill_(math.nan)
-        best = min(best, microseconds(run, arguments))
-    return best
-
-
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ours", type=Path, help="what `bench lengths --json` wrote")
     parser.add_argument("record", type=Path, help="where to write both sides, in GB/s")
-    args = parser.parse_args()
-    ours = {name: us for name, us in json.loads(args.ours.read_text()).items() if "@" in name}
-    with multiprocessing.get_context("spawn").Pool(min(12, os.cpu_count() or 1)) as pool:
-        pool.map(compile_point, list(ours)[::-1], chunksize=2)
+    parser.add_argument("names", nargs="*", default=["lengths"], help="points; default: all")
+    args = parse_with_turns(parser)
+    ceiling = workloads.negate(2**28)
+    negate = round(ceiling.amount / min(Field(ceiling, []).times.values()) / 1e3)
     rates: dict[str, dict[str, int]] = {}
-    with torch.cuda.stream(torch.cuda.Stream()):
-        ceiling = workloads.negate(2**28)
-        negate = round(ceiling.amount / fastest(ceiling, list(ceiling.libraries.values())) / 1e3)
-        for name, us in ours.items():
-            work, configs = point(name)
-            assert work.triton is not None
-            theirs = fastest(work, [functools.partial(work.triton, **c) for c in configs])
-            sides = {"tile": us, "triton": theirs}
-            rates[name] = {side: round(work.amount / took / 1e3) for side, took in sides.items()}
-            print(f"{name:17} {rates[name]}  {theirs / us:.2f}x triton", flush=True)
-            card = torch.cuda.get_device_name()
-            record = {"version": 1, "card": card, "negate": negate, "points": rates}
-            args.record.write_text(json.dumps(record).replace("}, ", "},\n") + "\n")
+    record = {"version": 1, "card": torch.cuda.get_device_name(), "negate": negate, "points": rates}
+    turns = Turns(args.bench, args.names, args.rounds)
+    for name, timings in itertools.groupby(turns, key=lambda turn: turn[0]):
+        work, configs = point(name)
+        times: dict[str, list[float]] = {"tile": [], "triton": []}
+        peers = None
+        for _, ours in itertools.islice(timings, args.rounds):
+            if peers:
+                peers.time_again()
+            else:
+                peers = Field(dataclasses.replace(work, libraries={}), configs, rest=0)
+            if peers.faults:
+                raise SystemExit(f"{name}: {peers.faults[0]}")
+            times["tile"].append(ours)
+            times["triton"].append(peers.times["triton"])
+        rates[name] = {s: round(work.amount / statistics.median(t) / 1e3) for s, t in times.items()}
+        print(f"{name:17} {rates[name]}", flush=True)
+        args.record.write_text(json.dumps(record).replace("}, ", "},\n") + "\n")
+    return int(not turns.succeeded)
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -7,11 +7,15 @@ from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from model_workloads import MODEL_WORKLOADS
-from workloads import WORKLOADS, Config
+from workloads import WORKLOADS, Config, Workload
 
 SUITE = WORKLOADS | MODEL_WORKLOADS
 # Each process holds a workload's arguments on the GPU, and a copy of PyTorch on the host.
 MAX_PROCESSES = 12
+
+
+def candidates(name: str, work: Workload, tuned: dict[str, Config]) -> list[Config]:
+    return [tuned[name]] if name in tuned else work.space
 
 
 def run_once(name: str, config: Config) -> None:
@@ -22,11 +26,11 @@ def run_once(name: str, config: Config) -> None:
     torch.cuda.empty_cache()
 
 
-def precompile(names: list[str]) -> None:
+def precompile(names: list[str], tuned: dict[str, Config]) -> None:
     """Failures are left to the timed run, which meets them again and reports them."""
     processes = min(MAX_PROCESSES, os.cpu_count() or 1)
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
         for name in names:
             with contextlib.suppress(Exception):
-                for config in SUITE[name]().space:
+                for config in candidates(name, SUITE[name](), tuned):
                     pool.submit(run_once, name, config)

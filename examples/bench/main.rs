@@ -18,6 +18,7 @@ use options::{Options, USAGE};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 use tile::prelude::*;
 use workloads::{Visitor, Workload, suite};
 
@@ -137,7 +138,19 @@ impl Runner<'_> {
             println!("{key:25} {:10.2} ms  {config}", took / 1e3);
             record(options, &key, took)
         } else {
-            let took = measure::kernel(dev, case, arrays, config, !is_point)?;
+            let mut sets = measure::argument_sets(dev, case, arrays)?;
+            let rest = if is_point { Duration::ZERO } else { measure::REST };
+            let mut times = Vec::new();
+            for _ in 0..options.turns.max(1) {
+                let took = measure::replays(dev, work, &mut sets, config, rest)?;
+                times.push(took);
+                if options.turns > 0 {
+                    println!("turn {name} {took}");
+                    std::io::stdin().read_line(&mut String::new())?;
+                }
+            }
+            times.sort_by(f64::total_cmp);
+            let took = times[times.len() / 2];
             let (scale, unit) = if W::IS_COMPUTE_BOUND { (1e6, "TFLOP/s") } else { (1e3, "GB/s") };
             let rate = work.amount() as f64 / took / scale;
             println!("{name:25} {took:10.1} us {rate:7.0} {unit:7}  {config}");

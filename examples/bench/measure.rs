@@ -11,7 +11,7 @@ const LAUNCHES: usize = 8;
 const WARM_UPS: usize = 2;
 const REPLAYS: usize = 9;
 const ROTATED_BYTES: usize = 400_000_000;
-const REST: Duration = Duration::from_millis(200);
+pub const REST: Duration = Duration::from_millis(200);
 const WARM_LAUNCHES: u32 = 20_000;
 
 fn microseconds(time: Duration) -> f64 {
@@ -27,19 +27,7 @@ fn size_bytes<T: Elem>(Arrays { inputs, others, output }: &Arrays<T>) -> usize {
     size(inputs) + others + output.len() * size_of::<T>()
 }
 
-/// The median time of one launch, from replays of a graph that rotates through sets of arguments.
-pub fn kernel<W: Workload>(
-    dev: &Device,
-    case: &Case<W>,
-    first: Arrays<W::Elem>,
-    config: W::Config,
-    rests: bool,
-) -> Result<f64> {
-    let rest = if rests { REST } else { Duration::ZERO };
-    replays(dev, &case.work, &mut argument_sets(dev, case, first)?, config, rest)
-}
-
-/// Enough of them that the L2 cache does not help.
+/// Enough sets of arguments that the L2 cache does not help.
 pub fn argument_sets<W: Workload>(
     dev: &Device,
     case: &Case<W>,
@@ -49,7 +37,7 @@ pub fn argument_sets<W: Workload>(
     std::iter::once(Ok(first)).chain((1..count).map(|_| case.upload(dev))).collect()
 }
 
-/// What [`kernel`] gives, for these sets and after this rest.
+/// The median time of one launch, from replays of a graph that rotates through `sets`.
 pub fn replays<W: Workload>(
     dev: &Device,
     work: &W,

@@ -19,6 +19,7 @@ Tunes, checks and times each named workload on the GPU, or else all of them. `so
   --explain       also print the compiler's decisions
   --config TEXT   pin a configuration, such as \"BM=128 warps=8\"; other fields keep their defaults
   --once          for a profiler: launch and check the pinned or default configuration, and no more
+  --turns N       time each N times; after each, print `turn NAME MICROSECONDS` and wait for a line
   --append        keep what FILE already holds";
 
 /// The workloads whose compile `benches/peers/latency.py` times.
@@ -38,6 +39,7 @@ pub struct Options {
     pub explain: bool,
     pub once: bool,
     pub append: bool,
+    pub turns: usize,
     config: Option<String>,
     /// The arguments that are not names.
     pub switches: Vec<String>,
@@ -77,6 +79,7 @@ impl Options {
                 "--sweep" => options.sweep = true,
                 "--explain" => options.explain = true,
                 "--once" => options.once = true,
+                "--turns" => options.turns = value()?.parse().or(Err("--turns needs a count"))?,
                 "--append" => options.append = true,
                 _ if arg.starts_with('-') => return Err(format!("no option {arg}\n\n{USAGE}")),
                 _ => return Err(format!("no workload `{arg}`: there are {}", known.join(", "))),

@@ -25,13 +25,13 @@ pub fn suite(visitor: &mut impl Visitor) {
     visitor.visit("lennard_jones", LennardJones::new(40));
 }
 
-/// The points of both sweeps, after the ceiling that they are compared with.
+/// The points of both sweeps.
 pub fn sweep_names() -> Vec<String> {
     let rows = ["softmax", "layer_norm"].into_iter();
     let rows = rows.flat_map(|kernel| LENGTHS.map(|len| format!("{kernel}@{len}")));
     let copies = (1..8).flat_map(|by| [(by, by), (by, 0), (0, by)]);
     let copies = [(0, 0)].into_iter().chain(copies).map(|(from, to)| format!("copy@{from}-{to}"));
-    ["negate".into()].into_iter().chain(rows).chain(copies).collect()
+    rows.chain(copies).collect()
 }
 
 /// Visits the workload that a name such as `softmax@781` or `copy@3-0` describes, if it is one.
