@@ -14,7 +14,7 @@ use crate::cuda::{Event, Queue};
 use crate::definition::{Definition, ShowConfig};
 use crate::error::fail;
 use crate::stream::Engine;
-use crate::{ErrorKind, Result, Stream, lock};
+use crate::{ErrorKind, Result, Stream, environment, lock};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -92,7 +92,7 @@ pub(super) fn time(
             vote.cast(&rules, position, bench.sample(&rules)?);
         }
         let samples = if stream.queue().is_some() { Vec::new() } else { vec![time] };
-        runners.push(Runner { trial, candidates: vec![position], samples });
+        runners.push(Runner { trial, candidates: vec![position], samples, lost: false });
     }
     let (dissent, leaders) = vote.count(&rules, effort == Effort::Challenge);
     if effort == Effort::Choose && !dissent.is_empty() && leaders.len() <= dissent.len() {
@@ -112,7 +112,14 @@ pub(super) fn time(
         Race { bench: &bench, queue, flush, flush_bytes }.run(&mut runners, chooses)?;
     }
     for runner in &runners {
-        runner.candidates.iter().for_each(|&at| candidates[at].time = Some(runner.time()));
+        if environment::logs(definition.name) {
+            let config = ShowConfig(definition.fields, candidates[runner.candidates[0]].config);
+            let fate = if runner.lost { ", and dropped out" } else { "" };
+            eprintln!("tile: `{}` with {config} took {:.1?}{fate}", definition.name, runner.time());
+        }
+        // Under load the clock may fall, so those that left early could look faster than they are.
+        let time = if runner.lost { Duration::MAX } else { runner.time() };
+        runner.candidates.iter().for_each(|&at| candidates[at].time = Some(time));
         let spread = super::sweep::spread(&runner.samples);
         runner.candidates.iter().for_each(|&at| candidates[at].spread = spread);
     }
@@ -160,6 +167,7 @@ struct Runner {
     /// The positions of the candidates that it stands for.
     candidates: Vec<usize>,
     samples: Vec<Duration>,
+    lost: bool,
 }
 
 impl Runner {
@@ -211,9 +219,8 @@ impl Race<'_, '_> {
             }
             let best = left.iter().map(|runner| runner.time()).min().unwrap_or_default();
             if chooses {
-                // Under load the clock may fall, so those that left early could look faster than they are.
                 for loser in left.extract_if(.., |runner| runner.time() > best.mul_f64(margin)) {
-                    loser.samples = vec![Duration::MAX];
+                    loser.lost = true;
                 }
             }
             if (chooses && left.len() <= 1) || start.elapsed() >= BUDGET {
