@@ -95,7 +95,7 @@ impl Generator {
 
     /// A value of exactly a type.
     pub(super) fn exactly(&mut self, elem: ElemType, shape: &[usize]) -> Value {
-        let (reuse, count) = (!self.one_in(3), shape.iter().product());
+        let (reuse, count) = (!self.one_in(3), shape.iter().product::<usize>());
         let value = match self.take(|ty| reuse && ty.count() == count) {
             Some(value) => self.b.reshape(value, shape),
             None if self.one_in(4) => self.operand(elem, shape),

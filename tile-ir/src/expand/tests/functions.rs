@@ -175,7 +175,8 @@ fn fast_forms_are_close_on_moderate_operands() {
 
 #[test]
 fn functions_of_hot_loops_stay_short() {
-    let budgets = [(MathOp::Exp, 9), (MathOp::Rsqrt, 6), (MathOp::Tanh, 14), (MathOp::Ln, 25)];
+    // Two of the ten in `exp` clamp to 0..=1, which the hardware folds into a multiply-add.
+    let budgets = [(MathOp::Exp, 10), (MathOp::Rsqrt, 6), (MathOp::Tanh, 14), (MathOp::Ln, 25)];
     for (op, budget) in budgets.into_iter().chain([(MathOp::Sigmoid, 25)]) {
         let count = |kernel: &Kernel| {
             let mut count = 0;
