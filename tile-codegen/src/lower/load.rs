@@ -16,6 +16,8 @@ use tile_ir::{Access, ElemType, InstId, TensorId};
 
 /// With this many different guards, one branch costs less than they do.
 const MIN_GUARDS_FOR_BRANCH: usize = 4;
+/// ptxas moves no load out of a branch, so more words than this would all be held at once.
+const MAX_WORDS_FOR_BRANCH: usize = 32;
 
 /// The elements that a thread has read, by place and fill.
 pub(super) type Loaded = FxHashMap<(Place, Val), (Val, ScopeId)>;
@@ -278,8 +280,10 @@ impl<'a> Lowerer<'a> {
         let pieces = || fetches.iter().flat_map(|fetch| &fetch.pieces);
         let guards: FxHashSet<Val> =
             pieces().map(|piece| piece.guard).filter(|&guard| guard != Val::TRUE).collect();
+        let words: usize = fetches.iter().flat_map(|fetch| &fetch.words).map(Vec::len).sum();
         let pays = pieces().any(|piece| piece.partial.is_some())
             || guards.len() >= MIN_GUARDS_FOR_BRANCH
+                && words <= MAX_WORDS_FOR_BRANCH
                 && pieces().any(|piece| piece.members.len() > 1);
         if !pays || guards.contains(&Val::FALSE) || !self.flights.is_empty() {
             return self.fetch_guarded(fetches);
