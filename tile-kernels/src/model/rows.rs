@@ -1,0 +1,14 @@
+//! Which configurations are worth timing for a kernel that holds whole rows.
+
+/// Whether each thread gets vectors of some rows, and a fair number of them.
+pub(super) fn suits_rows(rows: usize, side: usize, warps: usize) -> bool {
+    let (threads, vectors) = (32 * warps, (rows << side.trailing_zeros()) / 4);
+    // More elements in a thread gain about 1%, and triple the time to compile.
+    let most = if side > 16384 { 128 } else { 80 };
+    let is_fair = vectors >= threads && (16..=most).contains(&(rows * side / threads));
+    match (rows, warps) {
+        (1, 1) if side < 64 => true,
+        (1, 32) if side > 65536 => true,
+        _ => is_fair && (rows == 1 || (2..=4).contains(&warps)),
+    }
+}
