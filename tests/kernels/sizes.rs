@@ -34,7 +34,7 @@ fn copy_at_every_offset<T: Elem + PartialEq + std::fmt::Debug>(
 ) -> Result<()> {
     const GUARD: usize = 32;
     let dev = Device::sim(Target::Sm90)?;
-    let (vector, side, rows) = (16 / size_of::<T>(), 256 / size_of::<T>(), 3);
+    let (vector, side, rows) = (16 / size_of::<T>(), 1024 / size_of::<T>(), 3);
     for (width, to) in
         (1..=70).chain(side - 1..=side + 2).flat_map(|w| (0..vector).map(move |to| (w, to)))
     {
@@ -54,7 +54,7 @@ fn copy_at_every_offset<T: Elem + PartialEq + std::fmt::Debug>(
             let mut buffer = dev.upload(&vec![value(0); len], [len])?;
             let mut out = buffer.slice_mut(GUARD + to..).strided_mut([rows, width], [pitch, 1])?;
             match turns {
-                true => copy_turned(&turned, &mut out, side).launch(&dev)?,
+                true => copy_turned(&turned, &mut out, side / 4).launch(&dev)?,
                 false => copy_rows(&x, &mut out, side).launch(&dev)?,
             }
             assert_eq!(
@@ -90,6 +90,17 @@ fn row_kernels_are_right_at_awkward_lengths() {
             LayerNorm([9, len + 1]),
             kernels::layer_norm::Config { BR: 4, warps: 2, ..Default::default() },
         );
+    }
+}
+
+#[test]
+fn a_row_is_right_at_both_ends_of_its_snug_size() {
+    // Nine rows of an odd length start at every offset.
+    for (len, rows, warps) in
+        [(1025, 1, 1), (1279, 2, 2), (1273, 1, 4), (3585, 1, 2), (16385, 1, 16)]
+    {
+        let config = kernels::layer_norm::Config { BR: rows, warps, ..Default::default() };
+        check_with(LayerNorm([9, len]), config);
     }
 }
 
@@ -139,7 +150,6 @@ fn misaligned_rows_move_as_vectors() {
     // With 16 bytes to each lane a request moves 512, and with single elements 128 at most.
     let profiles = [
         profile(Softmax([3, 5119]), Default::default()),
-        profile(LayerNorm([3, 5119]), Default::default()),
         profile(Transpose([255, 255]), Default::default()),
         profile(ShiftedCopy { len: 9000, from: 0, to: 3 }, Default::default()),
     ];
@@ -148,6 +158,14 @@ fn misaligned_rows_move_as_vectors() {
             assert!(traffic.bytes > 160 * traffic.requests, "{counters}\n{explanation}");
         }
     }
+}
+
+#[test]
+fn weights_of_misaligned_rows_move_as_words() {
+    let (counters, explanation) = profile(LayerNorm([3, 5119]), Default::default());
+    let (loads, stores) = (&counters.total.global_loads, &counters.total.global_stores);
+    assert!(loads.bytes > 100 * loads.requests, "{counters}\n{explanation}");
+    assert!(stores.bytes > 160 * stores.requests, "{counters}\n{explanation}");
 }
 
 #[test]

@@ -276,3 +276,34 @@ fn wide_literals_keep_their_value() {
     let want = [product, u64::MAX - 3, 0xFFFF_FFFF_FFFF + (1 << 40), 7 << 32, 4, 0.1f64.to_bits()];
     everywhere(|on| assert_eq!(on.output(6, |out| on.run(literals(3, out))), want));
 }
+
+#[tile::jit]
+fn divide_rows<R: Dim, const B: usize>(
+    x: &Tensor<f32, (R, B)>,
+    by: &Tensor<f32, (R,)>,
+    out: &mut [f32],
+) {
+    let r = R::program(0);
+    out.store(r * B + arange::<B>(), x.load((r, ..)) / by.load(r));
+}
+
+#[test]
+fn quotients_by_one_divisor_are_correctly_rounded() {
+    let ordinary = [1.0, 3.0, 0.1, 1.999_999_9, 1.000_000_1, 7e-15, 9e14, 1.618_034, 5e6];
+    let special = [-3.0, 0.0, -0.0, 1e-40, 3e38, 1e-20, f32::INFINITY, f32::NAN];
+    let divisors = [&ordinary[..], &special, &ordinary[..special.len()]].concat();
+    let x = table(2048 * divisors.len(), |at| match (at / 2048, at % 2048) {
+        // One such element sends its warp the long way.
+        (row, 700) if row >= ordinary.len() + special.len() => special[row % special.len()],
+        (_, 5) => 0.0,
+        (_, 6) => -0.0,
+        _ => f32::from_bits((at as u32).wrapping_mul(0x9E37_79B9) & 0x8FFF_FFFF | 0x3000_0000),
+    });
+    let want = table(x.len(), |at| x[at] / divisors[at / 2048]);
+    everywhere(|on| {
+        let (x, by) = (on.shaped(&x, [divisors.len(), 2048]), on.up(&divisors));
+        let mut out = on.dev.zeros([want.len()]).unwrap();
+        divide_rows(&x, &by, &mut out).warps(on.warps).launch(&on.dev).unwrap();
+        assert_same(&out.to_vec().unwrap(), &want);
+    });
+}

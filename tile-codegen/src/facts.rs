@@ -2,8 +2,9 @@
 //!
 //! Code compiled for some facts is right for every launch that has equal facts.
 
+use crate::pad::snug;
 use smallvec::SmallVec;
-use tile_ir::{Arena, Constant, DimId, ScalarId, TensorId};
+use tile_ir::{Arena, Constant, DimId, ExtentLimit, Id, ScalarId, TensorId};
 
 /// No access is wider than 16 bytes, so more alignment than 16 is of no use.
 const MAX_ALIGN_LOG2: u32 = 4;
@@ -33,13 +34,34 @@ pub struct IntFacts {
     pub(crate) align_log2: u8,
     /// From 0 to [`SMALL_INT`].
     pub(crate) small: bool,
+    /// Its [`snug`] size, if that is known, or else 0.
+    pub(crate) snug: u32,
+}
+
+impl Facts {
+    /// Whether a kernel takes some axes whole, and each in a tile of its [`snug`] size.
+    #[inline]
+    pub fn are_snug(limits: &[ExtentLimit], extents: &[usize]) -> bool {
+        let is_snug = |limit: &ExtentLimit| {
+            let extent = extents[limit.dim.index()];
+            (1..=SMALL_INT as usize).contains(&extent) && snug(extent) == limit.max
+        };
+        !limits.is_empty() && limits.iter().all(is_snug)
+    }
+
+    /// The facts of a launch for which [`Facts::are_snug`] holds too. Most of such a tile needs no mask.
+    pub fn with_snug(mut self, limits: &[ExtentLimit]) -> Facts {
+        limits.iter().for_each(|limit| self.dims[limit.dim].snug = limit.max as u32);
+        self
+    }
 }
 
 impl IntFacts {
     /// The facts of an extent, which is at most `i64::MAX`.
     #[inline]
     pub fn of_extent(extent: usize) -> IntFacts {
-        IntFacts { align_log2: align_log2(extent as u64), small: extent as u64 <= SMALL_INT as u64 }
+        let small = extent as u64 <= SMALL_INT as u64;
+        IntFacts { align_log2: align_log2(extent as u64), small, snug: 0 }
     }
 
     /// The facts of a scalar. Only an integer wide enough to be an index has any.
@@ -49,6 +71,7 @@ impl IntFacts {
             Some(int) => IntFacts {
                 align_log2: if int % 16 == 0 { 4 } else { 0 },
                 small: (0..=SMALL_INT.into()).contains(&int),
+                snug: 0,
             },
             None => IntFacts::default(),
         }

@@ -67,6 +67,10 @@ pub fn compile(
     let mut lowered = lower::lower(&plan)?;
     let is_hopper = plan.has_wgmma || plan.has_roles();
     let finished = thread::finish(&mut lowered.program, is_hopper);
+    if plan.is_short_of_registers() {
+        lowered.report.took(path::Path::Sunk);
+        thread::sink(&mut lowered.program);
+    }
 
     within(
         finished.shared_bytes,
@@ -111,7 +115,9 @@ pub fn compile(
     let (threads, shared_bytes, maps) = (block.threads, finished.shared_bytes, lowered.maps);
     let calls =
         ["div.rn", "sqrt.rn", "div.s64", "div.u64"].iter().any(|opcode| ptx.contains(opcode));
-    let needs_whole_program = block.entry_registers.is_some() || plan.has_wgmma && calls;
+    let needs_whole_program = block.entry_registers.is_some()
+        || plan.has_wgmma && calls
+        || plan.rotations.has_shared_lines();
     Ok(Output {
         needs_whole_program,
         ptx,

@@ -29,6 +29,11 @@ pub const fn snug(len: usize) -> usize {
     }
 }
 
+/// The least length that is not 0 and has this snug size.
+pub fn least_snug_in(side: usize) -> usize {
+    if side <= 8 { side } else { side - (1 << ((side - 1).ilog2() - 2)) + 1 }
+}
+
 /// For each side that is padded: what it becomes, and where it first appears.
 pub type Padded = BTreeMap<usize, (usize, Loc)>;
 

@@ -38,7 +38,7 @@ impl Bound<'_> {
     pub(crate) fn trace_uncached(&self, config: &[usize], options: Options) -> Result<Variant> {
         let (evaluated, mut operands) = (self.evaluate(config), Operands::default());
         self.operands(&evaluated.generics, &mut operands)?;
-        let variant = self.trace(&evaluated, options, &operands)?;
+        let variant = self.trace(&evaluated, options, &operands)?.fitted(&operands.dims);
         variant.grid(evaluated.grid, &operands.dims).map(|_| variant)
     }
 
@@ -76,6 +76,7 @@ impl Bound<'_> {
                 variants.update(&key, |raced| raced.unwrap_or_else(|| Box::leak(new)))
             }
         };
+        let variant = variant.fitting(&operands.dims);
         Ok(variant.grid(evaluated.grid, &operands.dims)?.map(|grid| Traced { variant, grid }))
     }
 

@@ -87,9 +87,14 @@ pub fn run(
     }
 
     let variant = Variant::new(kernel.clone(), operands.facts(), launch.options)?;
+    let variant = variant.fitted(&operands.dims);
     let Some(grid) = variant.grid(launch.grid, &operands.dims)? else {
         return Ok(Report::default());
     };
+    let sized = variant.grid(None, &operands.dims)?.unwrap_or_default();
+    if (0..3).any(|axis| kernel.grid[axis].is_some() && grid[axis] > sized[axis]) {
+        fail!(Argument, "the grid {grid:?} is larger than the kernel's own, which is {sized:?}");
+    }
     let optimized = if launch.unoptimized { variant.lower() } else { variant.optimize() };
     let program = variant.load(optimized?, &stream.engine)?;
     let mut extras = Extras { printed: Some(String::new()), ..Extras::default() };

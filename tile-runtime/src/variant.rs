@@ -30,6 +30,8 @@ pub(crate) struct Variant {
     pub(crate) constants: Vec<(&'static str, usize)>,
     program: OnceLock<Result<Program>>,
     building: Mutex<()>,
+    /// The same, for launches whose whole axes fit their tiles snugly.
+    snug: OnceLock<Box<Variant>>,
 }
 
 /// A variant that is ready to run.
@@ -68,8 +70,31 @@ impl Variant {
     pub(crate) fn new(kernel: Kernel, facts: Facts, options: Options) -> Result<Variant> {
         dump(&kernel, "trace");
         tile_ir::verify(&kernel)?;
-        let (constants, program, building) = Default::default();
-        Ok(Variant { kernel, facts, options, constants, program, building })
+        let (constants, program, building, snug) = Default::default();
+        Ok(Variant { kernel, facts, options, constants, program, building, snug })
+    }
+
+    /// Adds the one fact that is known only once a kernel is traced.
+    pub(crate) fn fitted(mut self, dims: &[usize]) -> Variant {
+        if Facts::are_snug(&self.kernel.limits, dims) {
+            self.facts = self.facts.with_snug(&self.kernel.limits);
+        }
+        self
+    }
+
+    /// As [`Variant::fitted`], for one that serves many launches.
+    #[inline]
+    pub(crate) fn fitting(&self, dims: &[usize]) -> &Variant {
+        if !Facts::are_snug(&self.kernel.limits, dims) {
+            return self;
+        }
+        self.snug.get_or_init(|| {
+            let (kernel, facts, constants) =
+                (self.kernel.clone(), self.facts.clone(), self.constants.clone());
+            let (options, (program, building, snug)) = (self.options, Default::default());
+            let copy = Variant { kernel, facts, options, constants, program, building, snug };
+            Box::new(copy.fitted(dims))
+        })
     }
 
     /// Notes the `const` parameters that it was traced with.

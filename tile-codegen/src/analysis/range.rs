@@ -32,7 +32,10 @@ impl Range {
     }
 
     pub fn of_extent(facts: IntFacts) -> Range {
-        Range::new(0, if facts.small { SMALL_INT } else { i64::MAX })
+        match facts.snug {
+            0 => Range::new(0, if facts.small { SMALL_INT } else { i64::MAX }),
+            side => Range::new(crate::pad::least_snug_in(side as usize) as i64, side),
+        }
     }
 
     pub fn of_scalar(facts: IntFacts, elem: ElemType) -> Range {

@@ -8,7 +8,7 @@ use crate::path::Path;
 use crate::thread::{Class, Kind, Operand, Operands, Reg, Val, print, type_suffix};
 use smallvec::SmallVec;
 use tile_ir::{
-    ApproxOp, BinaryOp, CompareOp, DimId, ElemType, Inst, Op, RegionId, ScalarId, UnaryOp,
+    ApproxOp, BinaryOp, CompareOp, DimId, ElemType, GridAxis, Inst, Op, RegionId, ScalarId, UnaryOp,
 };
 
 /// One element of each of several tiles.
@@ -27,9 +27,13 @@ impl Lowerer<'_> {
         } else {
             let elem = inst.args.last().map_or(ty.elem, |&arg| self.kernel.elem(arg));
             let rows = self.rows(&inst.args, &ty.shape, layout);
-            let masked =
-                if inst.op == Op::Select { self.mask_if_needed(elem, &rows) } else { None };
-            masked.unwrap_or_else(|| {
+            let together = match (&inst.op, elem) {
+                (Op::Select, _) => self.mask_if_needed(elem, &rows),
+                (Op::Binary(BinaryOp::Mul), ElemType::F32) => self.rescale_if_needed(inst, &rows),
+                (Op::Binary(BinaryOp::Div), ElemType::F32) => self.divide_by_shared(&rows),
+                _ => None,
+            };
+            together.unwrap_or_else(|| {
                 rows.iter().map(|args| self.element(&inst.op, elem, args)).collect()
             })
         };
@@ -67,7 +71,14 @@ impl Lowerer<'_> {
                     ("nctaid", sizes)
                 };
                 let reg = self.b.special(format!("%{name}.{}", ["x", "y", "z"][axis]));
-                self.b.atom(reg, range, 0)
+                let val = self.b.atom(reg, range, 0);
+                let sized = self.kernel.grid[axis].filter(|_| *op == Op::ProgramId(axis));
+                if let Some(GridAxis { dim, tile: 1 }) = sized {
+                    let extent = self.extent(dim);
+                    let in_range = self.b.index_compare(CompareOp::Lt, val, extent);
+                    self.b.assume(in_range);
+                }
+                val
             }
             Op::Unary(op) => self.unary(op, elem, args[0]),
             Op::Binary(op) => self.binary(op, elem, args[0], args[1]),

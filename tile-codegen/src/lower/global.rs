@@ -34,16 +34,18 @@ impl Lowerer<'_> {
                 let mut places = self.straight_places(&access, rotated, &layout, &straight);
                 self.restrict_to_owners(&mut places, &layout);
                 let is_owner = self.b.thread_bits_clear(layout.free_mask());
-                (places, self.seam(&straight, is_owner))
+                (places, Some((self.seam(&straight, is_owner), straight)))
             }
-            None => (self.owned_places(&access, &layout), Vec::new()),
+            None => (self.owned_places(&access, &layout), None),
         };
         mark(self, self.plan.owners(&access, &layout));
+        if let Some((seam, straight)) = seam {
+            self.in_seam(&access, &layout, &straight, &seam, &mut |this, register, place| {
+                let words = this.b.pack_regs(elem, &[vals[register]]);
+                this.write_words(elem, place, 1, &words);
+            });
+        }
         let pieces = self.write_places(elem, &places, &vals);
-        self.in_seam(&access, &layout, &seam, &mut |this, register, place| {
-            let words = this.b.pack_regs(elem, &[vals[register]]);
-            this.write_words(elem, place, 1, &words);
-        });
         self.report_access("store", &access, &layout, &pieces, 1);
     }
 
@@ -61,9 +63,16 @@ impl Lowerer<'_> {
             let members: Vec<Val> =
                 piece.members.iter().filter_map(|member| member.1).map(|at| vals[at]).collect();
             words.push(self.b.pack_regs(elem, &members));
-            let place = Place { guard: piece.guard, ..piece.members[0].0 };
-            self.write_words(elem, place, members.len(), &words[words.len() - 1]);
         }
+        let write = |this: &mut Self, is_cut: bool| {
+            for (piece, words) in pieces.iter().zip(&words) {
+                if piece.partial.is_some() == is_cut {
+                    let place = Place { guard: piece.guard, ..piece.members[0].0 };
+                    this.write_words(elem, place, piece.members.len(), words);
+                }
+            }
+        };
+        write(self, true);
         let (edges, class) = (self.edges(&pieces, &|_| Vec::new()), Class::of_word(elem));
         self.seldom(edges.iter().map(|edge| edge.is_cut), |this| {
             for edge in &edges {
@@ -80,6 +89,8 @@ impl Lowerer<'_> {
                 }
             }
         });
+        // ptxas would move these past the branch, and hold all their words until then.
+        write(self, false);
         pieces
     }
 

@@ -5,7 +5,7 @@
 
 use super::address::{Piece, Place, width_suffix};
 use super::elementwise::Row;
-use super::realign::{Skewed, runs};
+use super::realign::{Skewed, Straight, runs};
 use super::{Lowerer, Tile};
 use crate::facts::StrideFacts;
 use crate::layout::Layout;
@@ -74,9 +74,7 @@ impl<'a> Lowerer<'a> {
         let accesses: Vec<Access> = loads.iter().map(|load| access(load.0)).collect();
         let mut reads = Vec::new();
         for ((id, layout), access) in loads.iter().zip(&accesses) {
-            let (access, layout) =
-                self.plan.relayed_line(access, layout).unwrap_or((*access, layout.clone()));
-            reads.push(self.start_read(*id, access, &layout));
+            reads.push(self.start_read(*id, *access, layout));
         }
         // What a thread has read of a read-only tensor serves its other loads too.
         let keeps = !self.kernel.signature.tensors[reads[0].access.tensor].mutable;
@@ -102,7 +100,15 @@ impl<'a> Lowerer<'a> {
         let fetches: Vec<Fetch> =
             groups.iter().map(|group| self.plan_fetch(group, &loaded, &mut seen)).collect();
         self.b.loc = self.kernel.insts[reads[0].id].loc;
-        self.fetch_all(&fetches);
+        let is_cut = |fetch: &Fetch| fetch.pieces.iter().any(|piece| piece.partial.is_some());
+        if accesses.iter().all(|access| self.plan.is_shared_line(access))
+            && !fetches.iter().any(is_cut)
+        {
+            // These hit the cache, and with no branch around them ptxas can move each to its use.
+            self.fetch_guarded(&fetches);
+        } else {
+            self.fetch_all(&fetches);
+        }
         for fetch in &fetches {
             let elem = self.kernel.signature.tensors[fetch.tensor].elem;
             for ((piece, fills), words) in fetch.pieces.iter().zip(&fetch.fills).zip(&fetch.words) {
@@ -112,16 +118,7 @@ impl<'a> Lowerer<'a> {
                 }
             }
         }
-        let mut tiles = Vec::new();
-        for ((read, (_, layout)), access) in reads.iter().zip(loads).zip(&accesses) {
-            let tile = self.finish_read(read, &loaded);
-            tiles.push(match self.plan.rotations.of(access) {
-                Some(rotated) if self.plan.rotations.of(&read.access).is_none() => {
-                    self.relay(access, rotated, &tile, layout)
-                }
-                _ => tile,
-            });
-        }
+        let tiles = reads.iter().map(|read| self.finish_read(read, &loaded)).collect();
         if keeps {
             self.loaded = loaded;
         }
@@ -132,7 +129,7 @@ impl<'a> Lowerer<'a> {
         self.b.loc = self.kernel.insts[id].loc;
         let (tensor, shape) =
             (&self.kernel.signature.tensors[access.tensor], self.plan.access_shape(&access));
-        let rotation = self
+        let mut rotation = self
             .plan
             .rotations
             .of(&access)
@@ -148,10 +145,19 @@ impl<'a> Lowerer<'a> {
             tensor.mutable && layout.free_mask() != 0 && self.plan.usage.has_control_flow;
         let is_reader = self.b.thread_bits_clear(if by_owners { layout.free_mask() } else { 0 });
         let (mut keys, mut windows) = (Vec::new(), Vec::new());
-        if let Some((axis, unit, len)) = self.plan.skewed_runs(&access, layout) {
+        if let Some((_, straight)) = rotation.take_if(|(rotated, _)| rotated.is_shared_line) {
+            windows = self.line_windows(&access, layout, &straight, &fills);
+            for (subscript, &fill) in self.subscripts(&access, layout).iter().zip(fills.iter()) {
+                keys.push((self.place(access.tensor, subscript), fill));
+            }
+            let windowed = windows.iter().flat_map(|run| &run.registers);
+            windowed.for_each(|&at| keys[at].0.guard = Val::FALSE);
+            keys.extend(windows.iter().flat_map(|run| &run.window));
+            subscripts.clear();
+        } else if let Some(skew) = self.plan.skewed_runs(&access, layout) {
             self.report.took(Path::LoadSkewed);
-            for run in runs(layout, &shape, axis, len) {
-                windows.push(self.skewed(access.tensor, unit, run, &subscripts, &fills));
+            for run in runs(layout, &shape, skew.axis, skew.len) {
+                windows.push(self.skewed(access.tensor, skew, run, &subscripts, &fills));
             }
             keys.extend(windows.iter().flat_map(|run| &run.window));
         } else {
@@ -194,17 +200,23 @@ impl<'a> Lowerer<'a> {
         if let Some((_, straight)) = &rotation {
             self.report.took(Path::LoadRotated);
             let seam = self.seam(straight, is_reader);
-            self.read_seam(&mut read, &seam, &fills);
+            self.read_seam(&mut read, straight, &seam, &fills);
         }
         read
     }
 
-    fn read_seam(&mut self, read: &mut Read, seam: &[(usize, Val)], fills: &[Val]) {
+    fn read_seam(
+        &mut self,
+        read: &mut Read,
+        straight: &Straight,
+        seam: &[(usize, Val)],
+        fills: &[Val],
+    ) {
         let tensor = read.access.tensor;
         for &(register, inside) in seam {
             read.seam.insert(register, (inside, self.single_variable(tensor, fills[register])));
         }
-        self.in_seam(&read.access, &read.layout, seam, &mut |this, register, place| {
+        self.in_seam(&read.access, &read.layout, straight, seam, &mut |this, register, place| {
             this.read_words(tensor, place, 1, &[read.seam[&register].1])
         });
     }
@@ -290,8 +302,7 @@ impl<'a> Lowerer<'a> {
         }
         self.report.took(Path::LoadFullTile);
         let whole = pieces().fold(Val::TRUE, |all, piece| self.b.and(all, piece.guard));
-        let operands = [self.b.reg(whole, Class::Pred).into(), (-1).into()];
-        let condition = self.b.pinned(Class::Pred, 1, "vote.sync.all.pred", &operands)[0];
+        let condition = self.vote("all", whole);
         self.b.open(false);
         for fetch in fetches {
             for (piece, words) in fetch.pieces.iter().zip(&fetch.words) {

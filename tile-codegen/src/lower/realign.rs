@@ -1,5 +1,5 @@
 //! Aligned vectors on rows that are not aligned: the addresses of a rotated access, and loads that
-//! read the two aligned vectors around each of theirs and shift them into place.
+//! read the aligned pieces around each of theirs and shift them into place.
 
 use super::address::Place;
 use super::elementwise::Row;
@@ -8,6 +8,8 @@ use crate::analysis::range::Range;
 use crate::facts::StrideFacts;
 use crate::layout::{Layout, moved};
 use crate::output::Param;
+use crate::path::Path;
+use crate::plan::access::Skew;
 use crate::realign::Rotated;
 use crate::thread::{Class, Val};
 use tile_ir::{Access, BinaryOp, CompareOp, ElemType, Inst, TensorId};
@@ -20,10 +22,10 @@ pub(super) fn runs(layout: &Layout, shape: &[usize], axis: usize, len: usize) ->
     firsts.map(|first| (0..len).map(|at| register(&first, at)).collect()).collect()
 }
 
-/// Neighbours that lie somewhere in two aligned vectors.
+/// Neighbours that lie somewhere in a window of aligned pieces.
 pub(super) struct Skewed {
     pub registers: Vec<usize>,
-    /// The places of both vectors, and what fills them.
+    /// The places of the window, and what fills them.
     pub window: Vec<(Place, Val)>,
     /// How many elements into the first the neighbours start.
     skew: Val,
@@ -37,6 +39,8 @@ pub(super) struct Straight {
     pub subscripts: Vec<Row>,
     /// For each, whether it lies past the seam.
     pub past_seam: Vec<Val>,
+    /// Their masks as they were.
+    masks: Vec<Val>,
 }
 
 impl Lowerer<'_> {
@@ -94,17 +98,18 @@ impl Lowerer<'_> {
         }
         let mut subscripts = self.subscripts(&rotated.straight(access), layout);
         let (own, seam) = (self.position(layout, rotated.axis), Val::Imm(1 << rotated.vector_log2));
-        let mut past_seam = Vec::new();
+        let (mut past_seam, mut masks) = (Vec::new(), Vec::new());
         for (subscript, coord) in
             subscripts.iter_mut().zip(layout.offsets(&self.plan.access_shape(access)))
         {
             let position = self.b.offset(own, coord[rotated.axis] as i64);
             let (past, mask) =
                 (self.b.index_compare(CompareOp::Ge, position, seam), access.indices.len());
+            masks.push(subscript[mask]);
             subscript[mask] = self.b.and(subscript[mask], past);
             past_seam.push(past);
         }
-        Straight { subscripts, past_seam }
+        Straight { subscripts, past_seam, masks }
     }
 
     /// The places of a rotated access outside its seam.
@@ -130,23 +135,64 @@ impl Lowerer<'_> {
     }
 
     /// Does some work on each element in the seam, with its register and place, behind one branch.
+    /// It may be done twice for an element, under guards of which at most one holds.
     pub(super) fn in_seam(
         &mut self,
         access: &Access,
         layout: &Layout,
+        straight: &Straight,
         seam: &[(usize, Val)],
         work: &mut dyn FnMut(&mut Self, usize, Place),
     ) {
+        let Some(rotated) = self.plan.rotations.of(access) else { return };
         let mut conditions: Vec<Val> = seam.iter().map(|element| element.1).collect();
         conditions.dedup();
         let only = conditions.len() == 1;
+        let inside = |this: &mut Self, place: Place, inside: Val| Place {
+            guard: if only { place.guard } else { this.b.and(place.guard, inside) },
+            ..place
+        };
         self.seldom(conditions, |this| {
-            let subscripts = this.subscripts(access, layout);
-            for &(register, inside) in seam {
-                let place = this.place(access.tensor, &subscripts[register]);
-                let guard = if only { place.guard } else { this.b.and(place.guard, inside) };
-                work(this, register, Place { guard, ..place });
+            if rotated.mask_varies {
+                let subscripts = this.subscripts(access, layout);
+                for &(register, is_inside) in seam {
+                    let place = this.place(access.tensor, &subscripts[register]);
+                    let place = inside(this, place, is_inside);
+                    work(this, register, place);
+                }
+                return;
             }
+            // The row's first elements and its last each lie at constant offsets from one address.
+            let (shape, mask) = (this.plan.access_shape(access), access.indices.len());
+            let (own, coords) = (this.position(layout, rotated.axis), layout.offsets(&shape));
+            let (shifts, mut lasts) = (this.get_all(rotated.shift, &shape, layout), Vec::new());
+            for &(register, is_inside) in seam {
+                let position = this.b.offset(own, coords[register][rotated.axis] as i64);
+                let [first, last] =
+                    [(CompareOp::Ge, 0), (CompareOp::Lt, shape[rotated.axis])].map(|(op, lap)| {
+                        let mut subscript = straight.subscripts[register].clone();
+                        let holds = this.b.index_compare(op, position, shifts[register]);
+                        subscript[mask] = this.b.and(straight.masks[register], holds);
+                        subscript[rotated.unit] =
+                            this.b.offset(subscript[rotated.unit], lap as i64);
+                        let place = this.place(access.tensor, &subscript);
+                        inside(this, place, is_inside)
+                    });
+                work(this, register, first);
+                lasts.push((register, last));
+            }
+            // A row that its tile holds whole seldom reaches so far.
+            let mut any: Vec<Val> = Vec::new();
+            for (_, place) in &lasts {
+                let last = any.pop().unwrap_or(Val::FALSE);
+                match this.b.loosest(last, place.guard) {
+                    Some(loosest) => any.push(loosest),
+                    None => any.extend([last, place.guard]),
+                }
+            }
+            this.seldom(any, |this| {
+                lasts.into_iter().for_each(|(register, place)| work(this, register, place))
+            });
         });
     }
 
@@ -182,13 +228,13 @@ impl Lowerer<'_> {
     pub(super) fn skewed(
         &mut self,
         tensor: TensorId,
-        unit: usize,
+        Skew { unit, len, grain, .. }: Skew,
         registers: Vec<usize>,
         subscripts: &[Row],
         fills: &[Val],
     ) -> Skewed {
         let (mut subscript, mut fill) = (subscripts[registers[0]].clone(), fills[registers[0]]);
-        let (len, mask) = (registers.len(), subscript.len() - 1);
+        let mask = subscript.len() - 1;
         let mut masks = Vec::new();
         if registers.iter().any(|&at| (subscripts[at][mask], fills[at]) != (subscript[mask], fill))
         {
@@ -197,22 +243,52 @@ impl Lowerer<'_> {
             );
             (subscript[mask], fill) = (Val::TRUE, Val::Imm(0));
         }
-        let skew = self.skew(tensor, &subscript, len);
+        // A window of words starts a whole one early rather than end a whole one late, past a row.
+        let early = i64::from(grain < len);
+        subscript[unit] = self.b.offset(subscript[unit], -early);
+        let skew = self.skew(tensor, &subscript, grain);
         let first = self.b.add_scaled(subscript[unit], skew, -1);
-        let mut window = Vec::new();
-        for at in 0..2 * len {
+        let (skew, mut window) = (self.b.offset(skew, early), Vec::new());
+        for at in 0..len + grain {
             subscript[unit] = self.b.offset(first, at as i64);
             let place = self.place(tensor, &subscript);
-            window.push((self.known_aligned(tensor, place, at % len, len), fill));
+            window.push((self.known_aligned(tensor, place, at % grain, grain), fill));
         }
         Skewed { registers, window, skew, masks }
     }
 
-    /// One word fewer, which start as far into the first as the elements of `skew` reach past a word.
-    pub(super) fn funnel(&mut self, elem: ElemType, words: &[Val], skew: Val) -> Vec<Val> {
+    /// The windows of a line that many rows share. What they leave is read element by element: the
+    /// seam, and vectors that a bound may cut unless there are many.
+    pub(super) fn line_windows(
+        &mut self,
+        access: &Access,
+        layout: &Layout,
+        straight: &Straight,
+        fills: &[Val],
+    ) -> Vec<Skewed> {
+        let Some(skew) = self.plan.skewed_runs(access, layout) else { return Vec::new() };
+        let all = runs(layout, &self.plan.access_shape(access), skew.axis, skew.len);
+        let (past, seams): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|run| straight.past_seam[run[0]] == Val::TRUE);
+        let window = |run| self.skewed(access.tensor, skew, run, &straight.subscripts, fills);
+        let mut windows: Vec<Skewed> = past.into_iter().map(window).collect();
+        let is_whole =
+            |run: &Skewed| run.window.iter().all(|key| key.0.guard == run.window[0].0.guard);
+        if windows.iter().filter(|run| !is_whole(run)).count() <= 2 * seams.len() {
+            windows.retain(is_whole);
+        }
+        if !windows.is_empty() {
+            self.report.took(Path::LoadSkewedByWords);
+        }
+        windows
+    }
+
+    /// One word fewer, which start `skew` elements into the first: at most a word, unless it `wraps`.
+    fn funnel(&mut self, elem: ElemType, words: &[Val], skew: Val, wraps: bool) -> Vec<Val> {
+        let opcode = if wraps { "shf.r.wrap.b32" } else { "shf.r.clamp.b32" };
         let skew = self.b.narrow(skew);
         let by = self.b.op(Class::B32, "mul.lo.s32", &[skew, Val::Imm(elem.bits().into())]);
-        let shift = |pair: &[Val]| self.b.op(Class::B32, "shf.r.wrap.b32", &[pair[0], pair[1], by]);
+        let shift = |pair: &[Val]| self.b.op(Class::B32, opcode, &[pair[0], pair[1], by]);
         words.windows(2).map(shift).collect()
     }
 
@@ -221,9 +297,10 @@ impl Lowerer<'_> {
         let (class, len) = (Class::of_word(elem), run.registers.len());
         let bits = class.bits_type();
         let mut words = self.b.pack(elem, window);
-        let (count, per_word) = (words.len() / 2, window.len() / words.len());
+        let per_word = window.len() / words.len();
+        let count = len / per_word;
         let (skew, align) = (self.b.narrow(run.skew), self.b.align(run.skew));
-        for step in (0..count.ilog2()).rev().map(|log2| 1 << log2) {
+        for step in (0..(words.len() - count).ilog2()).rev().map(|log2| 1 << log2) {
             if (step * per_word).ilog2() >= align {
                 let bit =
                     self.b.op(Class::B32, "and.b32", &[skew, Val::Imm((step * per_word) as i64)]);
@@ -233,8 +310,9 @@ impl Lowerer<'_> {
                     .collect();
             }
         }
-        if per_word.ilog2() > align {
-            words = self.funnel(elem, &words[..=count], run.skew);
+        let by_words = window.len() < 2 * len;
+        if by_words || per_word.ilog2() > align {
+            words = self.funnel(elem, &words[..=count], run.skew, !by_words);
         }
         let words: Vec<_> = words[..count].iter().map(|&word| self.b.reg(word, class)).collect();
         let mut vals = self.b.unpack(elem, &words, len);

@@ -3,7 +3,7 @@
 use super::Plan;
 use crate::analysis::axis::AxisInfo;
 use crate::analysis::range::Range;
-use crate::analysis::span::{Span, only_axis};
+use crate::analysis::span::Span;
 use crate::analysis::usage::Timing;
 use crate::facts::{Facts, StrideFacts};
 use crate::layout::shared::VECTOR_BYTES;
@@ -15,8 +15,6 @@ use tile_ir::{Access, BinaryOp, ElemType, Inst, Kernel, Op, Shape, Table, Value}
 const SECTOR_BYTES: usize = 32;
 /// In a shorter row, the single elements at its ends cost more than its vectors save.
 const MIN_REALIGNED_ROW_BYTES: usize = 256;
-/// The most shared memory that a line may take on its way to being rotated.
-const MAX_RELAYED_BYTES: usize = 32 << 10;
 
 /// How the addresses of an access run.
 pub struct Pattern {
@@ -34,6 +32,17 @@ pub struct Pattern {
     /// As `vector_log2`, once it is rotated or realigned in registers.
     realigned_log2: u32,
     elem_bytes: usize,
+}
+
+/// A load that reads the aligned pieces around each of its vectors, and shifts them into place.
+#[derive(Clone, Copy)]
+pub struct Skew {
+    /// The axis of the tile, and that of the tensor.
+    pub axis: usize,
+    pub unit: usize,
+    /// The elements in a vector, and in a piece.
+    pub len: usize,
+    pub grain: usize,
 }
 
 /// What the accesses of one shape and contiguous axis allow, so that they can share a layout.
@@ -161,8 +170,13 @@ impl Plan<'_> {
         access.indices.iter().chain([&access.mask]).all(is_free)
     }
 
-    /// If a load is realigned in registers: its axis in the tile and the tensor, and a vector's length.
-    pub fn skewed_runs(&self, access: &Access, layout: &Layout) -> Option<(usize, usize, usize)> {
+    /// Whether a load goes with rotated rows, and serves many of them, as a norm's weights do.
+    pub fn is_shared_line(&self, access: &Access) -> bool {
+        self.rotations.of(access).is_some_and(|rotated| rotated.is_shared_line)
+    }
+
+    /// How a load is realigned in registers, if it is.
+    pub fn skewed_runs(&self, access: &Access, layout: &Layout) -> Option<Skew> {
         let tensor =
             Some(&self.kernel.signature.tensors[access.tensor]).filter(|it| !it.mutable)?;
         let pattern = self.pattern(access);
@@ -172,22 +186,15 @@ impl Plan<'_> {
         };
         let held = layout.vector_log2(&pattern.shape, axis).min(pattern.realigned_log2);
         let pays = held > pattern.vector_log2 && tensor.elem.bytes() << held >= 8;
-        (pays && tensor.elem != ElemType::Bool).then_some((axis, unit, 1 << held))
-    }
-
-    /// If a rotated load goes through shared memory: the line that it reads, and in which layout.
-    pub fn relayed_line(&self, access: &Access, layout: &Layout) -> Option<(Access<'_>, Layout)> {
-        let rotated = self.rotations.of(access)?;
-        let line = rotated.line(access)?;
-        let pattern = self.pattern(&line);
-        let (axis, bytes) = (only_axis(&pattern.shape)?, pattern.elem_bytes);
-        let own = self.blocked(&pattern.shape, &pattern.order, (VECTOR_BYTES / bytes).ilog2());
-        let held =
-            layout.vector_log2(&self.access_shape(access), rotated.axis).min(rotated.vector_log2);
-        let is_bool = self.kernel.signature.tensors[access.tensor].elem == ElemType::Bool;
-        let fits =
-            bytes << held >= 4 && pattern.shape[axis] * bytes <= MAX_RELAYED_BYTES && !is_bool;
-        fits.then_some((line, own))
+        let len = 1 << held;
+        // The L1 cache holds a shared line, so more loads cost less than moving words by selects.
+        let grain = if self.is_shared_line(access) { 4 / tensor.elem.bytes() } else { len };
+        (pays && grain > 1 && tensor.elem != ElemType::Bool).then_some(Skew {
+            axis,
+            unit,
+            len,
+            grain,
+        })
     }
 
     /// How a store runs, if it goes from this layout through shared memory to be realigned.

@@ -9,8 +9,8 @@ use tile_ir::{InstId, Kernel, Op, Value};
 
 /// A multiprocessor has 65,536 registers, and a thread at most 255.
 const REGISTERS: usize = 1 << 16;
-/// With more elements than this as `f32`, no more than two programs fit a multiprocessor,
-const MAX_WIDE_ELEMENTS: usize = 20 << 10;
+/// With more elements than this as `f32`, only one program fits a multiprocessor,
+const MAX_WIDE_ELEMENTS: usize = 16 << 10;
 /// and with more than this in one thread, they spill.
 const MAX_WIDE_IN_THREAD: usize = 128;
 /// What a thread needs besides: addresses, partials and the values being worked on.
@@ -73,13 +73,23 @@ impl Plan<'_> {
         is_reduced.then(|| found.split_off(1))
     }
 
+    /// Whether the work after a reduction should be done vector by vector.
+    pub fn is_short_of_registers(&self) -> bool {
+        let is_product = |(_, inst): (_, &tile_ir::Inst)| matches!(inst.op, Op::Dot(_));
+        (!self.packed.is_empty() || self.rotations.has_shared_lines())
+            && !self.kernel.insts.iter().any(is_product)
+    }
+
     /// The registers of a thread that let most programs run at once, where ptxas would take more.
     pub fn register_limit(&self) -> Option<usize> {
-        let mut registers = WORKING_REGISTERS;
+        let (mut registers, mut is_reduced) = (WORKING_REGISTERS, false);
         self.kernel.walk(Kernel::BODY, &mut |id, inst| {
+            is_reduced |= matches!(inst.op, Op::Reduce { .. });
             if let (Op::Load(_), &[tile]) = (&inst.op, &inst.results[..]) {
                 let ty = self.kernel.ty(tile);
-                registers += self.access_layout(id).local_count(&ty.shape) * ty.elem.bytes() / 4;
+                let words = self.access_layout(id).local_count(&ty.shape) * ty.elem.bytes() / 4;
+                // Later loads are moved to their uses, a vector at a time.
+                registers += if is_reduced { words.min(4) } else { words };
             }
         });
         let available = REGISTERS >> self.thread_bits;

@@ -11,6 +11,8 @@ use tile_ir::{Access, Inst, InstId, Kernel, Op, RegionId, Shape, Table, TensorId
 
 /// How many instructions deep an index may be computed again, ahead of its place.
 const MAX_EARLY_DEPTH: usize = 8;
+/// In a tile of shorter rows nearly every warp would meet a seam, and single elements are faster.
+const MIN_BYTES_PER_SEAM: usize = 1024;
 
 /// The tile in which a group works. Its other values broadcast to it, or are a single line.
 pub(super) struct Frame {
@@ -134,7 +136,9 @@ impl Finder<'_> {
             matches!(inst.op, Op::Store(_) | Op::Reduce { .. })
                 && frame.placed(&working_shape(kernel, inst)) != frame.shape
         };
+        let row_bytes = (frame.shape[frame.axis] * VECTOR_BYTES) >> vector_log2;
         if pattern.vector_log2 >= vector_log2
+            || per_line && row_bytes < MIN_BYTES_PER_SEAM
             || per_line && members.iter().any(is_narrow)
             || !inputs.iter().all(|&input| self.is_ready(input, first, MAX_EARLY_DEPTH))
         {

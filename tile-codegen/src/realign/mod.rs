@@ -8,7 +8,6 @@
 
 mod group;
 
-use crate::analysis::span::only_axis;
 use crate::facts::Facts;
 use group::{Group, working_shape};
 use rustc_hash::FxHashMap;
@@ -34,12 +33,14 @@ pub struct Rotated {
     pub vector_log2: u32,
     /// Whether each vector after the seam is aligned.
     pub aligned: bool,
+    /// If not: whether its tensor has fewer axes than the rows', so that many rows read it.
+    pub is_shared_line: bool,
+    /// Whether its mask varies along the axis.
+    pub mask_varies: bool,
     /// By how much each line is rotated.
     pub shift: Value,
     indices: Values,
     mask: Value,
-    /// The operands before the rotation, of a load of one line that goes with rows being reduced.
-    line: Option<Values>,
 }
 
 impl Rotated {
@@ -47,15 +48,13 @@ impl Rotated {
     pub fn straight<'a>(&'a self, access: &Access<'a>) -> Access<'a> {
         Access { indices: &self.indices, mask: self.mask, ..*access }
     }
-
-    /// The load before the rotation, if it reads one line that goes with rows being reduced.
-    pub fn line<'a>(&'a self, access: &Access) -> Option<Access<'a>> {
-        let (indices, rest) = self.line.as_ref()?.split_at(access.indices.len());
-        Some(Access { tensor: access.tensor, indices, mask: rest[0], values: &rest[1..] })
-    }
 }
 
 impl Rotations {
+    pub fn has_shared_lines(&self) -> bool {
+        self.accesses.values().any(|rotated| rotated.is_shared_line)
+    }
+
     pub fn of(&self, access: &Access) -> Option<&Rotated> {
         self.accesses.get(&(access.tensor, access.indices.into(), access.mask))
     }
@@ -127,18 +126,25 @@ impl<'a> Pass<'a> {
                 for &(_, unit, aligned) in group.accesses.iter().filter(|other| other.0 == id) {
                     let (axis, vector_log2) = (group.frame.axis, group.vector_log2);
                     let (indices, mask) = (straight[..rank].into(), straight[rank]);
-                    let is_line = !aligned
-                        && only_axis(&working_shape(old, inst)).is_some()
-                        && old.ty(access.values[0]).is_scalar()
-                        && group
-                            .members
-                            .iter()
-                            .any(|&id| matches!(old.insts[id].op, Op::Reduce { .. }));
-                    let (line, shift) =
-                        (is_line.then(|| r.get_all(&inst.args)), self.positions[&index][2]);
+                    let anchor = old.access(&old.insts[group.anchor.0]);
+                    let is_shared_line =
+                        !aligned && anchor.is_some_and(|anchor| rank < anchor.indices.len());
+                    let mask_varies =
+                        group.frame.runs_along(old, inst).is_none_or(|along| along[rank]);
+                    let shift = self.positions[&index][2];
                     self.rotations.accesses.insert(
                         (access.tensor, operands[..rank].into(), operands[rank]),
-                        Rotated { axis, unit, vector_log2, aligned, shift, indices, mask, line },
+                        Rotated {
+                            axis,
+                            unit,
+                            vector_log2,
+                            aligned,
+                            is_shared_line,
+                            mask_varies,
+                            shift,
+                            indices,
+                            mask,
+                        },
                     );
                 }
                 r.b.push(inst.op.clone(), &operands, &[])
@@ -219,6 +225,8 @@ impl<'a> Pass<'a> {
         let wraps = b.compare(CompareOp::Lt, position, shift);
         let side = b.index(group.frame.shape[group.frame.axis] as i64);
         let lap = b.select(wraps, side, zero);
-        [b.binary(BinaryOp::Add, straight, lap), straight, shift]
+        let wrapped = b.binary(BinaryOp::Add, straight, lap);
+        // It is never negative, which spares every test of that.
+        [b.binary(BinaryOp::Max, wrapped, zero), straight, shift]
     }
 }

@@ -70,10 +70,18 @@ type List = SmallVec<[Condition; 4]>;
 pub(super) struct Conditions {
     lists: Arena<AllId, List>,
     ids: FxHashMap<List, AllId>,
+    assumed: Vec<Condition>,
 }
 
 impl Builder {
+    /// Makes a bound that holds in every thread true from now on.
+    pub fn assume(&mut self, bound: Val) {
+        let list = self.list(bound);
+        self.conditions.assumed.extend(list);
+    }
+
     fn all(&mut self, mut list: List) -> Val {
+        list.retain(|condition| !self.conditions.assumed.contains(condition));
         list.sort();
         match list[..] {
             [] => return Val::TRUE,
@@ -81,7 +89,7 @@ impl Builder {
             _ => {}
         }
         let long = list.len() > MAX_CONDITIONS;
-        let Conditions { lists, ids } = &mut self.conditions;
+        let Conditions { lists, ids, .. } = &mut self.conditions;
         let id = *ids.entry(list).or_insert_with_key(|list| lists.push(list.clone()));
         if long { self.predicate(id).into() } else { Val::All(id) }
     }

@@ -13,12 +13,14 @@ mod index;
 mod integer;
 mod pack;
 pub mod print;
+mod sink;
 #[cfg(test)]
 mod tests;
 
 pub use builder::{Builder, ScopeId, Val};
 pub use condition::Bound;
 pub use integer::type_suffix;
+pub use sink::sink;
 
 use crate::layout::Bit;
 use smallvec::SmallVec;

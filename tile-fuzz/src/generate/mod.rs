@@ -42,6 +42,16 @@ pub fn generate(seed: u64) -> Result<Case> {
     let options = Options { warps, stages: rng.usize(1..=5), schedule, ..Options::default() };
     let target =
         if for_hopper { Target::Sm90 } else { Target::ALL[rng.usize(..Target::ALL.len())] };
+    // What the language knows of `whole` and `program`, where it happens to be true.
+    for (dim, &extent) in extents.iter().enumerate().map(|(at, extent)| (DimId::new(at), extent)) {
+        if extent > 0 && seed % 2 == 1 {
+            let (max, loc) = (tile_codegen::snug(extent as usize), Loc::NONE);
+            kernel.limits.push(ExtentLimit { dim, max, loc });
+        }
+        if let Some(axis) = grid.iter().position(|&side| side == extent as u64 && side > 1) {
+            kernel.grid[axis] = Some(GridAxis { dim, tile: 1 });
+        }
+    }
     Ok(Case { kernel, grid, extents, scalars, buffers, options, target })
 }
 

@@ -12,7 +12,8 @@ impl Generator {
         match self.rng.u8(..8) {
             0 if self.warps == 1 && elem.is_small_float() => [5120][..].into(),
             0..4 => [side * self.pick(&[1, 2, 4])][..].into(),
-            _ => [self.pick(&[1, 2, 3, 4, 8]), side][..].into(),
+            4 => [self.pick(&[1, 2, 3, 4, 8]), side][..].into(),
+            _ => [self.pick(&[1, 2, 3, 4]), side * self.pick(&[2, 4])][..].into(),
         }
     }
 
