@@ -78,7 +78,8 @@ fn main() -> tile::Result<()> {
     })?;
     measure("attention, whole copies", [1, 2, 5, 10], |heads| {
         let config = attention::Config { BN: 64, ..Default::default() };
-        attention(&q, &q, &q, &mut o, 1, heads).config(config).compile(Target::Sm90)
+        // On Hopper each copy would need rings of its own, which shared memory cannot hold.
+        attention(&q, &q, &q, &mut o, 1, heads).config(config).compile(Target::Sm80)
     })?;
     let mut x = placeholder([1 << 24]);
     for (kind, name) in CHAINS.into_iter().enumerate() {

@@ -1,6 +1,7 @@
 //! Random arguments. Each repeats a short pool of numbers, so that gigabytes are made on the device
 //! in a moment, and the host knows every element without holding or downloading them.
 
+use std::ops::Range;
 use tile::Result;
 use tile::prelude::*;
 
@@ -59,6 +60,20 @@ impl<T: Real> Data<T> {
     /// One row, if rows have this width.
     pub fn row(&self, row: usize, width: usize) -> impl Iterator<Item = f64> + Clone {
         (row * width..(row + 1) * width).map(|index| self.at(index))
+    }
+
+    /// The products of a vector with each of some rows of its length.
+    pub fn times(&self, vector: &[f64], rows: Range<usize>) -> Vec<f64> {
+        let unrolled =
+            Vec::from_iter((0..self.len.min(POOL_LEN + vector.len())).map(|at| self.at(at)));
+        let product = |row: usize| {
+            let (start, mut sums) = (row * vector.len() % POOL_LEN, [0.0; 8]);
+            for (a, b) in vector.chunks(8).zip(unrolled[start..].chunks(8)) {
+                sums.iter_mut().zip(a.iter().zip(b)).for_each(|(sum, (a, b))| *sum += a * b);
+            }
+            sums.iter().sum()
+        };
+        rows.map(product).collect()
     }
 
     /// Reads rows of this width.

@@ -291,7 +291,7 @@ impl Workload for Matmul {
     }
     fn reference(&self, inputs: &[Data<bf16>], row: usize) -> Vec<f64> {
         let a = Vec::from_iter(inputs[0].row(row, self.k));
-        (0..self.n).map(|col| inner_product(&a, inputs[1].row(col, self.k))).collect()
+        inputs[1].times(&a, 0..self.n)
     }
 }
 

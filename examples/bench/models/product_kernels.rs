@@ -1,6 +1,7 @@
 //! Matrix products with an epilogue, a batch, two accumulators, few rows, or fp8 operands.
 
 use tile::prelude::*;
+pub use tile_kernels::model::matmul_batched;
 
 /// Whether a tile is worth timing: the large ones need eight warps, and have no room for five stages.
 fn is_promising(outputs: usize, warps: usize, stages: usize) -> bool {
@@ -81,33 +82,6 @@ pub fn matmul_skinny<
         acc += dot(a.load((m, k)), b.load((k, n)));
     }
     out.store((m, n), acc.cast());
-}
-
-#[tile::autotune(
-    BM = [128, 256], BN = [128, 256], BK = [64], warps = [8, 4], stages = [3, 4, 5],
-    key = [B, M, N, K], keep = is_promising(BM * BN, warps, stages),
-)]
-#[tile::jit]
-pub fn matmul_batched<
-    T: Float,
-    B: Dim,
-    M: Dim,
-    N: Dim,
-    K: Dim,
-    const BM: usize,
-    const BN: usize,
-    const BK: usize,
->(
-    a: &Tensor<T, (B, M, K)>,
-    b: &Tensor<T, (B, K, N)>,
-    out: &mut Tensor<T, (B, M, N)>,
-) {
-    let (n, m, i) = (N::program_tile::<BN>(0), M::program_tile::<BM>(1), B::program(2));
-    let mut acc = zeros::<f32, (BM, BN)>();
-    for k in K::tiles::<BK>() {
-        acc += dot(a.load((i, m, k)), b.load((i, k, n)));
-    }
-    out.store((i, m, n), acc.cast());
 }
 
 #[tile::autotune(

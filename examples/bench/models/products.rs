@@ -21,9 +21,7 @@ impl Matmul {
 
     /// A row of `a`, times `n` rows of `b` from `first`.
     fn product<T: Real>(&self, a: &Data<T>, row: usize, b: &Data<T>, first: usize) -> Vec<f64> {
-        let a = Vec::from_iter(a.row(row, self.k));
-        let inner = |col| a.iter().zip(b.row(col, self.k)).map(|(a, b)| a * b).sum();
-        (first..first + self.n).map(inner).collect()
+        b.times(&Vec::from_iter(a.row(row, self.k)), first..first + self.n)
     }
 }
 
@@ -149,8 +147,12 @@ impl Workload for Transposed {
     }
     fn reference(&self, inputs: &[Data<bf16>], row: usize) -> Vec<f64> {
         let Matmul { m, n, k } = self.0;
-        let term = |l: usize, col: usize| inputs[0].at(l * m + row) * inputs[1].at(l * n + col);
-        (0..n).map(|col| (0..k).map(|l| term(l, col)).sum()).collect()
+        let mut sums = vec![0.0; n];
+        for l in 0..k {
+            let a = inputs[0].at(l * m + row);
+            sums.iter_mut().zip(inputs[1].row(l, n)).for_each(|(sum, b)| *sum += a * b);
+        }
+        sums
     }
 }
 

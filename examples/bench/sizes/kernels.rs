@@ -1,74 +1,7 @@
 //! Plain kernels for awkward sizes: long rows, a wide stencil, all pairs and a shifted copy.
 
 use tile::prelude::*;
-
-#[tile::autotune(
-    B = [4096, 2048, 8192, 16384], warps = [8, 4, 16, 32],
-    key = [N], keep = (512 * warps..=1024 * warps).contains(&B),
-)]
-#[tile::jit(fast_math)]
-pub fn looped_softmax<T: Float, R: Dim, N: Dim, const B: usize>(
-    x: &Tensor<T, (R, N)>,
-    out: &mut Tensor<T, (R, N)>,
-) {
-    let r = R::program(0);
-    let (mut top, mut total) = (scalar(f32::NEG_INFINITY), scalar(0.0));
-    for n in N::tiles::<B>() {
-        (top, total) = x.load_or((r, n), f32::NEG_INFINITY).max_and_sum::<0>(top, total);
-    }
-    let shift = top + total.ln();
-    for n in N::tiles::<B>() {
-        out.store((r, n), (x.load((r, n)).cast::<f32>() - shift).exp().cast());
-    }
-}
-
-#[tile::autotune(
-    B = [4096, 2048, 8192, 16384], warps = [8, 4, 16, 32],
-    key = [N], keep = (512 * warps..=1024 * warps).contains(&B),
-)]
-#[tile::jit(fast_math)]
-pub fn looped_layer_norm<T: Float, R: Dim, N: Dim, const B: usize>(
-    x: &Tensor<T, (R, N)>,
-    weight: &Tensor<T, (N,)>,
-    bias: &Tensor<T, (N,)>,
-    out: &mut Tensor<T, (R, N)>,
-) {
-    // Moments about the row's first element lose little to cancellation, and need only one pass.
-    let (r, count) = (R::program(0), N::len() as f32);
-    let first = x.load((r, 0));
-    let (mut sum, mut squares) = (scalar(0.0f32), scalar(0.0f32));
-    for n in N::tiles::<B>() {
-        let d = x.load_or((r, n), first).cast::<f32>() - first.cast::<f32>();
-        sum += d.sum::<0>();
-        squares += (d * d).sum::<0>();
-    }
-    let drift = sum / count;
-    let (mean, scale) =
-        (first.cast::<f32>() + drift, (squares / count - drift * drift + 1e-5).rsqrt());
-    for n in N::tiles::<B>() {
-        let d = x.load((r, n)).cast::<f32>() - mean;
-        let y = d * scale * weight.load(n).cast::<f32>() + bias.load(n).cast::<f32>();
-        out.store((r, n), y.cast());
-    }
-}
-
-#[tile::autotune(
-    B = [4096, 1024, 2048, 8192], warps = [4, 1, 2, 8],
-    key = [N], keep = (512 * warps..=2048 * warps).contains(&B),
-)]
-#[tile::jit(fast_math)]
-pub fn cross_entropy<T: Float, R: Dim, N: Dim, const B: usize>(
-    logits: &Tensor<T, (R, N)>,
-    labels: &Tensor<i32, (R,)>,
-    out: &mut Tensor<f32, (R,)>,
-) {
-    let r = R::program(0);
-    let (mut top, mut total) = (scalar(f32::NEG_INFINITY), scalar(0.0));
-    for n in N::tiles::<B>() {
-        (top, total) = logits.load_or((r, n), f32::NEG_INFINITY).max_and_sum::<0>(top, total);
-    }
-    out.store(r, top + total.ln() - logits.load((r, labels.load(r))).cast::<f32>());
-}
+pub use tile_kernels::model::{cross_entropy, looped_layer_norm, looped_softmax};
 
 #[tile::autotune(
     BR = [16, 4, 8, 32], BC = [128, 256, 512], warps = [4, 2, 8],

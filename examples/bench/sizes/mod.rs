@@ -15,8 +15,6 @@ const LENGTHS: [usize; 40] = [
     2048, 2053, 2560, 3001, 4096, 4099, 5120, 6151, 8192, 8209, 11008, 12289, 16384, 16411, 20480,
     24593, 32000, 32771, 40961, 50257, 65521, 65536,
 ];
-/// A layer norm holds its weights and biases too, so it loops over longer rows than this.
-const MAX_WHOLE_LAYER_NORM: usize = 16384;
 
 pub fn suite(visitor: &mut impl Visitor) {
     visitor.visit("softmax_vocab", Softmax([4096, 50257]));
@@ -47,8 +45,8 @@ pub fn point(name: &str, visitor: &mut impl Visitor) -> Option<()> {
     match kernel {
         "softmax" => visitor.visit(name, Softmax(shape)),
         "looped_softmax" => visitor.visit(name, LoopedSoftmax(shape)),
-        "layer_norm" if len <= MAX_WHOLE_LAYER_NORM => visitor.visit(name, LayerNorm(shape)),
-        "layer_norm" | "looped_layer_norm" => visitor.visit(name, LoopedLayerNorm(shape)),
+        "layer_norm" => visitor.visit(name, LayerNorm(shape)),
+        "looped_layer_norm" => visitor.visit(name, LoopedLayerNorm(shape)),
         _ => return None,
     }
     Some(())

@@ -162,6 +162,8 @@ impl Workload for LennardJones {
     type Elem = f32;
     type Config = lennard_jones::Config;
     const IS_COMPUTE_BOUND: bool = true;
+    /// A force is what is left of far larger ones that nearly cancel.
+    const TOLERANCE: f64 = 1e-4;
 
     fn input_lens(&self) -> Vec<usize> {
         Vec::new()

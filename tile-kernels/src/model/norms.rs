@@ -4,7 +4,7 @@ use super::rows::suits_rows;
 use tile::prelude::*;
 
 /// `out = (x - mean) / sqrt(variance + 1e-5) * weight + bias` for each row, which is read once. For
-/// rows beyond 32,768, use [`looped_layer_norm()`].
+/// rows beyond 65,536, use [`looped_layer_norm()`].
 #[tile::autotune(
     BR = [1, 2, 4, 8, 16, 32, 64], warps = [4, 1, 2, 8, 16, 32],
     key = [N], keep = suits_rows(BR, snug(N), warps),
@@ -57,7 +57,7 @@ pub fn looped_layer_norm<T: Float, R: Dim, N: Dim, const B: usize>(
 }
 
 /// `out = x / sqrt(mean(x²) + epsilon) * weight` for each row, which is read once. For rows beyond
-/// 32,768, use [`looped_rms_norm()`].
+/// 65,536, use [`looped_rms_norm()`].
 #[tile::autotune(
     BR = [1, 2, 4, 8, 16, 32, 64], warps = [4, 1, 2, 8, 16, 32],
     key = [N], keep = suits_rows(BR, snug(N), warps),

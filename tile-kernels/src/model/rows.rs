@@ -4,7 +4,7 @@
 pub(super) fn suits_rows(rows: usize, side: usize, warps: usize) -> bool {
     let (threads, vectors) = (32 * warps, (rows << side.trailing_zeros()) / 4);
     // More elements in a thread gain about 1%, and triple the time to compile.
-    let most = if side > 16384 { 128 } else { 80 };
+    let most = if side > 16384 { 128 } else { 56 };
     let is_fair = vectors >= threads && (16..=most).contains(&(rows * side / threads));
     match (rows, warps) {
         (1, 1) if side < 64 => true,
