@@ -6,6 +6,7 @@ mod bad_input;
 mod bare;
 mod cache;
 mod checking;
+mod child;
 mod graphs;
 mod grids;
 mod printing;

@@ -2,41 +2,16 @@
 //! test runs its body in a child process.
 
 use crate::checking::{endless, race};
+use crate::child::in_child;
 use crate::{add_one, assert_fails, assert_says, copy, iota};
-use std::process::Command;
 use tile::prelude::*;
 use tile::{ErrorKind, Result};
-
-const CASE: &str = "TILE_TEST_CHILD";
-
-/// In the parent, runs the calling test again with these variables, and gives all that it printed.
-/// In that child, runs `body` and gives `None`, as it does in the child of any other call.
-pub fn in_child(variables: &[(&str, &str)], body: impl FnOnce() -> Result<()>) -> Option<String> {
-    let case = format!("{variables:?}");
-    if let Ok(wanted) = std::env::var(CASE) {
-        if wanted == case {
-            body().unwrap();
-        }
-        return None;
-    }
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]);
-    for name in
-        ["TILE_DEVICE", "TILE_CHECK", "TILE_STEP_LIMIT", "TILE_LOG", "TILE_DUMP", "TILE_PROFILE"]
-    {
-        child.env_remove(name);
-    }
-    let output = child.env(CASE, case).envs(variables.iter().copied()).output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && text.contains("1 passed"), "{text}");
-    Some(text)
-}
 
 const NO_GPU: (&str, &str) = ("CUDA_VISIBLE_DEVICES", "-1");
 
 #[test]
 fn a_named_device_never_falls_back() {
-    for name in ["cpu", "sim:sm_75"] {
+    for name in ["cpu", "interpreter", "sim:sm_75"] {
         in_child(&[("TILE_DEVICE", name)], || {
             assert_eq!(Device::best()?.name(), name);
             assert_eq!(Vec::from_iter(Device::for_tests()?.iter().map(Device::name)), [name]);

@@ -1,6 +1,6 @@
 //! `TILE_PROFILE` and NVTX. Both belong to a whole process, so each test has a child.
 
-use crate::process::in_child;
+use crate::child::in_child;
 use crate::{add_one, assert_says, iota};
 use serde_json::Value;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! Tuning files.
 
 use crate::cache::Folder;
-use crate::process::in_child;
+use crate::child::in_child;
 use crate::{assert_fails, assert_says};
 use std::fs;
 use tile::ErrorKind::{File, Untuned};

@@ -1,6 +1,6 @@
 //! Which candidates the tuner believes, and how it searches.
 
-use crate::process::in_child;
+use crate::child::in_child;
 use crate::{assert_fails, assert_says, iota, on_each_device};
 use tile::ErrorKind::Disagreement;
 use tile::Result;

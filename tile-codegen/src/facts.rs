@@ -154,6 +154,11 @@ impl TensorFacts {
         })
     }
 
+    /// Whether each axis has a stride of 1, which is all that the CPU's code depends on.
+    pub fn unit_strides(&self) -> [bool; tile_ir::MAX_RANK] {
+        self.strides.map(|stride| stride == StrideFacts::Unit)
+    }
+
     /// The axes whose stride may not be a multiple of two to this power.
     #[inline]
     pub(crate) fn unaligned_axes(&self, log2: u32) -> impl Iterator<Item = usize> + '_ {

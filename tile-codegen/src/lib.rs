@@ -7,6 +7,8 @@ mod analysis;
 mod facts;
 mod layout;
 mod lower;
+#[cfg(feature = "mlir")]
+pub mod mlir;
 mod output;
 mod pad;
 mod path;

@@ -92,7 +92,7 @@ pub fn joined(
 }
 
 /// Drops 13 bits of mantissa, ties away from zero.
-fn round_to_tf32(b: &mut Builder, x: Value) -> Value {
+pub fn round_to_tf32(b: &mut Builder, x: Value) -> Value {
     let bits = b.bitcast(x, ElemType::U32);
     let (half, mask) = (b.int(ElemType::U32, 0x1000), b.int(ElemType::U32, !0x1FFF));
     let raised = b.binary(BinaryOp::Add, bits, half);

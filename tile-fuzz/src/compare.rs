@@ -22,13 +22,23 @@ pub enum Device {
 }
 
 impl Device {
-    /// `cpu`, `sim`, or any name that `TILE_DEVICE` takes.
+    /// `sim`, or any name that `TILE_DEVICE` takes. `cpu` is the interpreter unless the feature `mlir` is on.
     pub fn open(name: &str) -> tile_runtime::Result<Device> {
         Ok(match name {
-            "cpu" => Device::None,
+            "interpreter" => Device::None,
+            "cpu" if !cfg!(feature = "mlir") => Device::None,
             "sim" => Device::AnySimulator,
             _ => Device::Fixed(tile_runtime::Device::open(name)?),
         })
+    }
+
+    /// Whether it tests the code generator for GPUs.
+    pub fn runs_ptx(&self) -> bool {
+        match self {
+            Device::None => false,
+            Device::AnySimulator => true,
+            Device::Fixed(device) => device.target().is_some(),
+        }
     }
 }
 
@@ -304,6 +314,21 @@ fn launch(
         ..raw::Launch::default()
     };
     let mut buffers = case.bytes();
-    let report = raw::run(device, &case.kernel, &launch, &mut buffers)?;
+    let kernel = match device.target() {
+        Some(_) => &case.kernel,
+        None => &without_inline_ptx(&case.kernel),
+    };
+    let report = raw::run(device, kernel, &launch, &mut buffers)?;
     Ok((case.memory(&buffers), report.output))
+}
+
+/// The CPU would leave a kernel with inline PTX to the interpreter, and so compare that with itself.
+fn without_inline_ptx(kernel: &Kernel) -> Kernel {
+    let mut plain = kernel.clone();
+    for (id, inst) in kernel.insts.iter() {
+        if let Op::InlinePtx { .. } = inst.op {
+            plain.insts[id].op = Op::Map;
+        }
+    }
+    plain
 }

@@ -7,7 +7,12 @@ use tile_ir::{BinaryOp, Constant, ElemType, Op};
 
 /// Runs the binary, and gives its exit code and output.
 fn fuzz(args: &str) -> (Option<i32>, String) {
-    let ran = Command::new(env!("CARGO_BIN_EXE_tile-fuzz")).args(args.split(' ')).output().unwrap();
+    fuzz_with(&[], args)
+}
+
+fn fuzz_with(variables: &[(&str, &str)], args: &str) -> (Option<i32>, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tile-fuzz"));
+    let ran = command.args(args.split(' ')).envs(variables.iter().copied()).output().unwrap();
     (ran.status.code(), String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into())
 }
 
@@ -35,9 +40,20 @@ fn the_gpu_agrees() {
     }
 }
 
+/// A host that lacks a width runs its seeds with the widest that it has.
+#[cfg(feature = "mlir")]
+#[test]
+fn machine_code_agrees() {
+    for (bits, seed) in [("512", 400), ("256", 480), ("128", 560)] {
+        let args = format!("--device cpu --seed {seed} --count 80 --shrink 1");
+        let (code, output) = fuzz_with(&[("TILE_VECTOR_BITS", bits)], &args);
+        assert!(code == Some(0) && output.contains("80 agreed"), "{bits} bits: {output}");
+    }
+}
+
 #[test]
 fn the_optimiser_agrees() {
-    agree("cpu", 200..400);
+    agree("interpreter", 200..400);
 }
 
 #[test]
@@ -66,7 +82,7 @@ fn a_failure_shrinks_and_replays() {
     let (small, _) = shrink(large, Stage::Results, String::new(), test);
     assert!(guilty(&small) && size(&small) < 60, "{}", small.build().unwrap());
 
-    let (code, output) = fuzz(&format!("--device cpu --replay {small}"));
+    let (code, output) = fuzz(&format!("--device interpreter --replay {small}"));
     assert!(code == Some(0) && output.contains(&small.build().unwrap().to_string()), "{output}");
 }
 
@@ -93,7 +109,7 @@ fn tolerances() {
 
 #[test]
 fn a_case_that_overruns_costs_only_itself() {
-    let (code, output) = fuzz("--device cpu --count 3 --timeout 0 --shrink 0");
+    let (code, output) = fuzz("--device interpreter --count 3 --timeout 0 --shrink 0");
     assert!(
         code == Some(1) && output.contains("no result within") && output.contains(" 3 failed"),
         "{output}"

@@ -102,7 +102,8 @@ impl Key {
         }
     }
 
-    /// Makes it the key of a variant. The interpreter's depend on no options or facts.
+    /// Makes it the key of a variant. The interpreter's depend on no options or facts, and the CPU's
+    /// machine code only on which strides are 1.
     #[inline]
     pub(crate) fn of_variant(
         &mut self,
@@ -113,9 +114,12 @@ impl Key {
         operands: &Operands,
     ) {
         self.add_trace(bound, device, evaluated);
-        if device != DeviceId::Cpu {
+        if !device.is_cpu() {
             options.hash(self);
             operands.hash_facts(self);
+        } else if device.is_native() {
+            let strides = operands.tensors.iter().flat_map(|tensor| tensor.layout.strides());
+            strides.for_each(|&stride| (stride == 1).hash(self));
         }
     }
 
@@ -126,7 +130,7 @@ impl Key {
         self.add_trace(bound, device, evaluated);
         crate::recent::generation().hash(self);
         evaluated.key.iter().for_each(|&value| crate::tune::bucket(value).hash(self));
-        if device != DeviceId::Cpu {
+        if !device.is_cpu() {
             for (param, arg) in bound.definition().params.iter().zip(bound.args) {
                 if let Some(tensor) = arg.tensor(param) {
                     tensor.facts().hash(self);

@@ -12,6 +12,8 @@ use tile_ir::{Kernel, Loc};
 #[derive(Clone)]
 pub struct Compiled {
     kernel: Kernel,
+    #[cfg(feature = "mlir")]
+    facts: tile_codegen::Facts,
     output: Output,
     target: Target,
     settings: Vec<(&'static str, usize)>,
@@ -21,7 +23,14 @@ impl Compiled {
     pub(crate) fn new(variant: &Variant, target: Target) -> Result<Compiled> {
         let optimized = variant.optimize()?;
         let output = variant.generate(&optimized, target)?;
-        Ok(Compiled { kernel: optimized.kernel, output, target, settings: variant.settings() })
+        Ok(Compiled {
+            #[cfg(feature = "mlir")]
+            facts: variant.all_facts(&optimized),
+            kernel: optimized.kernel,
+            output,
+            target,
+            settings: variant.settings(),
+        })
     }
 
     /// The PTX, with no paths or line numbers, so that it suits a snapshot test.
@@ -37,6 +46,17 @@ impl Compiled {
     /// The optimised IR, with no paths or line numbers.
     pub fn ir(&self) -> String {
         self.kernel.to_string()
+    }
+
+    /// The kernel as an MLIR module in the dialects `func`, `arith`, `math`, `scf`, `vector` and
+    /// `memref`. It is what the device `cpu` compiles on a host with 256-bit vectors, whatever this
+    /// host or the target is. It needs the feature `mlir`, and fails for a kernel with inline PTX.
+    #[cfg(feature = "mlir")]
+    pub fn mlir(&self) -> Result<String> {
+        use tile_codegen::mlir::{Vectors, text};
+        let name = &self.kernel.signature.name;
+        text(&self.kernel, &self.facts, Vectors::Bits256)
+            .map_err(|error| crate::Error::from(error).within(format_args!("kernel `{name}`")))
     }
 
     /// The architecture that it is for.
@@ -78,7 +98,7 @@ pub struct Explanation<'a>(&'a Compiled);
 
 impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Compiled { kernel, output, target, settings } = self.0;
+        let Compiled { kernel, output, target, settings, .. } = self.0;
         write!(f, "`{}` for {target} with", kernel.signature.name)?;
         settings.iter().try_for_each(|(name, value)| write!(f, " {name}={value}"))?;
         writeln!(

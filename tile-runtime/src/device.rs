@@ -22,14 +22,30 @@ pub struct Device(pub(crate) Stream);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum DeviceId {
     Cpu,
+    Interpreter,
     Sim(Target),
     Cuda(usize),
+}
+
+impl DeviceId {
+    /// Whether it runs no PTX, so that warps, stages and alignment mean nothing to it.
+    #[inline]
+    pub(crate) fn is_cpu(self) -> bool {
+        matches!(self, DeviceId::Cpu | DeviceId::Interpreter)
+    }
+
+    /// Whether it compiles kernels to the host's machine code.
+    #[inline]
+    pub(crate) fn is_native(self) -> bool {
+        cfg!(feature = "mlir") && self == DeviceId::Cpu
+    }
 }
 
 impl fmt::Display for DeviceId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             DeviceId::Cpu => f.write_str("cpu"),
+            DeviceId::Interpreter => f.write_str("interpreter"),
             DeviceId::Sim(target) => write!(f, "sim:{target}"),
             DeviceId::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
         }
@@ -80,11 +96,13 @@ impl Device {
         Some(Device::open(&name).map_err(|error| error.within("TILE_DEVICE")))
     }
 
-    /// The device of this name: `cpu`, `cuda:N` or `sim:sm_XX`. `cuda` means `cuda:0`.
+    /// The device of this name: `cpu`, `interpreter`, `cuda:N` or `sim:sm_XX`. `cuda` means `cuda:0`.
     pub fn open(name: &str) -> Result<Device> {
         let simulated = |target: &&Target| DeviceId::Sim(**target).to_string() == name;
         if name == "cpu" {
             Device::cpu()
+        } else if name == "interpreter" {
+            Device::interpreter()
         } else if name == "cuda" {
             Device::cuda(0)
         } else if let Some(Ok(ordinal)) = name.strip_prefix("cuda:").map(str::parse) {
@@ -96,14 +114,28 @@ impl Device {
             let targets = Vec::from_iter(targets).join(", ");
             fail!(
                 Device,
-                "unknown device `{name}`: expected `cpu`, `cuda:N`, or `sim:` and one of {targets}"
+                "unknown device `{name}`: expected `cpu`, `interpreter`, `cuda:N`, or `sim:` and \
+                 one of {targets}"
             )
         }
     }
 
-    /// The reference interpreter, on all cores. It fails only if `TILE_CHECK` is malformed.
+    /// All cores of the host. With the feature `mlir` they run machine code, and without it the
+    /// reference interpreter. It fails only if `TILE_CHECK` or `TILE_VECTOR_BITS` is malformed.
     pub fn cpu() -> Result<Device> {
-        Ok(Device(Stream { engine: Engine::Cpu { checks: environment::checks()? } }))
+        #[cfg(feature = "mlir")]
+        crate::native::host()?;
+        Device::on_host(false)
+    }
+
+    /// The reference interpreter on all cores, with or without the feature `mlir`. It fails only if
+    /// `TILE_CHECK` is malformed.
+    pub fn interpreter() -> Result<Device> {
+        Device::on_host(true)
+    }
+
+    fn on_host(is_reference: bool) -> Result<Device> {
+        Ok(Device(Stream { engine: Engine::Cpu { checks: environment::checks()?, is_reference } }))
     }
 
     /// The PTX simulator, with the limits of a target. It fails if the simulator does not model
@@ -165,11 +197,11 @@ impl Device {
         self.queue().map_or(Ok(()), |queue| queue.context.synchronize())
     }
 
-    /// The same device, on which launches through this handle run in the checking mode. Only the CPU
-    /// has one: any other device is given back as it is.
+    /// The same device, on which launches through this handle run in the checking mode. Only `cpu`
+    /// and `interpreter` have one, which interprets: any other device is given back as it is.
     #[must_use]
     pub fn with_checks(mut self, wanted: Checks) -> Device {
-        if let Engine::Cpu { checks } = &mut self.0.engine {
+        if let Engine::Cpu { checks, .. } = &mut self.0.engine {
             *checks = Some(wanted);
         }
         self

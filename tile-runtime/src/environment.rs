@@ -39,6 +39,19 @@ pub(crate) fn step_limit() -> Result<Option<u64>> {
     }
 }
 
+/// `TILE_VECTOR_BITS`: the widest vectors that the CPU's machine code may use.
+#[cfg(feature = "mlir")]
+pub(crate) fn vectors() -> Result<Option<tile_codegen::mlir::Vectors>> {
+    use tile_codegen::mlir::Vectors;
+    let Some(text) = read("TILE_VECTOR_BITS") else { return Ok(None) };
+    Ok(Some(match &*text {
+        "128" => Vectors::Bits128,
+        "256" => Vectors::Bits256,
+        "512" => Vectors::Bits512,
+        _ => fail!(Argument, "TILE_VECTOR_BITS is `{text}`: expected 128, 256 or 512"),
+    }))
+}
+
 fn amount(name: &str) -> Result<Option<f64>> {
     let Some(text) = read(name) else { return Ok(None) };
     match text.replace('_', "").parse() {

@@ -9,13 +9,10 @@ use crate::operands::{Operands, Tensor};
 use crate::stream::{Engine, SimSettings};
 use crate::transfer::read_elements;
 use crate::variant::{Code, Program};
-use crate::{Checks, Error, ErrorKind, Result, Stream};
+use crate::{Error, ErrorKind, Result, Stream};
 use std::ops::Range;
-use std::sync::LazyLock;
 use tile_codegen::Output;
-use tile_ir::MAX_RANK;
 use tile_ir::debug::Log;
-use tile_ir::interpret::{self, Interpreter, TensorArg};
 use tile_sim::{Counters, FaultKind, Memory, Module, Region};
 
 /// Passes and the interpreter recurse as deep as a kernel nests.
@@ -100,8 +97,8 @@ impl<'a> Job<'a> {
                 (Code::Cuda { output, function }, Engine::Cuda(owner)) => {
                     function.launch(output, operands, self.grid, &owner.0)
                 }
-                (Code::Cpu(interpreter), Engine::Cpu { checks }) => {
-                    self.interpret(interpreter, *checks, operands, extras)
+                (Code::Cpu(code), Engine::Cpu { checks, .. }) => {
+                    code.run(self.grid, extras.part.clone(), operands, *checks)
                 }
                 (Code::Sim { output, module, tensor_names }, Engine::Sim(settings)) => {
                     let memory = sim_memory(operands, tensor_names);
@@ -116,40 +113,6 @@ impl<'a> Job<'a> {
     pub(crate) fn dispatch(&self, operands: &Operands) -> Option<Result<Dispatch<'a>>> {
         let Code::Cuda { output, function } = &self.program.code else { return None };
         Some(function.dispatch(output, operands, self.grid))
-    }
-
-    /// # Safety
-    /// As for [`Job::submit`].
-    unsafe fn interpret(
-        &self,
-        interpreter: &Interpreter,
-        checks: Option<Checks>,
-        operands: &Operands,
-        extras: &Extras,
-    ) -> Result<()> {
-        let tensor = |tensor: &Tensor| {
-            let (mut strides, given) = ([0; MAX_RANK], tensor.layout.strides());
-            strides[..given.len()].copy_from_slice(given);
-            TensorArg { address: tensor.address() as *mut u8, strides }
-        };
-        let launch = interpret::Launch {
-            grid: self.grid.map(u64::from),
-            programs: extras.part.clone(),
-            extents: &Vec::from_iter(operands.dims.iter().map(|&extent| extent as i64)),
-            scalars: &Vec::from_iter(operands.scalars.iter().map(|scalar| scalar.bits)),
-            tensors: &Vec::from_iter(operands.tensors.iter().map(tensor)),
-        };
-        // SAFETY: the caller's claim keeps others away, and borrows keep mutable tensors apart.
-        let ran = on_own_threads(|| unsafe {
-            match checks {
-                Some(checks) => interpreter.check(&launch, checks.0),
-                None => interpreter.run(&launch),
-            }
-        })?;
-        ran.map_err(|error| match error {
-            tile_ir::Error::User { .. } => ErrorKind::Fault.error(error),
-            _ => error.into(),
-        })
     }
 
     fn simulate(
@@ -233,21 +196,4 @@ fn sim_error(fault: tile_sim::Fault) -> Error {
         _ => "",
     };
     ErrorKind::Fault.error(format_args!("{fault}{remedy}"))
-}
-
-/// Runs work that uses rayon on a pool of our own, and blocks meanwhile.
-///
-/// The caller holds a claim. A thread of the user's pool might wait for that claim instead of doing
-/// this work; and were the caller one itself, rayon would have it run such a task while it waited.
-fn on_own_threads<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    static POOL: LazyLock<Result<rayon::ThreadPool>> = LazyLock::new(|| {
-        let pool = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
-        pool.map_err(|error| ErrorKind::Device.error(error).within("starting the CPU's threads"))
-    });
-    let pool = POOL.as_ref().map_err(Error::clone)?;
-    if rayon::current_thread_index().is_none() {
-        return Ok(pool.install(work));
-    }
-    let done = std::thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
-    Ok(done.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }

@@ -17,6 +17,7 @@ mod buffer;
 mod cache;
 mod call;
 mod compiled;
+mod cpu;
 mod cuda;
 mod device;
 mod disk;
@@ -28,6 +29,8 @@ mod graph;
 mod launch;
 mod layout;
 mod log;
+#[cfg(feature = "mlir")]
+mod native;
 mod operands;
 mod peak;
 mod profile;

@@ -32,7 +32,7 @@ pub(crate) fn compiled(
 
 /// The numbers that a variant was made for.
 fn settings(variant: &Variant, device: DeviceId) -> Vec<(&'static str, usize)> {
-    if device == DeviceId::Cpu { variant.constants.clone() } else { variant.settings() }
+    if device.is_cpu() { variant.constants.clone() } else { variant.settings() }
 }
 
 fn changes(old: &Variant, new: &Variant, device: DeviceId) -> Vec<String> {
@@ -58,7 +58,16 @@ fn changes(old: &Variant, new: &Variant, device: DeviceId) -> Vec<String> {
     }
     let gone = were.iter().filter(|(name, _)| are.iter().all(|(other, _)| other != name));
     changes.extend(gone.map(|(name, _)| format!("`{name}` was `Some`")));
-    if were != are || device == DeviceId::Cpu {
+    if were == are && device.is_native() {
+        let moved = |&(id, _): &(_, _)| {
+            old.facts.tensors[id].unit_strides() != new.facts.tensors[id].unit_strides()
+        };
+        let moved = signature.tensors.iter().filter(moved);
+        changes.extend(
+            moved.map(|(_, tensor)| format!("`{}` has another kind of stride", tensor.name)),
+        );
+    }
+    if were != are || device.is_cpu() {
         return changes;
     }
 

@@ -22,7 +22,11 @@ pub struct Stream {
 /// What does a stream's work.
 #[derive(Clone)]
 pub(crate) enum Engine {
-    Cpu { checks: Option<Checks> },
+    /// `is_reference` marks the device `interpreter`.
+    Cpu {
+        checks: Option<Checks>,
+        is_reference: bool,
+    },
     Sim(SimSettings),
     Cuda(Arc<Owner>),
 }
@@ -62,6 +66,7 @@ impl Stream {
     #[inline]
     pub(crate) fn id(&self) -> DeviceId {
         match &self.engine {
+            Engine::Cpu { is_reference: true, .. } => DeviceId::Interpreter,
             Engine::Cpu { .. } => DeviceId::Cpu,
             Engine::Sim(settings) => DeviceId::Sim(settings.target),
             Engine::Cuda(owner) => DeviceId::Cuda(owner.0.context.ordinal),
@@ -85,7 +90,10 @@ impl Stream {
     pub(crate) fn toolchain(&self) -> impl std::hash::Hash + use<> {
         let gpu = self.queue().map(|queue| queue.context);
         let driver = gpu.map(|gpu| (gpu.driver_version(), gpu.multiprocessors));
-        (self.card(), self.engine.target(), driver)
+        let toolchain = (self.card(), self.engine.target(), driver);
+        #[cfg(feature = "mlir")]
+        let toolchain = (toolchain, self.id().is_native().then(|| crate::native::host().ok()));
+        toolchain
     }
 
     /// Waits for its work.

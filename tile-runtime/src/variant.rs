@@ -3,6 +3,7 @@
 //! Tracing and compiling are separate steps, so that an empty launch compiles nothing and the tuner
 //! can compile on all cores.
 
+use crate::cpu::CpuCode;
 use crate::cuda::Function;
 use crate::disk::Slot;
 use crate::error::fail;
@@ -12,7 +13,6 @@ use crate::{Error, ErrorKind, Result, Stream, environment, lock, stored};
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, Options, Output, Target};
 use tile_ir::debug::Log;
-use tile_ir::interpret::Interpreter;
 use tile_ir::{Generic, Id, Kernel, Request};
 
 /// The most programs on each axis of a CUDA grid. Every device keeps to it.
@@ -42,7 +42,7 @@ pub(crate) struct Program {
 }
 
 pub(crate) enum Code {
-    Cpu(Interpreter),
+    Cpu(CpuCode),
     Sim { output: Output, module: tile_sim::Module, tensor_names: Vec<String> },
     Cuda { output: Output, function: Function },
 }
@@ -200,11 +200,17 @@ impl Variant {
         Ok(Optimized { kernel, log: Some(log) })
     }
 
-    pub(crate) fn generate(&self, optimized: &Optimized, target: Target) -> Result<Output> {
+    /// Its facts, with those of the log if there is one.
+    pub(crate) fn all_facts(&self, optimized: &Optimized) -> Facts {
         let mut facts = self.facts.clone();
         if let Some(log) = &optimized.log {
             facts.tensors.push(Tensor::log(log, 0).facts());
         }
+        facts
+    }
+
+    pub(crate) fn generate(&self, optimized: &Optimized, target: Target) -> Result<Output> {
+        let facts = self.all_facts(optimized);
         let (kernel, name) = (&optimized.kernel, &self.kernel.signature.name);
         let mut after_pass = |pass: &'static str, kernel: &Kernel| dump(kernel, pass);
         let output = tile_codegen::compile(kernel, &facts, &self.options, target, &mut after_pass)?;
@@ -226,8 +232,14 @@ impl Variant {
         slot: Option<Slot>,
     ) -> Result<Program> {
         let Some(target) = engine.target() else {
-            let code = Code::Cpu(Interpreter::new(&optimized.kernel)?);
-            return Ok(Program { log: optimized.log, code });
+            let code = match engine {
+                #[cfg(feature = "mlir")]
+                Engine::Cpu { is_reference: false, .. } => {
+                    CpuCode::compiled(&optimized.kernel, &self.all_facts(&optimized))?
+                }
+                _ => CpuCode::interpreted(&optimized.kernel)?,
+            };
+            return Ok(Program { log: optimized.log, code: Code::Cpu(code) });
         };
         let (output, mut image) = (self.generate(&optimized, target)?, Vec::new());
         let program = Program::assemble(optimized, output, &mut image, engine)?;
@@ -268,7 +280,12 @@ impl Program {
         Ok(Program { log: lowered.log, code: Code::Sim { output, module, tensor_names } })
     }
 
-    /// What the code generator gave. The interpreter needs none.
+    /// Whether it is machine code for the CPU.
+    pub(crate) fn is_native(&self) -> bool {
+        matches!(&self.code, Code::Cpu(code) if code.is_native())
+    }
+
+    /// What the code generator gave. The CPU needs none.
     pub(crate) fn output(&self) -> Option<&Output> {
         match &self.code {
             Code::Cpu(_) => None,

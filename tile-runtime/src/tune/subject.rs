@@ -4,7 +4,6 @@ use crate::Stream;
 use crate::argument::Value;
 use crate::bind::Bound;
 use crate::definition::{Class, Evaluated};
-use crate::device::DeviceId;
 use crate::operands::Tensor;
 use tile_ir::ElemType;
 
@@ -55,10 +54,9 @@ impl Subject {
                 && definition.fields.iter().all(|field| field.name != generic.name)
         });
         let constants = constants.map(|(generic, &value)| generic.assignment(value));
-        let layouts =
-            params().filter(|_| stream.id() != DeviceId::Cpu).filter_map(|(param, arg)| {
-                Some(format!("{}: {}", param.name, unusual_layout(&arg.tensor(param)?)?))
-            });
+        let layouts = params().filter(|_| !stream.id().is_cpu()).filter_map(|(param, arg)| {
+            Some(format!("{}: {}", param.name, unusual_layout(&arg.tensor(param)?)?))
+        });
         Subject {
             kernel: definition.name.into(),
             card: stream.card(),

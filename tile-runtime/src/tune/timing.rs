@@ -12,6 +12,7 @@ use crate::bind::Bound;
 use crate::buffer::Buffer;
 use crate::cuda::{Event, Queue};
 use crate::definition::{Definition, ShowConfig};
+use crate::device::DeviceId;
 use crate::error::fail;
 use crate::stream::Engine;
 use crate::{ErrorKind, Result, Stream, environment, lock};
@@ -30,11 +31,13 @@ const LONGEST_REST: Duration = Duration::from_millis(10);
 /// A sample this long hides the cost of its events, and of writing back what the flush left.
 const LONG_SAMPLE: Duration = Duration::from_micros(400);
 const MOST_LAUNCHES: u32 = 8;
-/// The CPU runs the whole grid, and so can compare outputs, if those have at most this size.
+/// The interpreter runs the whole grid, and so can compare outputs, if those have at most this size.
 const CPU_WHOLE_BYTES: usize = 256 << 10;
 /// Clearing this many times the L2 cache evicts it, whatever its policy.
 const FLUSH_FACTOR: usize = 3;
-/// To choose, the CPU runs one program in this many, or one for each core.
+/// The samples that each candidate gets as the CPU's machine code, if the budget allows.
+const HOST_ROUNDS: usize = 7;
+/// To choose, the interpreter runs one program in this many, or one for each core.
 const CPU_SAMPLE: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +61,8 @@ pub(super) fn time(
 ) -> Result<bool> {
     // Two tunings at once would time each other.
     static TIMING: Mutex<()> = Mutex::new(());
-    let unchecked = Stream { engine: Engine::Cpu { checks: None } };
+    let is_reference = stream.id() == DeviceId::Interpreter;
+    let unchecked = Stream { engine: Engine::Cpu { checks: None, is_reference } };
     let (stream, _alone) = match &stream.engine {
         Engine::Sim(_) => return Ok(true),
         Engine::Cpu { .. } => (&unchecked, None),
@@ -71,7 +75,9 @@ pub(super) fn time(
     });
     let (rules, mut vote) = (Rules::new(definition, kernels), Vote::default());
     let chooses = effort != Effort::Report;
-    let is_whole = stream.queue().is_some() || !chooses || bench.written_bytes() <= CPU_WHOLE_BYTES;
+    let is_native = candidates.iter().filter_map(Candidate::job).any(|job| job.program.is_native());
+    let is_fast = stream.queue().is_some() || is_native;
+    let is_whole = is_fast || !chooses || bench.written_bytes() <= CPU_WHOLE_BYTES;
     let mut runners: Vec<Runner> = Vec::new();
     for (position, candidate) in candidates.iter().enumerate() {
         let Some(trial) = bench.trial(candidate) else { continue };
@@ -110,6 +116,8 @@ pub(super) fn time(
         let flush_bytes = queue.context.l2_bytes * FLUSH_FACTOR;
         let flush = scratch_if_room(stream, flush_bytes)?;
         Race { bench: &bench, queue, flush, flush_bytes }.run(&mut runners, chooses)?;
+    } else if is_native {
+        race_on_host(&bench, stream, &mut runners)?;
     }
     for runner in &runners {
         if environment::logs(definition.name) {
@@ -160,6 +168,21 @@ fn first_run(
     let start = Instant::now();
     let held = bench.check(trial, Some(0..programs))?;
     Ok(held.then(|| start.elapsed().mul_f64(all as f64 / programs as f64)))
+}
+
+/// Machine code is quick enough to take turns. Its first runs paid for fresh pages, so they are dropped.
+fn race_on_host(bench: &Bench, stream: &Stream, runners: &mut [Runner]) -> Result<()> {
+    let start = Instant::now();
+    runners.iter_mut().for_each(|runner| runner.samples.clear());
+    for _ in (0..HOST_ROUNDS).take_while(|&round| round == 0 || start.elapsed() < BUDGET) {
+        for runner in &mut *runners {
+            bench.reset(false)?;
+            let began = stream.record()?;
+            bench.submit(&runner.trial)?;
+            runner.samples.push(stream.record()?.since(&began)?);
+        }
+    }
+    Ok(())
 }
 
 struct Runner {
