@@ -31,6 +31,10 @@ done
 
 export CARGO_TARGET_DIR=$folder/target
 cargo fetch --quiet
+if grep --extended-regexp '^name = "(melior|mlir-sys|gemm|matrixmultiply)"' Cargo.lock; then
+    echo "A crate that does not ask for the feature \`mlir\` must not need these." >&2
+    exit 1
+fi
 SECONDS=0
 cargo build --quiet
 echo "The user's crate built from clean in $SECONDS s."

@@ -112,6 +112,9 @@ mod pages {
     mod language {}
     #[doc = include_str!("../docs/math.md")]
     mod math {}
+    #[cfg(feature = "mlir")]
+    #[doc = include_str!("../docs/mlir.md")]
+    mod mlir {}
     #[doc = include_str!("../docs/porting.md")]
     mod porting {}
     #[doc = include_str!("../docs/sizes.md")]
