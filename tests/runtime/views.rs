@@ -1,6 +1,7 @@
 //! Views: which elements they hold, for the host and for kernels.
 
-use crate::{add_one, copy, iota, on_each_device};
+use crate::{add_one, assert_fails, copy, iota, on_each_device};
+use tile::ErrorKind::Argument;
 
 #[test]
 fn views_of_views_hold_the_right_elements() {
@@ -75,6 +76,40 @@ fn code_for_a_round_pitch_is_not_reused_on_an_odd_one() {
             let value = |i| if i % pitch < 16 { (i / pitch * 16 + i % pitch) as i32 } else { -1 };
             assert_eq!(y.to_vec()?, Vec::from_iter((0..8 * pitch).map(value)));
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_strided_view_reshapes_and_broadcasts() {
+    on_each_device(|dev| {
+        let x = iota(dev, [4, 3, 4])?;
+        let view = x.narrow(2, 1..3).flip(2);
+        assert_eq!(view.reshape([2, 1, 6, 2])?.to_vec()?, view.to_vec()?);
+        assert_eq!(x.flip(0).reshape([2, 2, 12])?.to_vec()?, x.flip(0).to_vec()?);
+        assert_fails(view.reshape([4, 6]), Argument, &["[4, 6]", "not contiguous"]);
+        assert!(view.is_same(&x.flip(2).narrow(2, 1..3)) && !view.is_same(&view.flip(0)));
+        assert!(!x.is_same(&iota(dev, [4, 3, 4])?.view()));
+        let column = x.index_axis::<2>(0, 1).narrow(1, ..1);
+        assert_eq!(column.broadcast([2, 3, 2])?.to_vec()?, [12, 12, 16, 16, 20, 20].repeat(2));
+        assert_fails(column.broadcast([2, 2]), Argument, &["[3, 1]", "[2, 2]"]);
+        assert_fails(column.broadcast([3]), Argument, &["does not broadcast"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn scratch_memory_is_reused_but_never_shared() {
+    on_each_device(|dev| {
+        let x = iota(dev, [5000])?;
+        let (mut a, mut b) = (dev.scratch([5000])?, dev.scratch([5000])?);
+        add_one(&x, &mut a).launch(dev)?;
+        add_one(&a, &mut b).launch(dev)?;
+        assert_eq!((a.to_vec()?[7], b.to_vec()?[7]), (8, 9));
+        drop(a);
+        assert_eq!(dev.scratch::<i32, 1>([4000])?.to_vec()?[7], 8);
+        assert_eq!((dev.release_scratch(), dev.release_scratch()), (20000, 0));
+        assert_eq!(b.to_vec()?[7], 9);
         Ok(())
     });
 }

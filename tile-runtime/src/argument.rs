@@ -33,14 +33,26 @@ pub trait Output<T>: Input<T> {}
     message = "`{Self}` is not a device tensor of `{T}` with rank {R}",
     label = "expected an `Array` or a view of `{T}` with rank {R}"
 )]
-pub trait Ranked<T, const R: usize>: Input<T> {}
+pub trait Ranked<T, const R: usize>: Input<T> {
+    /// All of it, as a view.
+    fn as_view(&self) -> View<'_, T, R> {
+        let (buffer, layout) = self.parts();
+        View::new(buffer, *layout)
+    }
+}
 
 /// An [`Output`] of rank `R`. A kernel's `&mut Tensor` takes a reference to one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a writable device tensor of `{T}` with rank {R}",
     label = "expected an `Array` or a `_mut` view of `{T}` with rank {R}"
 )]
-pub trait RankedMut<T, const R: usize>: Ranked<T, R> + Output<T> {}
+pub trait RankedMut<T, const R: usize>: Ranked<T, R> + Output<T> {
+    /// All of it, as a mutable view.
+    fn as_view_mut(&mut self) -> ViewMut<'_, T, R> {
+        let (buffer, layout) = (*self).parts();
+        ViewMut::new(buffer, *layout)
+    }
+}
 
 macro_rules! tensor {
     ($ty:ty) => {

@@ -27,8 +27,8 @@ fn dense<T, const R: usize>(shape: [usize; R]) -> Layout {
 }
 
 impl<T, const R: usize> Array<T, R> {
-    fn new(buffer: Buffer, layout: Layout) -> Self {
-        Array { buffer: Arc::new(buffer), layout, element: PhantomData }
+    fn new(buffer: impl Into<Arc<Buffer>>, layout: Layout) -> Self {
+        Array { buffer: buffer.into(), layout, element: PhantomData }
     }
 }
 
@@ -44,6 +44,22 @@ impl Stream {
         let layout = dense::<T, R>(shape);
         layout.check()?;
         Ok(Array::new(Buffer::zeroed(self, layout.len() * size_of::<T>())?, layout))
+    }
+
+    /// An array for intermediate results, whose elements are unspecified.
+    ///
+    /// Dropping it does not wait, and leaves its memory for a later call to take. The device keeps
+    /// that memory until it runs short, or until [`release_scratch`](Self::release_scratch).
+    pub fn scratch<T: Element, const R: usize>(&self, shape: [usize; R]) -> Result<Array<T, R>> {
+        let layout = dense::<T, R>(shape);
+        layout.check()?;
+        Ok(Array::new(crate::scratch::take(self, layout.len() * size_of::<T>())?, layout))
+    }
+
+    /// Frees the memory that dropped [`scratch`](Self::scratch) arrays have left on this stream's
+    /// device, and gives how many bytes that was.
+    pub fn release_scratch(&self) -> usize {
+        crate::scratch::release(self.id(), ..)
     }
 
     /// An array on this stream's device that holds a copy of `data`, which is in row-major order.

@@ -53,7 +53,11 @@ impl Buffer {
         let (device, users) = (stream.id(), Mutex::default());
         if let Some(queue) = stream.queue() {
             let memory = Memory::Gpu(Device::cuda(queue.context.ordinal)?);
-            return Ok(Buffer { address: queue.context.allocate(bytes)?, memory, users });
+            let address = match queue.context.allocate(bytes) {
+                Err(_) if stream.release_scratch() > 0 => queue.context.allocate(bytes),
+                first => first,
+            };
+            return Ok(Buffer { address: address?, memory, users });
         }
         // Asking the allocator for the alignment would make it write the zeros, not map them lazily.
         if let Ok(layout) = alloc::Layout::array::<u8>(bytes.saturating_add(ALIGN_BYTES)) {

@@ -43,6 +43,11 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// An error of your own, for a function that is built on kernels.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Error {
+        kind.error(message)
+    }
+
     /// Its class.
     pub fn kind(&self) -> ErrorKind {
         self.kind

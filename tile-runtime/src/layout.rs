@@ -233,11 +233,45 @@ impl Layout {
     }
 
     pub(crate) fn reshape(self, shape: &[usize], elem_bytes: usize) -> Result<Layout> {
-        self.require_dense("reshape")?;
-        let layout = Layout { offset: self.offset, ..Layout::dense(shape, elem_bytes) };
+        self.check()?;
+        let mut layout = Layout { offset: self.offset, ..Layout::dense(shape, elem_bytes) };
         layout.check()?;
         if layout.len() != self.len() {
             fail!(Argument, "cannot reshape {:?} to {shape:?}: the sizes differ", self.shape());
+        }
+        if self.is_dense() {
+            return Ok(layout);
+        }
+        // Each new axis takes its positions from a run of old axes that is evenly spaced.
+        let mut old = self.shape().iter().zip(self.strides()).rev().filter(|axis| *axis.0 > 1);
+        let (mut left, mut stride) = (1usize, 0);
+        for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] > 1) {
+            while !left.is_multiple_of(shape[axis]) {
+                let follows = |next: &(_, &i64)| left == 1 || *next.1 == stride * left as i64;
+                let Some((&extent, &own)) = old.next().filter(follows) else {
+                    fail!(
+                        Argument,
+                        "`reshape` to {shape:?} merges axes that are not contiguous in {self}"
+                    );
+                };
+                (left, stride) = (left * extent, if left == 1 { own } else { stride });
+            }
+            layout.strides[axis] = stride;
+            (left, stride) = (left / shape[axis], stride.wrapping_mul(shape[axis] as i64));
+        }
+        Ok(layout)
+    }
+
+    pub(crate) fn broadcast(self, shape: &[usize], elem_bytes: usize) -> Result<Layout> {
+        self.check()?;
+        Layout::dense(shape, elem_bytes).check()?;
+        let fits = |(&own, &wanted): (&usize, &usize)| own == wanted || own == 1;
+        if shape.len() < self.rank || !self.shape().iter().rev().zip(shape.iter().rev()).all(fits) {
+            fail!(Argument, "the shape {:?} does not broadcast to {shape:?}", self.shape());
+        }
+        let (mut layout, added) = (Layout::of(self.offset, shape, &[]), shape.len() - self.rank);
+        for axis in (0..self.rank).filter(|&axis| self.shape[axis] == shape[added + axis]) {
+            layout.strides[added + axis] = self.strides[axis];
         }
         Ok(layout)
     }

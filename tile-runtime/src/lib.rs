@@ -38,6 +38,7 @@ mod recent;
 mod record;
 #[cfg(feature = "report")]
 mod report;
+mod scratch;
 mod stored;
 mod stream;
 mod table;

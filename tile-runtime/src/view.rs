@@ -33,14 +33,14 @@ pub struct ViewMut<'a, T, const R: usize> {
 }
 
 impl<'a, T, const R: usize> View<'a, T, R> {
-    fn new(buffer: &'a Arc<Buffer>, layout: Layout) -> Self {
+    pub(crate) fn new(buffer: &'a Arc<Buffer>, layout: Layout) -> Self {
         const { assert_rank(R) };
         View { buffer, layout, element: PhantomData }
     }
 }
 
 impl<'a, T, const R: usize> ViewMut<'a, T, R> {
-    fn new(buffer: &'a Arc<Buffer>, layout: Layout) -> Self {
+    pub(crate) fn new(buffer: &'a Arc<Buffer>, layout: Layout) -> Self {
         const { assert_rank(R) };
         ViewMut { buffer, layout, element: PhantomData }
     }
@@ -79,6 +79,11 @@ macro_rules! reading {
                 View::new($buffer, layout)
             }
 
+            /// Whether it names the same elements as another view, in the same order.
+            pub fn is_same<U, const Q: usize>(&self, other: &View<U, Q>) -> bool {
+                Arc::ptr_eq(&self.buffer, other.buffer) && self.layout.is_same(&other.layout)
+            }
+
             /// All of it, as a view.
             pub fn view(&self) -> View<$life, T, R> {
                 self.with(self.layout)
@@ -110,7 +115,13 @@ macro_rules! reading {
                 self.with(self.layout.flip(axis))
             }
 
-            /// The same elements in another shape. They must be contiguous.
+            /// The view that repeats its axes of extent 1, and adds axes in front, to have this shape.
+            pub fn broadcast<const Q: usize>(&self, shape: [usize; Q]) -> Result<View<$life, T, Q>> {
+                Ok(self.with(self.layout.broadcast(&shape, size_of::<T>())?))
+            }
+
+            /// The same elements in row-major order, in another shape. Axes that it merges must be
+            /// contiguous with each other.
             pub fn reshape<const Q: usize>(&self, shape: [usize; Q]) -> Result<View<$life, T, Q>> {
                 Ok(self.with(self.layout.reshape(&shape, size_of::<T>())?))
             }
