@@ -109,6 +109,25 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(reshape(join(self.raw(), other.0), &S::With::<B>::sides()))
     }
 
+    /// The tiles along the first axis, without that axis.
+    #[track_caller]
+    pub fn unstack(self) -> Vec<Tile<T, S::Without>>
+    where
+        S: HasAxis<0>,
+    {
+        unstack(self.raw()).into_iter().map(Tile::new).collect()
+    }
+
+    /// The tile that has these along its first axis. It undoes `unstack`.
+    #[track_caller]
+    pub fn stack(parts: &[Tile<T, S::Without>]) -> Self
+    where
+        S: HasAxis<0>,
+    {
+        trace::here();
+        Tile::new(stack(&Vec::from_iter(parts.iter().map(|part| part.0)), &S::sides()))
+    }
+
     /// Reverses an axis.
     #[track_caller]
     pub fn flip<const AXIS: usize>(self) -> Self
@@ -211,6 +230,18 @@ impl<T: Elem, A: Axis> Tile<T, (A,)> {
     }
 }
 
+impl<B: Axis> Tile<i32, (B,)> {
+    /// Hands out tickets in order, from counters that start at this tile's elements. Each element of
+    /// `index` takes the next one from the counter that it names, or -1 if there is no such counter.
+    ///
+    /// If each counter starts at the number of smaller indices, the tickets are the elements' places
+    /// after a stable sort.
+    #[track_caller]
+    pub fn tickets<I: Int, N: Axis>(self, index: Tile<I, (N,)>) -> Tile<i32, (N,)> {
+        Tile::new(Raw::op(Op::Tickets, &[self.raw(), index.indices()]))
+    }
+}
+
 impl<T: Elem, A: Axis, B: Axis, C: Axis> Tile<T, (A, B, C)> {
     /// The tile whose axes are this one's `I`, `J` and `K`.
     #[track_caller]
@@ -286,6 +317,24 @@ fn join(a: Raw, b: Raw) -> Raw {
 fn split(x: Raw) -> (Raw, Raw) {
     let (shape, axis) = (x.shape(), x.shape().len() - 1);
     [0, 1].map(|start| x.slice(axis, start, 1).reshape(&shape[..axis])).into()
+}
+
+fn unstack(x: Raw) -> Vec<Raw> {
+    let shape = x.shape();
+    (0..shape[0]).map(|at| x.slice(0, at, 1).reshape(&shape[1..])).collect()
+}
+
+fn stack(parts: &[Raw], shape: &[usize]) -> Raw {
+    if parts.len() != shape[0] || parts.is_empty() {
+        let (count, side) = (parts.len(), shape[0]);
+        trace::fail(format!("{count} tiles make a side of {count}, not {side}: name that size"));
+    }
+    if let [part] = parts {
+        return part.reshape(shape);
+    }
+    let (first, second) = parts.split_at(parts.len().next_power_of_two() / 2);
+    let halves = [first, second].map(|half| stack(half, &[&[half.len()], &shape[1..]].concat()));
+    Raw::op(Op::Concat { axis: 0 }, &halves)
 }
 
 fn flip(x: Raw, axis: usize) -> Raw {

@@ -1,4 +1,4 @@
-//! Sorting and top-k.
+//! Sorting, top-k, and the parts of a counting sort.
 
 use crate::bench::*;
 use std::cmp::Ordering::Equal;
@@ -84,5 +84,56 @@ fn a_bitonic_run_merges() {
     everywhere(|on| {
         let got = on.output(16, |out| on.run(merge(&on.up(&[-3, 1, 4, 9, 8, 2, 0, -5]), out)));
         assert_eq!(got, [-5, -3, 0, 1, 2, 4, 8, 9, 9, 8, 4, 2, 1, 0, -3, -5]);
+    });
+}
+
+#[tile::jit]
+fn draw<const BINS: usize, const N: usize>(index: &[i32], out: &mut [i32]) {
+    let first = (arange::<BINS>() * 1000) as i32;
+    out.store(arange::<N>(), first.tickets(index.load(arange::<N>())));
+}
+
+#[test]
+fn tickets_go_out_in_order() {
+    everywhere(|on| {
+        for (bins, len) in [(1, 1), (5, 7), (6, 96), (37, 250), (256, 1024)] {
+            let index = table(len, |i| (i * i / 3 % (bins + 2)) as i32 - 1);
+            let want = table(len, |i| {
+                let earlier = index[..i].iter().filter(|&&other| other == index[i]).count() as i32;
+                if (0..bins as i32).contains(&index[i]) { index[i] * 1000 + earlier } else { -1 }
+            });
+            assert_eq!(on.output(len, |out| on.run(draw(&on.up(&index), out, bins, len))), want);
+        }
+    });
+}
+
+#[tile::jit]
+fn count_many(x: &[i32], out: &mut [i32]) {
+    out.store(arange::<6>(), x.load(arange::<1024>()).histogram::<6>());
+}
+
+#[test]
+fn a_histogram_of_many_elements_counts_each_once() {
+    everywhere(|on| {
+        let x = noise(1024, 7);
+        let want = table(6, |bin| x.iter().filter(|&&x| x == bin as i32).count() as i32);
+        assert_eq!(on.output(6, |out| on.run(count_many(&on.up(&x), out))), want);
+    });
+}
+
+#[tile::jit]
+fn reverse_rows(x: &[i32], out: &mut [i32]) {
+    let at = arange::<3>().col() * 64 + arange::<64>();
+    let mut rows = x.load(at).unstack();
+    rows.reverse();
+    out.store(at, Tile::<i32, shape![3, 64]>::stack(&rows));
+}
+
+#[test]
+fn rows_are_unstacked_and_stacked() {
+    everywhere(|on| {
+        let x = noise(192, 99);
+        let want = Vec::from_iter(x.chunks(64).rev().flatten().copied());
+        assert_eq!(on.output(192, |out| on.run(reverse_rows(&on.up(&x), out))), want);
     });
 }

@@ -139,6 +139,7 @@ impl Pass<'_> {
                 .chain(&inst.results)
                 .any(|&value| self.is_padded(&[old.shape(value)[axis]]))
         };
+        let indexed = if let Op::Gather { axis } = inst.op { axis } else { 0 };
         let mut op = inst.op.clone();
         match inst.op {
             Op::Arange(side) => op = Op::Arange(self.side(side)),
@@ -156,8 +157,8 @@ impl Pass<'_> {
                     from[axis],
                 ));
             }
-            Op::Gather { axis } if self.is_padded(&[from[axis]]) => {
-                let (side, nowhere) = (b.index(from[axis] as i64), b.index(-1));
+            Op::Gather { .. } | Op::Tickets if self.is_padded(&[from[indexed]]) => {
+                let (side, nowhere) = (b.index(from[indexed] as i64), b.index(-1));
                 let within = b.compare(CompareOp::Lt, args[1], side);
                 args[1] = b.select(within, args[1], nowhere);
             }

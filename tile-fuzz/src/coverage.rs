@@ -49,6 +49,7 @@ fn every_operation() -> Vec<Op> {
         Op::Slice { axis, start: 0, len: 1 },
         Op::Concat { axis },
         Op::Gather { axis },
+        Op::Tickets,
         Op::Load(tensor),
         Op::Store(tensor),
         Op::If,

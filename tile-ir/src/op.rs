@@ -256,6 +256,9 @@ pub enum Op {
     /// `x` have one shape, which is that of `base` on the other axes. Without `add`, one of several
     /// values for a position wins. `add` takes 32- and 64-bit types.
     Scatter { axis: usize, add: bool },
+    /// `(first: i32[B], index: i64[N]) -> i32[N]`: `first[index[i]]` plus the number of earlier
+    /// elements with the same index, or -1 where the index is out of range. The sum wraps.
+    Tickets,
 
     /// `(x, ..) -> (y, ..)`: folds tiles of one shape along an axis, whose side becomes 1. The
     /// scalar region takes the earlier elements, then the later ones, and is associative.

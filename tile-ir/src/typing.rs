@@ -214,6 +214,15 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
             );
             Ok(base.clone())
         }
+        Op::Tickets => {
+            let [first, index] = operands(args)?;
+            let is_line = |ty: &Type, elem| ty.elem == elem && ty.shape.len() == 1;
+            require!(
+                is_line(first, I32) && is_line(index, I64),
+                "tickets take a line of i32 and one of i64, not {first} and {index}"
+            );
+            Ok(Type::new(I32, &index.shape))
+        }
         Op::Dot(precision) => {
             let [a, b, acc] = operands(args)?;
             let elem = common(&[a, b], 2, |elem| match precision {

@@ -110,6 +110,21 @@ impl Layout {
         Layout(layout)
     }
 
+    /// For a line: lanes hold neighbours, and each warp one run of them.
+    pub fn runs(shape: &[usize], thread_bits: usize) -> Layout {
+        let how = Blocking { order: &[0], vector_log2: 0, folded: &[] };
+        Layout::blocked(shape, thread_bits, &how).in_runs(shape, 0)
+    }
+
+    /// The same, but the warps that divide an axis take its highest bits, so each holds one run of it.
+    pub fn in_runs(mut self, shape: &[usize], axis: usize) -> Layout {
+        let (lanes, warps) = self.0.split_at_mut(LANE_BITS);
+        let free = Bit::of_axis(shape, axis).rev().filter(|&bit| !lanes.contains(&Some(bit)));
+        let along = warps.iter_mut().flatten().filter(|bit| bit.axis == axis).rev();
+        along.zip(free).for_each(|(basis, bit)| *basis = bit);
+        self
+    }
+
     /// Each thread bit that has a basis, with that basis.
     pub fn bases(&self) -> impl Iterator<Item = (usize, Bit)> + '_ {
         self.0.iter().enumerate().filter_map(|(position, basis)| basis.map(|bit| (position, bit)))

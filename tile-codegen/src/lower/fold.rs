@@ -9,9 +9,9 @@ use super::{Lowerer, Tile};
 use crate::layout::{Bit, Coord, LANE_BITS, Layout, moved};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::Val;
-use tile_ir::ElemType::{self, F32};
-use tile_ir::{CompareOp, Inst, InstId, Op, RegionId, Shape, Value};
+use crate::thread::{Class, Val, type_suffix};
+use tile_ir::ElemType::{self, F32, U32};
+use tile_ir::{BinaryOp, CompareOp, Inst, InstId, Op, RegionId, Shape, Value};
 
 /// With more partials than this from other warps, lanes divide them rather than each read all.
 const MAX_PARTIALS_READ: usize = 8;
@@ -43,6 +43,18 @@ impl Partials {
         let mut shape = self.shape.clone();
         shape[axis] = side;
         Partials { elems: self.elems.clone(), shape, layout, rows: Vec::new() }
+    }
+
+    /// Without the lowest bits of an axis, and with no rows yet.
+    fn shortened(&self, axis: usize, bits: u32) -> Partials {
+        let layout = self.layout.map(|bit| {
+            if bit.axis == axis {
+                Some(Bit::new(axis, bit.bit.checked_sub(bits)?))
+            } else {
+                Some(bit)
+            }
+        });
+        self.resized(axis, self.shape[axis] >> bits, layout)
     }
 
     /// With one position along an axis for each thread, lanes lowest, and no rows yet.
@@ -134,7 +146,7 @@ impl Lowerer<'_> {
             x = match x.lowest(fold.axis) {
                 _ if x.layout.axis_mask(fold.axis) == 0 => self.fold_registers(&x, fold),
                 Some(LANE_BITS..) => self.leave_warps(&x, fold.axis, true),
-                _ => self.halve(&x, fold).0,
+                _ => self.fold_warp(&x, fold).unwrap_or_else(|| self.halve(&x, fold)),
             };
         }
         x
@@ -253,13 +265,9 @@ impl Lowerer<'_> {
         Partials { rows, ..x.one_per_thread(fold.axis) }
     }
 
-    /// Combines neighbours within a thread or a warp. Also gives the earlier one of each pair.
-    fn halve(&mut self, x: &Partials, fold: Fold) -> (Partials, Vec<Row>) {
-        let axis = fold.axis;
-        let layout = x.layout.map(|bit| {
-            if bit.axis == axis { Some(Bit::new(axis, bit.bit.checked_sub(1)?)) } else { Some(bit) }
-        });
-        let (mut result, mut earliers) = (x.resized(axis, x.shape[axis] / 2, layout), Vec::new());
+    /// Combines neighbours within a thread or a warp.
+    fn halve(&mut self, x: &Partials, fold: Fold) -> Partials {
+        let (axis, mut result) = (fold.axis, x.shortened(fold.axis, 1));
         for coord in result.layout.offsets(&result.shape) {
             let [first, second] = [fold.reverse, !fold.reverse]
                 .map(|odd| x.at(&coord, axis, 2 * coord[axis] + usize::from(odd)));
@@ -267,14 +275,9 @@ impl Lowerer<'_> {
                 None => (first.clone(), second.clone()),
                 Some(lane) => {
                     self.report.took(Path::FoldLanes);
-                    let other: Row = x
-                        .elems
-                        .iter()
-                        .zip(first)
-                        .map(|(&elem, &val)| self.b.shuffle(elem, val, 1 << lane))
-                        .collect();
-                    let is_later =
-                        if fold.commutative { Val::FALSE } else { self.is_later(x, fold, &coord) };
+                    let other = self.shuffle_row("bfly", &x.elems, first, Val::Imm(1 << lane));
+                    let is_even = self.b.thread_bits_clear(1 << lane);
+                    let is_later = if fold.commutative { Val::FALSE } else { self.b.not(is_even) };
                     (
                         self.select_row(&x.elems, is_later, &other, first),
                         self.select_row(&x.elems, is_later, first, &other),
@@ -282,18 +285,72 @@ impl Lowerer<'_> {
                 }
             };
             result.rows.push(self.combine(fold, &earlier, &later));
-            earliers.push(earlier);
         }
-        (result, earliers)
+        result
     }
 
-    /// Whether an element is the later one of its pair.
-    fn is_later(&mut self, x: &Partials, fold: Fold, coord: &[usize]) -> Val {
-        let is_even = match x.lowest(fold.axis) {
-            Some(lane) => self.b.thread_bits_clear(1 << lane),
-            None => Val::Imm(coord[fold.axis].is_multiple_of(2).into()),
+    fn shuffle_row(&mut self, mode: &str, elems: &[ElemType], row: &[Val], lane: Val) -> Row {
+        elems
+            .iter()
+            .zip(row)
+            .map(|(&elem, &val)| self.b.shuffle_by(mode, elem, val, lane))
+            .collect()
+    }
+
+    /// Folds the lowest five bits of the axis by one instruction, if they are the lanes and there is one.
+    fn fold_warp(&mut self, x: &Partials, fold: Fold) -> Option<Partials> {
+        let is_lane = |bit| x.layout.position(Bit::new(fold.axis, bit as u32)) == Some(bit);
+        let op = self.kernel.binary_region(fold.region).filter(|_| (0..LANE_BITS).all(is_lane))?;
+        let opcode = match (op, x.elems[0]) {
+            (BinaryOp::And, ElemType::Bool) => "vote.sync.all.pred".into(),
+            (BinaryOp::Or, ElemType::Bool) => "vote.sync.any.pred".into(),
+            (
+                BinaryOp::Add | BinaryOp::Min | BinaryOp::Max,
+                elem @ (ElemType::I32 | ElemType::U32),
+            ) if self.plan.target.has_ampere() => {
+                format!("redux.sync.{}.{}", op.name(), type_suffix(elem))
+            }
+            _ => return None,
         };
-        if fold.reverse { is_even } else { self.b.not(is_even) }
+        self.report.took(Path::FoldWholeWarp);
+        let (class, mut result) = (Class::of(x.elems[0]), x.shortened(fold.axis, LANE_BITS as u32));
+        for row in &x.rows {
+            let operands = [self.b.reg(row[0], class).into(), (-1).into()];
+            let all = self.b.pinned(class, 1, opcode.clone(), &operands)[0];
+            result.rows.push(Row::from_elem(all.into(), 1));
+        }
+        Some(result)
+    }
+
+    /// Scans the lowest bits of the axis, as far as they are consecutive lanes from `lowest`. Gives the
+    /// totals, and for each register what comes before it among those lanes and whether anything does.
+    fn scan_lanes(&mut self, x: &Partials, fold: Fold, lowest: usize) -> (Partials, Vec<Row>, Val) {
+        let follows =
+            |&lane: &usize| x.layout.0[lane] == Some(Bit::new(fold.axis, (lane - lowest) as u32));
+        let bits = (lowest..LANE_BITS).take_while(follows).count();
+        let (mask, mode) = (((1 << bits) - 1) << lowest, if fold.reverse { "down" } else { "up" });
+        let lane = self.b.thread_xor((0..LANE_BITS).map(|lane| (lane, 1 << lane)));
+        // Counted in the direction of travel.
+        let travelled =
+            self.binary(BinaryOp::Xor, U32, lane, Val::Imm(if fold.reverse { mask } else { 0 }));
+        let place = self.binary(BinaryOp::And, U32, travelled, Val::Imm(mask));
+        let last = self.binary(BinaryOp::Or, U32, lane, Val::Imm(mask));
+        let last =
+            self.binary(BinaryOp::Xor, U32, last, Val::Imm(if fold.reverse { mask } else { 0 }));
+        let (mut totals, mut earliers) = (x.shortened(fold.axis, bits as u32), Vec::new());
+        for mut through in x.rows.iter().cloned() {
+            for distance in (lowest..lowest + bits).map(|lane| Val::Imm(1 << lane)) {
+                let other = self.shuffle_row(mode, &x.elems, &through, distance);
+                let (joined, exists) = (
+                    self.combine(fold, &other, &through),
+                    self.compare(CompareOp::Ge, U32, place, distance),
+                );
+                through = self.select_row(&x.elems, exists, &joined, &through);
+            }
+            totals.rows.push(self.shuffle_row("idx", &x.elems, &through, last));
+            earliers.push(self.shuffle_row(mode, &x.elems, &through, Val::Imm(1 << lowest)));
+        }
+        (totals, earliers, self.compare(CompareOp::Ne, U32, place, Val::Imm(0)))
     }
 
     /// Gives every warp what the others hold along an axis.
@@ -341,20 +398,25 @@ impl Lowerer<'_> {
                 &tiles.iter().map(|tile| self.convert(tile, &x.layout)).collect::<Vec<_>>(),
             );
         } else {
-            let (pairs, earliers) = self.halve(x, fold);
-            let before = self.exclusive(&pairs, fold);
+            let lanes = x.lowest(axis).map(|lane| self.scan_lanes(x, fold, lane));
+            let totals =
+                lanes.as_ref().map_or_else(|| self.halve(x, fold), |lanes| lanes.0.clone());
+            let before = self.exclusive(&totals, fold);
             for (register, mut coord) in x.layout.offsets(&x.shape).into_iter().enumerate() {
-                let is_later = self.is_later(x, fold, &coord);
-                coord[axis] /= 2;
-                let pair = pairs.layout.register(&pairs.shape, &coord);
-                result.rows[register] = before.rows[pair].clone();
+                let (earlier, is_later) = match &lanes {
+                    Some((_, earliers, is_later)) => (&earliers[register], *is_later),
+                    None => (
+                        x.at(&coord, axis, coord[axis] ^ 1),
+                        Val::Imm((coord[axis].is_multiple_of(2) == fold.reverse).into()),
+                    ),
+                };
+                coord[axis] /= side / totals.shape[axis];
+                let before = &before.rows[totals.layout.register(&totals.shape, &coord)];
+                result.rows[register] = before.clone();
                 if is_later != Val::FALSE {
-                    let joined = flagged(
-                        &self.extend(&x.elems, fold, &before.rows[pair], &earliers[pair]),
-                        Val::TRUE,
-                    );
+                    let joined = flagged(&self.extend(&x.elems, fold, before, earlier), Val::TRUE);
                     result.rows[register] =
-                        self.select_row(&result.elems, is_later, &joined, &before.rows[pair]);
+                        self.select_row(&result.elems, is_later, &joined, before);
                 }
             }
         }

@@ -22,11 +22,14 @@ mod packed;
 mod realign;
 mod ring;
 mod roles;
+mod row_major;
 mod scaling;
+mod scatter;
 mod shape;
 mod shared;
 mod staged;
 mod streams;
+mod tickets;
 mod wgmma;
 
 use crate::analysis::range::Range;
@@ -121,6 +124,8 @@ enum Home {
     /// With the depth of the scope that computed it.
     Registers(Tile, usize),
     Shared(SharedTile),
+    /// Where a scatter left it.
+    RowMajor(row_major::RowMajor),
 }
 
 struct Lowerer<'a> {
@@ -221,6 +226,8 @@ impl Lowerer<'_> {
             Op::Map | Op::InlinePtx { .. } => self.map(inst),
             Op::Reduce { axis, commutative } => self.reduce(id, axis, commutative),
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),
+            Op::Scatter { axis, add } => self.scatter(inst, axis, add),
+            Op::Tickets => self.tickets(inst),
             Op::Dot(_) => self.dot(inst),
             Op::Print { .. } | Op::Assert { .. } => self.fail("the kernel still prints or asserts"),
             _ => {
@@ -238,7 +245,6 @@ impl Lowerer<'_> {
             Op::Broadcast(_) | Op::Permute(_) | Op::Reshape(_) => self.rearrange(inst, layout),
             Op::Slice { .. } | Op::Concat { .. } => self.cut_or_join(inst, layout),
             Op::Gather { axis } => self.gather(inst, axis, layout),
-            Op::Scatter { axis, add } => self.scatter(inst, axis, add, layout),
             _ => self
                 .rotation_address(inst, layout)
                 .unwrap_or_else(|| self.elementwise(inst, layout)),
@@ -276,6 +282,7 @@ impl Lowerer<'_> {
                 self.before_loops(depth, |this| this.convert(&tile, &key.1))
             }
             (Some(Home::Shared(tile)), _) => (self.read_shared(&tile, &key.1), self.b.scope()),
+            (Some(Home::RowMajor(copy)), _) => (self.read_row_major(&copy, &key.1), self.b.scope()),
             (None, Some(id)) if self.error.is_none() => (self.compute(id, &key.1), self.b.scope()),
             _ => {
                 self.fail("a value is used that was never computed");

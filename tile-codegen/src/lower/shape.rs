@@ -37,8 +37,13 @@ impl Lowerer<'_> {
     /// `Slice` and `Concat`, in a layout whose threads take no bit that the cut would move.
     pub(super) fn cut_or_join(&mut self, inst: &Inst, wanted: &Layout) -> Tile {
         let (ty, block) = (self.kernel.ty(inst.results[0]), common_block(self.kernel, inst));
-        let layout =
-            if wanted.project(&block) == *wanted { wanted.clone() } else { wanted.refit(&block) };
+        let planned = self.plan.layout(inst.args[0]);
+        let is_busy = |layout: &Layout| layout.free_mask() == 0;
+        let layout = match wanted.project(&block) {
+            fitted if fitted == *wanted => fitted,
+            _ if is_busy(&planned.project(&block)) => planned,
+            _ => wanted.refit(&block),
+        };
         let parts: Vec<Tile> = inst.args.iter().map(|&arg| self.get(arg, &layout)).collect();
         self.report.took(if parts.len() == 1 { Path::Slice } else { Path::Concat });
         let element = |mut coord: Coord| match inst.op {

@@ -1,9 +1,10 @@
 //! Gives each tile a layout, once.
 //!
-//! Anchors propose layouts, the strongest first: products, then the largest tiles, accesses before
+//! Anchors propose layouts, the strongest first: tickets, products, then the largest tiles, accesses before
 //! others. A proposal spreads to every value that can take it without moving data and has none yet.
 //! It spreads down to smaller tiles but never up, so conversions land on the smaller side of a
-//! broadcast or a reduction, and on the memory side of a cast.
+//! broadcast or a reduction, and on the memory side of a cast. Where a cut has to move data
+//! anyway, the anchors of the same strength choose for its other side first.
 
 use super::Plan;
 use super::dot::{DotLayouts, Mma};
@@ -14,7 +15,7 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 use tile_ir::{Def, InstId, Kernel, Op, RegionId, Table, Value};
 
-type Proposals = VecDeque<(Value, Layout)>;
+pub(super) type Proposals = VecDeque<(Value, Layout)>;
 
 impl Plan<'_> {
     pub(super) fn assign_layouts(&mut self) {
@@ -37,9 +38,13 @@ impl Plan<'_> {
                 id,
             ));
         });
+        let tickets = anchors.iter().map(|anchor| &kernel.insts[anchor.1]);
+        let tickets = tickets.filter(|inst| inst.op == Op::Tickets).map(|inst| inst.results[0]);
+        let runs = tickets.map(|line| (line, Layout::runs(kernel.shape(line), self.thread_bits)));
+        self.spread(runs.collect(), &owners);
         anchors.sort_by_key(|anchor| anchor.0);
         let dots = anchors.iter().take_while(|anchor| anchor.0.0.0).count();
-        for (position, &(_, id)) in anchors.iter().enumerate() {
+        for (position, &(strength, id)) in anchors.iter().enumerate() {
             if position == dots {
                 let operands = anchors[..dots]
                     .iter()
@@ -50,7 +55,13 @@ impl Plan<'_> {
             let inst = &kernel.insts[id];
             let mut proposals = Proposals::new();
             if let Some(access) = kernel.access(inst) {
-                let layout = self.shared_layout(&self.pattern(&access));
+                let pattern = self.pattern(&access);
+                // No load has chosen for this store. If it scatters, neighbours are likeliest to meet.
+                let layout = if matches!(inst.op, Op::Store(_)) && !pattern.contiguous {
+                    self.blocked(&pattern.shape, &pattern.order, 0)
+                } else {
+                    self.shared_layout(&pattern)
+                };
                 self.reach_access(id, &layout, true, &mut proposals);
             } else if let Op::Dot(_) = inst.op {
                 proposals.push_back((inst.results[0], self.accumulator_layout(inst)));
@@ -60,6 +71,12 @@ impl Plan<'_> {
                 proposals.extend(inst.results.iter().map(|&result| (result, self.layout(result))));
             }
             self.spread(proposals, &owners);
+            let is_last = anchors.get(position + 1).is_none_or(|next| next.0 != strength);
+            while (is_last || !strength.0.2)
+                && let Some(proposal) = self.postponed.pop_front()
+            {
+                self.spread([proposal].into(), &owners);
+            }
         }
     }
 
@@ -161,18 +178,22 @@ impl Plan<'_> {
             }
             Op::Slice { .. } | Op::Concat { .. } => {
                 let block = common_block(kernel, inst);
-                let layout = if layout.project(&block) == *layout {
-                    layout.clone()
-                } else {
-                    layout.refit(&block)
-                };
+                let moves = layout.project(&block) != *layout;
+                let layout = if moves { layout.refit(&block) } else { layout.clone() };
                 if is_result || layout.free_mask() == 0 {
-                    propose(&[&inst.args[..], &inst.results].concat(), &layout);
+                    let values = inst.args.iter().chain(&inst.results);
+                    let queue = if moves { &mut self.postponed } else { proposals };
+                    queue.extend(values.map(|&value| (value, layout.clone())));
                 }
             }
             Op::Reduce { .. } if !is_result => {
                 propose(&[&inst.args[..], &inst.results].concat(), layout)
             }
+            // Its values pass through shared memory, so their layout is not the result's.
+            Op::Scatter { .. } if inst.args[1..].contains(&from) => {
+                propose(&inst.args[1..], layout)
+            }
+            Op::Scatter { .. } => propose(&[inst.args[0], inst.results[0]], layout),
             Op::Dot(_) | Op::Reduce { .. } => {}
             _ if inst.results.first().is_some_and(|&result| kernel.shape(result) == shape) => {
                 let fits = |value: &&Value| {

@@ -10,6 +10,7 @@ pub mod boxes;
 pub mod dot;
 mod packed;
 pub mod partial;
+mod polling;
 pub mod ring;
 pub mod roles;
 pub mod wgmma;
@@ -70,10 +71,14 @@ pub struct Plan<'a> {
     pub packed: Vec<packed::Packed>,
     /// Per shape, the axes along which some tile of that shape is reduced or scanned.
     folded: FxHashMap<Shape, Shape>,
+    /// Per shape, an axis along which some tile of that shape is folded in order.
+    ordered: FxHashMap<Shape, usize>,
     /// Per shape and contiguous axis, what its accesses allow.
     vectors: FxHashMap<(Shape, usize), access::Vectors>,
     layouts: Table<Value, Option<Layout>>,
     access_layouts: Table<InstId, Option<Layout>>,
+    /// While layouts are assigned, the proposals that would follow a conversion.
+    postponed: assign::Proposals,
 }
 
 impl<'a> Plan<'a> {
@@ -119,13 +124,18 @@ impl<'a> Plan<'a> {
             deferred: FxHashSet::default(),
             packed: Vec::new(),
             folded,
+            ordered: FxHashMap::default(),
             vectors,
             layouts,
             access_layouts,
+            postponed: Default::default(),
         };
         kernel.walk(Kernel::BODY, &mut |_, inst| match inst.op {
             Op::Reduce { axis, .. } | Op::Scan { axis, .. } => {
                 plan.folded.entry(kernel.shape(inst.args[0]).clone()).or_default().push(axis);
+                if !matches!(inst.op, Op::Reduce { commutative: true, .. }) {
+                    plan.ordered.insert(kernel.shape(inst.args[0]).clone(), axis);
+                }
             }
             Op::Dot(_) => plan.has_wgmma |= machine.wgmma(kernel, inst).is_some(),
             _ => plan.record_vectors(inst),
@@ -160,7 +170,13 @@ impl<'a> Plan<'a> {
 
     fn blocked(&self, shape: &[usize], order: &[usize], vector_log2: u32) -> Layout {
         let folded = self.folded.get(shape).map_or(&[][..], |axes| axes);
-        Layout::blocked(shape, self.thread_bits, &Blocking { order, vector_log2, folded })
+        let layout =
+            Layout::blocked(shape, self.thread_bits, &Blocking { order, vector_log2, folded });
+        // Each warp then passes one total to the others, not one for each of a thread's vectors.
+        match self.ordered.get(shape) {
+            Some(&axis) => layout.in_runs(shape, axis),
+            None => layout,
+        }
     }
 
     fn check_sizes(&self) -> Result<()> {

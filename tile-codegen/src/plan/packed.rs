@@ -14,7 +14,7 @@ const MAX_WIDE_ELEMENTS: usize = 16 << 10;
 /// and with more than this in one thread, they spill.
 const MAX_WIDE_IN_THREAD: usize = 128;
 /// What a thread needs besides: addresses, partials and the values being worked on.
-const WORKING_REGISTERS: usize = 24;
+pub(super) const WORKING_REGISTERS: usize = 24;
 
 /// A loaded tile that stays packed.
 pub struct Packed {
@@ -92,9 +92,10 @@ impl Plan<'_> {
                 registers += if is_reduced { words.min(4) } else { words };
             }
         });
+        let registers = if self.packed.is_empty() { self.polling_registers()? } else { registers };
         let available = REGISTERS >> self.thread_bits;
         // Some cards run no more than 1024 threads at once.
         let programs = (available / registers.next_multiple_of(8)).min(1024 >> self.thread_bits);
-        (programs > 1 && !self.packed.is_empty()).then(|| (available / programs / 8 * 8).min(255))
+        (programs > 1).then(|| (available / programs / 8 * 8).min(255))
     }
 }

@@ -417,12 +417,18 @@ impl Builder {
 
     /// The value that the lane whose index differs in the bits of `lanes` has.
     pub fn shuffle(&mut self, elem: ElemType, val: Val, lanes: u32) -> Val {
-        if lanes == 0 || matches!(val, Val::Imm(_)) {
+        if lanes == 0 { val } else { self.shuffle_by("bfly", elem, val, Val::Imm(lanes.into())) }
+    }
+
+    /// The value of another lane, by one of the modes of `shfl`. Past the warp's ends it is its own.
+    pub fn shuffle_by(&mut self, mode: &str, elem: ElemType, val: Val, lane: Val) -> Val {
+        if matches!(val, Val::Imm(_)) {
             return val;
         }
         let exchange = |b: &mut Builder, word: Reg| {
-            let operands = [word.into(), i64::from(lanes).into(), 31.into(), (-1).into()];
-            b.pinned(Class::B32, 1, "shfl.sync.bfly.b32", &operands)[0]
+            let bound = if mode == "up" { 0 } else { 31 };
+            let operands = [word.into(), b.operand(lane), bound.into(), (-1).into()];
+            b.pinned(Class::B32, 1, format!("shfl.sync.{mode}.b32"), &operands)[0]
         };
         if elem == ElemType::I64 && self.range(val).within(Range::I32) {
             let (range, word) = (self.range(val), self.narrow(val));

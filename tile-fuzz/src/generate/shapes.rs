@@ -16,7 +16,20 @@ impl Generator {
         } else {
             self.side().min((self.max_elements * side / count).max(1))
         };
-        let (op, args) = match self.rng.u8(..12) {
+        let (op, args) = match self.rng.u8(..14) {
+            11..13 => {
+                let most = self.pick(&[2, 8, 40]);
+                let (bins, line) = (self.rng.usize(1..=most), Shape::from_elem(count, 1));
+                let first = self.exactly(ElemType::I32, &Shape::from_elem(bins, 1));
+                let index = self.gathered(&line, bins as i64);
+                let index = self.b.broadcast(index, &line);
+                if self.one_in(2) {
+                    (Op::Tickets, vec![first, index])
+                } else {
+                    let values = self.exactly(ElemType::I32, &line);
+                    (Op::Scatter { axis: 0, add: true }, vec![first, index, values])
+                }
+            }
             0 => {
                 let mut narrow = shape.clone();
                 if shape.len() < 4 {

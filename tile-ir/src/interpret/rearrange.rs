@@ -64,6 +64,14 @@ impl Frame<'_> {
                     out.set(at, add.map_or(new, |add| add.on_constants(&[old, new])).bits);
                 }
             }
+            Op::Tickets => {
+                let mut next = x.view::<u32>().to_vec();
+                out.fill(x.bytes, ty.count(), u32::MAX.into());
+                for (i, at) in indexed(self.get(args[1]), around(shape, 0), from[0]) {
+                    out.set(i, next[at].into());
+                    next[at] = next[at].wrapping_add(1);
+                }
+            }
             _ => out.assign(x),
         }
     }

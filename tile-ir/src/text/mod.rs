@@ -36,6 +36,7 @@ impl Op {
             Op::Concat { .. } => "concat",
             Op::Gather { .. } => "gather",
             Op::Scatter { .. } => "scatter",
+            Op::Tickets => "tickets",
             Op::Reduce { .. } => "reduce",
             Op::Scan { .. } => "scan",
             Op::Dot(_) => "dot",

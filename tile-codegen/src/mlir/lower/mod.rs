@@ -240,6 +240,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             Op::Concat { axis } => self.concat(inst, axis),
             Op::Gather { axis } => self.gather(inst, axis),
             Op::Scatter { axis, add } => self.scatter(inst, axis, add),
+            Op::Tickets => self.tickets(inst),
             Op::Reshape(_) if !plan::is_view(self.kernel, inst) => self.reshape(inst),
             _ => self.keep(inst),
         }

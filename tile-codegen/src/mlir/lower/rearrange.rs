@@ -64,6 +64,25 @@ impl<'a, 'c> Lowering<'a, 'c> {
         self.settle(inst.results[0], to);
     }
 
+    pub(super) fn tickets(&mut self, inst: &Inst) {
+        let (e, first, result) = (self.e, inst.args[0], inst.results[0]);
+        let (next, to) = (self.allocate_like(first), self.open(result));
+        self.copy(first, &next);
+        self.sweep(self.shape(result), None, &mut |this, point| {
+            let (offset, is_in) = this.indexed(&next, this.shape(first)[0], 0, inst.args[1], point);
+            let ticket = e.branch(is_in, |is_in| {
+                if !is_in {
+                    return vec![e.int(ElemType::I32, -1)];
+                }
+                let ticket = e.load(next.memory, offset, 1);
+                e.store(next.memory, offset, e.add(ticket, e.int(ElemType::I32, 1)));
+                vec![ticket]
+            })[0];
+            this.put(&to, point, ticket);
+        });
+        self.settle(result, to);
+    }
+
     /// The offset in a buffer of each lane of a point, with `index` for its coordinate on one axis; and
     /// whether that is under `side`.
     fn indexed(
