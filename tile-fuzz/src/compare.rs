@@ -151,15 +151,15 @@ impl Tester {
             ErrorKind::Fault => at(Stage::Fault)(error),
             _ => at(Stage::Compile)(error),
         })?;
-        if let Some((output, target)) = output.zip(device.target()) {
-            self.assemble(&kernel.signature.name, &output, target).map_err(at(Stage::Assemble))?;
+        if let Some(output) = output {
+            self.assemble(&kernel.signature.name, &output).map_err(at(Stage::Assemble))?;
             reached.extend(coverage::paths(&output.paths));
         }
         case.compare(&reference, &results, false).map_err(at(Stage::Results))?;
         Ok(reached)
     }
 
-    fn assemble(&self, name: &str, output: &Output, target: Target) -> Result<(), String> {
+    fn assemble(&self, name: &str, output: &Output) -> Result<(), String> {
         if let Some(dir) = &self.ptx_dir {
             let path = dir.join(format!("{name}.ptx"));
             std::fs::write(&path, &output.ptx_with_lines)
@@ -170,6 +170,9 @@ impl Tester {
         let dir = tempfile::tempdir().map_err(failed)?;
         let source = dir.path().join("case.ptx");
         std::fs::write(&source, &output.ptx).map_err(failed)?;
+        // Hopper's own instructions need `sm_90a`, so the text knows better than the device.
+        let target = output.ptx.lines().find_map(|line| line.strip_prefix(".target "));
+        let target = target.ok_or("the PTX names no target")?;
         let mut command = Command::new(ptxas);
         command
             .arg(format!("-arch={target}"))
