@@ -50,12 +50,13 @@ impl Module {
             values: [1, log.as_mut_ptr() as usize, LOG_BYTES - 1],
         };
         if output.needs_whole_program {
+            if image.is_empty() {
+                image.clone_from(&text);
+            }
             // A failure is repeated below, where it has a log.
-            if let Some((library, handle)) = load_library(driver, &text) {
-                *image = text;
+            if let Some((library, handle)) = load_library(driver, image) {
                 return Ok(Module { context, handle, library: Some(library) });
             }
-            image.clone_from(&text);
         }
         let linked =
             if image.is_empty() { link(driver, &mut text, &mut options, image) } else { Ok(()) };
