@@ -10,10 +10,10 @@ use std::marker::PhantomData;
 ///
 /// It is the least number that holds them and that threads can divide well: 4, 5, 6 or 7 times a
 /// power of two, or `len` itself up to 8. So it wastes under a quarter of `len`, and there are four
-/// sizes to compile for each doubling.
+/// sizes to compile for each doubling. From 32,768 on there are eight.
 ///
 /// ```
-/// assert_eq!([781, 4096, 5120, 50257].map(tile::snug), [896, 4096, 5120, 57344]);
+/// assert_eq!([781, 4096, 5120, 50257].map(tile::snug), [896, 4096, 5120, 53248]);
 /// ```
 pub const fn snug(len: usize) -> usize {
     tile_codegen::snug(len)

@@ -79,6 +79,43 @@ fn wider_types_are_copied_at_every_offset() -> Result<()> {
     copy_at_every_offset(|at| at as i64)
 }
 
+#[tile::derive(BN = snug(N))]
+#[tile::jit(warps = 1)]
+fn add_line<T: Num, R: Dim, N: Dim, const BN: usize>(
+    x: &Tensor<T, (R, N)>,
+    line: &Tensor<T, (N,)>,
+    out: &mut Tensor<T, (R, N)>,
+) {
+    let (r, n) = (R::program(0), N::whole::<BN>());
+    out.store((r, n), x.load((r, n)) + line.load(n));
+}
+
+/// The line ends with its buffer, so the simulator reports any read past it.
+fn add_line_at_every_offset<T: Num + PartialEq + std::fmt::Debug>(
+    value: fn(usize) -> T,
+) -> Result<()> {
+    let (dev, vector) = (Device::sim(Target::Sm90)?, 16 / size_of::<T>());
+    let lens = [1, 3, 9, 32 * vector - 5, 32 * vector - 1].map(|more| 128 * vector + more);
+    for (len, from) in lens.into_iter().flat_map(|len| (0..vector).map(move |from| (len, from))) {
+        let rows = vector + 1;
+        let x =
+            dev.upload(&Vec::from_iter((0..rows * len).map(|at| value(at % 7))), [rows, len])?;
+        let line = Vec::from_iter((0..from + len).map(|at| value(at % 241)));
+        let (line, mut out) = (dev.upload(&line, [from + len])?, dev.zeros([rows, len])?);
+        add_line(&x, &line.slice(from..), &mut out).launch(&dev)?;
+        let want = (0..rows * len).map(|at| value(at % 7 + (from + at % len) % 241));
+        assert!(out.to_vec()?.into_iter().eq(want), "{len} elements from {from}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_line_that_rows_share_is_read_at_every_offset() -> Result<()> {
+    add_line_at_every_offset(|value| value as u8)?;
+    add_line_at_every_offset(|value| value as u16)?;
+    add_line_at_every_offset(|value| value as u32)
+}
+
 #[test]
 fn row_kernels_are_right_at_awkward_lengths() {
     for len in (1..=70).step_by(3).chain([127, 129, 250, 509, 1031]) {
@@ -96,9 +133,15 @@ fn row_kernels_are_right_at_awkward_lengths() {
 #[test]
 fn a_row_is_right_at_both_ends_of_its_snug_size() {
     // Nine rows of an odd length start at every offset.
-    for (len, rows, warps) in
-        [(1025, 1, 1), (1279, 2, 2), (1273, 1, 4), (3585, 1, 2), (16385, 1, 16)]
-    {
+    for (len, rows, warps) in [
+        (1025, 1, 1),
+        (1279, 2, 2),
+        (1273, 1, 4),
+        (3585, 1, 2),
+        (16385, 1, 16),
+        (32769, 1, 8),
+        (36863, 1, 16),
+    ] {
         let config = kernels::layer_norm::Config { BR: rows, warps, ..Default::default() };
         check_with(LayerNorm([9, len]), config);
     }
@@ -214,7 +257,11 @@ fn a_row_too_long_for_any_program_asks_for_a_loop() {
 fn snug_sizes_waste_under_a_quarter() {
     for len in 1..70_000 {
         let side = snug(len);
-        assert!(len <= side && 4 * side < 5 * len && side >> side.trailing_zeros() <= 7, "{len}");
+        let odd = side >> side.trailing_zeros();
+        assert!(
+            len <= side && 4 * side < 5 * len && (odd <= 7 || odd <= 15 && side > 32768),
+            "{len}"
+        );
     }
     assert_eq!([0, usize::MAX].map(snug), [1, usize::MAX]);
 }

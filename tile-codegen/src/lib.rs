@@ -117,7 +117,11 @@ pub fn compile(
     let (threads, shared_bytes, maps) = (block.threads, finished.shared_bytes, lowered.maps);
     let calls =
         ["div.rn", "sqrt.rn", "div.s64", "div.u64"].iter().any(|opcode| ptx.contains(opcode));
+    // Relocatable code takes more registers, and with 16 warps a few more halve the programs that fit.
+    let reduces =
+        kernel.insts.iter().any(|(_, inst)| matches!(inst.op, tile_ir::Op::Reduce { .. }));
     let needs_whole_program = block.entry_registers.is_some()
+        || threads == 512 && reduces
         || plan.has_wgmma && calls
         || plan.rotations.has_shared_lines();
     Ok(Output {

@@ -53,6 +53,7 @@ paths! {
     FoldPairs,
     FoldDeferred,
     FoldOnline,
+    FoldFaded,
     KeptPacked,
     Sunk,
     Padded,

@@ -17,7 +17,6 @@ use tile_ir::{
 
 /// Both accumulators and the waiting operand are live at once, in at most this many registers.
 const MAX_REGISTERS: usize = 176;
-const MAX_LATE_INPUTS: usize = 2;
 
 pub fn rotate(kernel: &Kernel, facts: &Facts, machine: Machine) -> Result<Kernel> {
     let (usage, axes) = (Usage::of(kernel), axis::analyse(kernel, facts));
@@ -44,8 +43,6 @@ struct Rotation<'a> {
     position: usize,
     /// The instructions that need that value, and so wait for the second product.
     late: Vec<InstId>,
-    /// If they too run a trip late, beside the first product: what they need of their own trip.
-    late_inputs: Option<Vec<Value>>,
     /// Those that compute the second product's right operand from the counter.
     right: Vec<InstId>,
 }
@@ -98,19 +95,6 @@ impl<'a> Rotation<'a> {
         }
         let from_counter = right.len() <= MAX_CHAIN.into()
             && !body.params[1..].iter().any(|param| needed.contains(param));
-        let is_own = |value: &Value| {
-            body.params.contains(value)
-                || kernel.def_id(*value).is_some_and(|id| body.insts.contains(&id))
-        };
-        let args = late.iter().flat_map(|&id| kernel.insts[id].args.iter().copied());
-        let mut inputs: Vec<Value> =
-            args.filter(|arg| !waiting.contains(arg) && is_own(arg)).collect();
-        inputs.sort();
-        inputs.dedup();
-        let is_small = |&input: &Value| kernel.ty(input).count() <= kernel.shape(result)[0];
-        let can_wait = inputs.len() <= MAX_LATE_INPUTS
-            && inputs.iter().all(is_small)
-            && !body.yields.iter().any(|next| waiting.contains(next));
         (only_accumulates && chained && from_counter).then_some(Rotation {
             kernel,
             body,
@@ -118,7 +102,6 @@ impl<'a> Rotation<'a> {
             second,
             position,
             late,
-            late_inputs: can_wait.then_some(inputs),
             right,
         })
     }
@@ -163,7 +146,7 @@ impl<'a> Rotation<'a> {
     }
 
     /// One trip, less its own second product. The state is the carried values, with that product's
-    /// accumulator in its place, then its left operand, and then the late inputs.
+    /// accumulator in its place, and then its left operand.
     fn trip(
         &self,
         r: &mut Rewriter<'a>,
@@ -174,7 +157,7 @@ impl<'a> Rotation<'a> {
         r.bind(&self.body.params, &[&[counter], state].concat());
         let early =
             self.body.insts.iter().filter(|id| **id != self.second && !self.late.contains(id));
-        for &id in early.chain(self.late.iter().filter(|_| self.late_inputs.is_none())) {
+        for &id in early.chain(&self.late) {
             let inst = &self.kernel.insts[id];
             let results = r.copy(inst, &r.get_all(&inst.args), &mut |_, _, _| None);
             r.bind(&inst.results, &results);
@@ -184,12 +167,8 @@ impl<'a> Rotation<'a> {
             }
         }
         let dot = &self.kernel.insts[self.second];
-        let (sums, inputs) = match &self.late_inputs {
-            Some(inputs) => (self.body.params[1 + self.position], &inputs[..]),
-            None => (dot.args[2], &[][..]),
-        };
-        r.bind(&dot.results, &[r.get(sums)]);
-        r.get_all(&[&self.body.yields[..], &[dot.args[0]], inputs].concat())
+        r.bind(&dot.results, &[r.get(dot.args[2])]);
+        r.get_all(&[&self.body.yields[..], &[dot.args[0]]].concat())
     }
 
     fn second_product(&self, r: &mut Rewriter<'a>, counter: Value, state: &[Value]) -> Value {
@@ -197,22 +176,12 @@ impl<'a> Rotation<'a> {
         let get = |r: &Rewriter, copies: &FxHashMap<Value, Value>, old| {
             copies.get(&old).copied().unwrap_or_else(|| r.get(old))
         };
-        let copy = |r: &mut Rewriter<'a>, copies: &mut FxHashMap<Value, Value>, ids: &[InstId]| {
-            for inst in ids.iter().map(|&id| &self.kernel.insts[id]) {
-                let args: Values = inst.args.iter().map(|&arg| get(r, copies, arg)).collect();
-                copies.insert(inst.results[0], r.copy(inst, &args, &mut |_, _, _| None)[0]);
-            }
-        };
-        let (dot, left) = (&self.kernel.insts[self.second], self.body.yields.len());
-        let mut sums = state[self.position];
-        if let Some(inputs) = &self.late_inputs {
-            let mut copies = FxHashMap::from_iter([(self.body.params[1 + self.position], sums)]);
-            copies.extend(inputs.iter().copied().zip(state[left + 1..].iter().copied()));
-            copy(r, &mut copies, &self.late);
-            sums = get(r, &copies, dot.args[2]);
+        for inst in self.right.iter().map(|&id| &self.kernel.insts[id]) {
+            let args: Values = inst.args.iter().map(|&arg| get(r, &copies, arg)).collect();
+            copies.insert(inst.results[0], r.copy(inst, &args, &mut |_, _, _| None)[0]);
         }
-        copy(r, &mut copies, &self.right);
-        let args = [state[left], get(r, &copies, dot.args[1]), sums];
+        let dot = &self.kernel.insts[self.second];
+        let args = [state[state.len() - 1], get(r, &copies, dot.args[1]), state[self.position]];
         r.copy(dot, &args, &mut |_, _, _| None)[0]
     }
 }

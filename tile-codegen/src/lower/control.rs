@@ -6,7 +6,7 @@ use crate::analysis::range::Range;
 use crate::layout::Layout;
 use crate::path::Path;
 use crate::thread::{Class, Node, Reg, Val};
-use tile_ir::{CompareOp, ElemType, Inst, RegionId, Value};
+use tile_ir::{CompareOp, ElemType, Inst, InstId, RegionId, Value};
 
 /// The registers of the values that a branch or loop gives, one after the other.
 struct Variables {
@@ -37,9 +37,20 @@ impl Lowerer<'_> {
     }
 
     fn assign(&mut self, variables: &Variables, values: &[Value]) {
+        self.assign_with(variables, values, |_, _, tile| tile);
+    }
+
+    /// As `assign`, with a change to the tile at each position.
+    fn assign_with(
+        &mut self,
+        variables: &Variables,
+        values: &[Value],
+        change: impl Fn(&mut Self, usize, Tile) -> Tile,
+    ) {
         let mut vals = Vec::new();
-        for (&value, layout) in values.iter().zip(&variables.layouts) {
+        for (position, (&value, layout)) in values.iter().zip(&variables.layouts).enumerate() {
             let tile = self.get(value, layout);
+            let tile = change(self, position, tile);
             vals.extend(if is_packed(tile.elem, tile.vals.len()) {
                 self.b.pack(tile.elem, &tile.vals)
             } else {
@@ -107,11 +118,12 @@ impl Lowerer<'_> {
         self.bind(&variables, &inst.results);
     }
 
-    pub(super) fn counted_loop(&mut self, inst: &Inst) {
+    pub(super) fn counted_loop(&mut self, id: InstId) {
+        let inst = &self.kernel.insts[id];
         let region = &self.kernel.regions[inst.regions[0]];
         let bounds = [0, 1, 2].map(|position| self.scalar(inst.args[position]));
         let variables = self.variables(&inst.results);
-        self.assign(&variables, &inst.args[3..]);
+        self.assign_with(&variables, &inst.args[3..], |this, at, tile| this.deal(id, at, tile));
         let runs = self.open_if_runs(bounds);
         let ring = self.start_ring(inst, bounds);
         // The slot of each stream that the last trip's products may still read.

@@ -152,6 +152,25 @@ impl Lowerer<'_> {
         x
     }
 
+    /// A loop's initial value, which is left to one thread of each line if partials will add up.
+    pub(super) fn deal(&mut self, repeat: InstId, position: usize, initial: Tile) -> Tile {
+        let mut partials = self.plan.partials.get(&repeat).into_iter().flatten();
+        let Some(partial) = partials.find(|it| it.position == position && it.is_dealt) else {
+            return initial;
+        };
+        self.report.took(Path::FoldFaded);
+        let reduce = &self.kernel.insts[partial.reduce];
+        let Op::Reduce { axis, .. } = reduce.op else {
+            unreachable!("a partial comes from a reduction")
+        };
+        let layout = self.plan.layout(reduce.args[0]);
+        let along = layout.bases().filter(|(_, bit)| bit.axis == axis);
+        let is_first = self.b.thread_bits_clear(along.map(|(at, _)| 1 << at).sum());
+        let nothing = Val::Imm((-0.0f32).to_bits().into());
+        let vals = initial.vals.iter().map(|&val| self.b.select(F32, is_first, val, nothing));
+        Tile { vals: vals.collect(), ..initial }
+    }
+
     /// After a loop, combines the partials that its threads kept.
     pub(super) fn merge_partials(&mut self, repeat: InstId) {
         let results = &self.kernel.insts[repeat].results;

@@ -218,7 +218,7 @@ impl Lowerer<'_> {
             Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
             Op::If => self.branch(inst),
             Op::For => {
-                self.counted_loop(inst);
+                self.counted_loop(id);
                 self.merge_partials(id);
             }
             Op::While => self.open_loop(inst),

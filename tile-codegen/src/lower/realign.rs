@@ -27,8 +27,9 @@ pub(super) struct Skewed {
     pub registers: Vec<usize>,
     /// The places of the window, and what fills them.
     pub window: Vec<(Place, Val)>,
-    /// How many elements into the first the neighbours start.
+    /// How many elements into the first the neighbours start, less one if the window is early.
     skew: Val,
+    is_early: bool,
     /// Their own guards and fills, if the window's do not stand for them.
     masks: Vec<(Val, Val)>,
 }
@@ -243,18 +244,18 @@ impl Lowerer<'_> {
             );
             (subscript[mask], fill) = (Val::TRUE, Val::Imm(0));
         }
-        // A window of words starts a whole one early rather than end a whole one late, past a row.
-        let early = i64::from(grain < len);
-        subscript[unit] = self.b.offset(subscript[unit], -early);
+        // A window of small pieces starts a whole one early rather than end one late, past a row.
+        let is_early = grain < len;
+        subscript[unit] = self.b.offset(subscript[unit], -i64::from(is_early));
         let skew = self.skew(tensor, &subscript, grain);
         let first = self.b.add_scaled(subscript[unit], skew, -1);
-        let (skew, mut window) = (self.b.offset(skew, early), Vec::new());
+        let mut window = Vec::new();
         for at in 0..len + grain {
             subscript[unit] = self.b.offset(first, at as i64);
             let place = self.place(tensor, &subscript);
             window.push((self.known_aligned(tensor, place, at % grain, grain), fill));
         }
-        Skewed { registers, window, skew, masks }
+        Skewed { registers, window, skew, is_early, masks }
     }
 
     /// The windows of a line that many rows share. What they leave is read element by element: the
@@ -270,10 +271,16 @@ impl Lowerer<'_> {
         let all = runs(layout, &self.plan.access_shape(access), skew.axis, skew.len);
         let (past, seams): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|run| straight.past_seam[run[0]] == Val::TRUE);
-        let window = |run| self.skewed(access.tensor, skew, run, &straight.subscripts, fills);
-        let mut windows: Vec<Skewed> = past.into_iter().map(window).collect();
         let is_whole =
             |run: &Skewed| run.window.iter().all(|key| key.0.guard == run.window[0].0.guard);
+        // Words reach less far, and so may stay within a bound that larger pieces cross.
+        let grain = 4 / self.kernel.signature.tensors[access.tensor].elem.bytes();
+        let window = |run: Vec<usize>| {
+            let mut with =
+                |skew| self.skewed(access.tensor, skew, run.clone(), &straight.subscripts, fills);
+            Some(with(skew)).filter(is_whole).unwrap_or_else(|| with(Skew { grain, ..skew }))
+        };
+        let mut windows: Vec<Skewed> = past.into_iter().map(window).collect();
         if windows.iter().filter(|run| !is_whole(run)).count() <= 2 * seams.len() {
             windows.retain(is_whole);
         }
@@ -310,9 +317,13 @@ impl Lowerer<'_> {
                     .collect();
             }
         }
-        let by_words = window.len() < 2 * len;
-        if by_words || per_word.ilog2() > align {
-            words = self.funnel(elem, &words[..=count], run.skew, !by_words);
+        if run.is_early {
+            let within =
+                self.b.index_binary(BinaryOp::And, run.skew, Val::Imm(per_word as i64 - 1));
+            let within = self.b.offset(within, 1);
+            words = self.funnel(elem, &words[..=count], within, false);
+        } else if per_word.ilog2() > align {
+            words = self.funnel(elem, &words[..=count], run.skew, true);
         }
         let words: Vec<_> = words[..count].iter().map(|&word| self.b.reg(word, class)).collect();
         let mut vals = self.b.unpack(elem, &words, len);

@@ -6,11 +6,13 @@ use super::elementwise::Row;
 use crate::path::Path;
 use crate::thread::{Class, Kind, Node, Reg, Val};
 use tile_ir::ElemType::{F32, U32};
-use tile_ir::{CompareOp, Inst, Op};
+use tile_ir::{CompareOp, Inst};
 
 /// Each number must serve this many of a thread's elements.
 const MIN_SHARERS_OF_DIVISOR: usize = 8;
 const MIN_SHARERS_OF_FACTOR: usize = 16;
+/// A deeper product hides the rescale, and moves some row's maximum in most trips.
+const MIN_COLUMNS_PER_DEPTH: usize = 2;
 /// Between this and its inverse, no step of a quotient overflows or goes subnormal.
 const TAME: f32 = (1u64 << 50) as f32;
 
@@ -35,12 +37,9 @@ impl Lowerer<'_> {
     /// maximum has settled.
     pub(super) fn rescale_if_needed(&mut self, inst: &Inst, rows: &[Row]) -> Option<Vec<Val>> {
         let kernel = self.kernel;
-        let accumulates = |&user| {
-            let user: &Inst = &kernel.insts[user];
-            matches!(user.op, Op::Dot(_)) && user.args[2] == inst.results[0]
-        };
-        let is_accumulator = self.plan.usage.users[inst.results[0]].iter().any(accumulates);
-        (is_accumulator && self.b.is_in_loop()).then_some(())?;
+        let product = self.plan.rescaled_product(inst).filter(|_| self.b.is_in_loop())?;
+        let [depth, columns] = [product.args[0], product.args[2]].map(|x| kernel.shape(x).last());
+        (*columns? >= MIN_COLUMNS_PER_DEPTH * depth?).then_some(())?;
         let (side, factors) = [1, 0]
             .into_iter()
             .find_map(|side| Some((side, shared(rows, side, MIN_SHARERS_OF_FACTOR)?)))?;

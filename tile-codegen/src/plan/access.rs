@@ -187,8 +187,12 @@ impl Plan<'_> {
         let held = layout.vector_log2(&pattern.shape, axis).min(pattern.realigned_log2);
         let pays = held > pattern.vector_log2 && tensor.elem.bytes() << held >= 8;
         let len = 1 << held;
-        // The L1 cache holds a shared line, so more loads cost less than moving words by selects.
-        let grain = if self.is_shared_line(access) { 4 / tensor.elem.bytes() } else { len };
+        // The L1 cache holds a shared line. Half a vector balances its accesses against selects.
+        let grain = match (self.is_shared_line(access), tensor.elem.bytes()) {
+            (false, _) => len,
+            (true, 4..) => 1,
+            (true, _) => len / 2,
+        };
         (pays && grain > 1 && tensor.elem != ElemType::Bool).then_some(Skew {
             axis,
             unit,

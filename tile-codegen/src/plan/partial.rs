@@ -1,13 +1,14 @@
 //! Finds the reductions in a loop whose threads can keep their own partials until it ends.
 //!
-//! There are two forms: `total = op(total, reduce(x))`, and the online maximum and sum of
-//! exponentials. Nothing else may see the values on the way, which then differ between threads.
+//! There are three forms: `total = op(total, reduce(x))`, the online maximum and sum of exponentials,
+//! and attention's `total = total * fade + sum(x)`.
+//! Nothing else may see the values on the way, which then differ between threads.
 
 use super::Plan;
 use crate::analysis::usage::{MAX_CHAIN, Timing};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::f64::consts::LOG2_E;
-use tile_ir::{ApproxOp, BinaryOp, CompareOp, Inst, InstId, Kernel, Op, Region, Value};
+use tile_ir::{ApproxOp, BinaryOp, CompareOp, ElemType, Inst, InstId, Kernel, Op, Region, Value};
 
 /// A carried value that holds each thread's own partial.
 pub struct Partial {
@@ -17,6 +18,8 @@ pub struct Partial {
     pub reduce: InstId,
     /// If it is an online maximum: the sum of exponentials that is relative to it.
     pub sum: Option<Box<Partial>>,
+    /// Whether its initial value goes to one thread of each line, and not to all.
+    pub is_dealt: bool,
 }
 
 impl Plan<'_> {
@@ -29,7 +32,25 @@ impl Plan<'_> {
                 self.deferred.extend(partial.sum.iter().map(|sum| sum.reduce));
                 self.partials.entry(id).or_default().push(partial);
             }
+            for position in (0..inst.results.len()).filter(|_| inst.op == Op::For) {
+                let Some(partial) = Matcher::new(self, id).faded_sum(position) else { continue };
+                if self.deferred.insert(partial.reduce) {
+                    self.partials.entry(id).or_default().push(partial);
+                }
+            }
         });
+    }
+
+    /// The product whose sums an instruction multiplies, before or after it adds to them.
+    pub fn rescaled_product(&self, inst: &Inst) -> Option<&Inst> {
+        let (Op::Binary(BinaryOp::Mul), &[result]) = (&inst.op, &inst.results[..]) else {
+            return None;
+        };
+        let is_product = |inst: &&Inst| matches!(inst.op, Op::Dot(_));
+        let users = self.usage.users[result].iter().map(|&user| &self.kernel.insts[user]);
+        let mut later = users.filter(is_product).filter(|product| product.args[2] == result);
+        let mut earlier = inst.args.iter().filter_map(|&arg| self.kernel.def(arg));
+        later.next().or_else(|| earlier.find(is_product))
     }
 }
 
@@ -63,7 +84,7 @@ impl<'a> Matcher<'a> {
         if matches!(op, Add | Sub | Xor) && !self.starts_at_zero(position) {
             return None;
         }
-        let mut partial = Partial { position, reduce, sum: None };
+        let mut partial = Partial { position, reduce, sum: None, is_dealt: false };
         if self.is_private(&[&partial]) {
             return Some(partial);
         }
@@ -87,7 +108,22 @@ impl<'a> Matcher<'a> {
             && maximum.op == sum.op
             && self.is_exponential(fade, self.body.params[1 + top.position], new_top)
             && self.is_exponential(sum.args[0], maximum.args[0], new_top);
-        fits.then_some(Partial { position, reduce, sum: None })
+        fits.then_some(Partial { position, reduce, sum: None, is_dealt: false })
+    }
+
+    /// `total * fade + sum(x)`, where a product's accumulator is multiplied by the same `fade`.
+    fn faded_sum(&mut self, position: usize) -> Option<Partial> {
+        let (kernel, carried) = (self.kernel, self.body.params[1 + position]);
+        let inst = self.take(self.body.yields[position]).filter(|inst| inst.op == Op::Fma)?;
+        let fade = other_operand(&inst.args[..2], carried)?;
+        let reduce = self.reduction(inst.args[2], BinaryOp::Add)?;
+        let rescales = |&user: &InstId| self.plan.rescaled_product(&kernel.insts[user]).is_some();
+        let partial = Partial { position, reduce, sum: None, is_dealt: true };
+        // That user is no part of the form, so `fade` is the same in all threads if the rest is private.
+        let fits = kernel.elem(carried) == ElemType::F32
+            && self.plan.usage.users[fade].iter().any(rescales)
+            && self.is_private(&[&partial]);
+        fits.then_some(partial)
     }
 
     fn starts_at_zero(&self, position: usize) -> bool {

@@ -315,19 +315,23 @@ impl Generator {
                 let causal = g.b.compare(CompareOp::Ge, row, column);
                 weights = g.b.select(causal, weights, zeros);
             }
-            let mut sum = carried[0];
+            let (mut sum, mut fade) = (carried[0], None);
             if p.precision == Precision::FastSum {
                 weights = g.clamp(weights, -2.0, 2.0);
             } else {
                 let top = g.b.reduce(Max, weights, last);
                 let gain = g.clamp(top, 1.0, 2.0);
                 sum = g.b.binary(Mul, sum, gain);
+                fade = (scores.elem.is_float() && g.one_in(2)).then_some(gain);
             }
             let total = g.b.reduce(Add, weights, last);
             let (weights, value) = (g.b.cast(weights, p.elem), g.block(&values, position, p.elem));
             Values::from_slice(&[
                 g.accumulate(p.precision, weights, value, sum),
-                g.b.binary(Add, carried[1], total),
+                match fade {
+                    Some(fade) => g.b.op(Op::Fma, &[carried[1], fade, total]),
+                    None => g.b.binary(Add, carried[1], total),
+                },
             ])
         });
         let result = self.b.binary(Sub, results[0], results[1]);

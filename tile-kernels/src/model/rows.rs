@@ -3,8 +3,13 @@
 /// Whether each thread gets vectors of some rows, and a fair number of them.
 pub(super) fn suits_rows(rows: usize, side: usize, warps: usize) -> bool {
     let (threads, vectors) = (32 * warps, (rows << side.trailing_zeros()) / 4);
-    // More elements in a thread gain about 1%, and triple the time to compile.
-    let most = if side > 16384 { 128 } else { 56 };
+    // More elements in a thread gain about 1% and triple the time to compile, except for the longest
+    // rows: there, only programs of few threads fit two to a multiprocessor.
+    let most = match side {
+        ..=16384 => 56,
+        16385..=32768 => 128,
+        _ => 208,
+    };
     let is_fair = vectors >= threads && (16..=most).contains(&(rows * side / threads));
     match (rows, warps) {
         (1, 1) if side < 64 => true,
