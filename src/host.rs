@@ -8,8 +8,8 @@ pub mod prelude {
 /// What the crate's root holds besides.
 pub mod root {
     pub use tile_runtime::{
-        Arithmetic, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph, Launch, Result,
-        Sweep, SweepRow,
+        Arithmetic, Borrowed, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph,
+        Launch, Result, Sweep, SweepRow,
     };
     pub use tile_runtime::{OnMiss, Tuning};
     #[cfg(feature = "report")]
@@ -49,4 +49,7 @@ mod manual {
     mod profiling {}
     #[doc = include_str!("../docs/sweeps.md")]
     mod sweeps {}
+    #[cfg(feature = "ndarray")]
+    #[doc = include_str!("../docs/borrowing.md")]
+    mod borrowing {}
 }

@@ -4,11 +4,14 @@ mod allocation;
 mod arguments;
 mod bad_input;
 mod bare;
+mod borrowing;
 mod cache;
 mod checking;
 mod child;
 mod graphs;
 mod grids;
+#[cfg(feature = "ndarray")]
+mod host_arrays;
 mod printing;
 mod process;
 mod profiling;

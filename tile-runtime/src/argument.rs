@@ -2,7 +2,7 @@
 
 use crate::buffer::Buffer;
 use crate::layout::Layout;
-use crate::{Array, View, ViewMut};
+use crate::{Array, Borrowed, View, ViewMut};
 use std::sync::Arc;
 use tile_ir::{Constant, ElemType, Element};
 
@@ -73,6 +73,7 @@ macro_rules! tensor {
 }
 tensor!(View<'_, T, R>);
 tensor!(mut Array<T, R>);
+tensor!(mut Borrowed<'_, T, R>);
 tensor!(mut ViewMut<'_, T, R>);
 
 /// So that `&x` also serves where `x` is already a reference.

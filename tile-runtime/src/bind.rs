@@ -10,6 +10,7 @@ use crate::device::DeviceId;
 use crate::error::fail;
 use crate::layout::Layout;
 use crate::operands::{Operands, Tensor};
+use crate::overlap::Footprint;
 use crate::{Arg, Result};
 use std::sync::Arc;
 use tile_ir::{
@@ -68,7 +69,36 @@ impl<'a> Bound<'a> {
         }
         let bound = Bound { instance, args, extents };
         bound.check_axes(&bound.extents, |index| bound.last_namer(index))?;
+        if bound.buffers().any(|(buffer, _)| buffer.loan().is_some()) {
+            bound.check_loans()?;
+        }
         Ok(bound)
+    }
+
+    /// Checks for borrowed memory what rustc checks for arrays.
+    fn check_loans(&self) -> Result<()> {
+        let params = self.definition().params.iter().zip(self.args);
+        let tensors = params.filter_map(|(param, arg)| match arg.0 {
+            Value::Tensor { buffer, layout, elem, mutable } => Some((
+                param.name,
+                buffer,
+                Footprint::of(buffer.address, layout, elem.bytes()),
+                mutable,
+            )),
+            _ => None,
+        });
+        let may_alias = |buffer: &Buffer| buffer.loan().is_some_and(|loan| loan.may_alias);
+        for (name, buffer, written, _) in tensors.clone().filter(|tensor| tensor.3) {
+            buffer.check_writable().map_err(|error| error.within(format_args!("`{name}`")))?;
+            // Views of one tensor are kept apart by their borrows.
+            for (other, its, bytes, _) in tensors.clone().filter(|it| !Arc::ptr_eq(it.1, buffer)) {
+                let meet = written.as_ref().zip(bytes).is_some_and(|(a, b)| a.may_overlap(&b));
+                if meet && (may_alias(buffer) || may_alias(its)) {
+                    fail!(Argument, "`{name}` is written, and may overlap `{other}` in memory");
+                }
+            }
+        }
+        Ok(())
     }
 
     #[inline]

@@ -33,6 +33,16 @@ enum Memory {
     },
     /// It holds its device's default stream.
     Gpu(Device),
+    /// Something else owns it. Only the elements of its tensor may be touched.
+    Borrowed(Stream, Loan),
+}
+
+/// The terms on which memory is borrowed.
+#[derive(Clone, Copy)]
+pub(crate) struct Loan {
+    pub(crate) writable: bool,
+    /// Whether no borrow keeps other tensors away from it.
+    pub(crate) may_alias: bool,
 }
 
 /// The queues that may have work pending. Each reader is already ordered after the writer.
@@ -75,6 +85,25 @@ impl Buffer {
         fail!(OutOfMemory, "out of memory on {device}: {bytes} bytes were asked for")
     }
 
+    /// Memory of another owner, from an address that is aligned, on a stream's device.
+    pub(crate) fn borrowed(stream: &Stream, address: u64, loan: Loan) -> Buffer {
+        Buffer { address, memory: Memory::Borrowed(stream.clone(), loan), users: Mutex::default() }
+    }
+
+    #[inline]
+    pub(crate) fn loan(&self) -> Option<Loan> {
+        if let Memory::Borrowed(_, loan) = self.memory { Some(loan) } else { None }
+    }
+
+    /// Fails if it is borrowed only for reading.
+    #[inline]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.loan().is_some_and(|loan| !loan.writable) {
+            fail!(Argument, "it cannot be written: it is read-only, or may overlap itself");
+        }
+        Ok(())
+    }
+
     /// Memory that holds zeros.
     pub(crate) fn zeroed(stream: &Stream, bytes: usize) -> Result<Buffer> {
         let buffer = Buffer::allocate(stream, bytes)?;
@@ -93,21 +122,26 @@ impl Buffer {
             Memory::Placeholder => None,
             Memory::Host { device, .. } => Some(*device),
             Memory::Gpu(device) => Some(device.id()),
+            Memory::Borrowed(stream, _) => Some(stream.id()),
         }
     }
 
-    /// Its device's default queue if it is on a GPU, and an error if it holds no memory.
+    /// The queue for its copies if it is on a GPU, and an error if it holds no memory.
     fn queue(&self) -> Result<Option<&Arc<Queue>>> {
         match &self.memory {
             Memory::Placeholder => fail!(Argument, "a placeholder holds no memory"),
             Memory::Host { .. } => Ok(None),
             Memory::Gpu(device) => Ok(device.queue()),
+            Memory::Borrowed(stream, _) => Ok(stream.queue()),
         }
     }
 
     /// Claims it for the host, which then sees it as it is after all work that has been queued.
     pub(crate) fn open(&self, writes: bool) -> Result<Opened<'_>> {
         let queue = self.queue()?;
+        if writes {
+            self.check_writable()?;
+        }
         let claim = Claim::new(queue, [(self, writes)])?;
         Ok(Opened { address: self.address, queue, _claim: Some(claim) })
     }
@@ -156,8 +190,8 @@ impl<'a> Opened<'a> {
         Ok(())
     }
 
-    /// Shows `visit` a range of bytes: in place on the host, and as a copy from a GPU. With `writes`,
-    /// that copy is sent back.
+    /// Gives `visit` the start of a range of bytes: in place on the host, and of a copy from a GPU. With
+    /// `writes`, that copy is sent back. It is no slice, as the gaps of a borrowed tensor are not ours.
     ///
     /// # Safety
     /// The range lies in the buffer. With `writes` that was opened for writing.
@@ -165,18 +199,17 @@ impl<'a> Opened<'a> {
         &self,
         range: Range<usize>,
         writes: bool,
-        visit: impl FnOnce(&mut [u8]),
+        visit: impl FnOnce(*mut u8),
     ) -> Result<()> {
-        // SAFETY: the caller's promise. Host memory is initialised, and the claim keeps others out.
+        if self.queue.is_none() {
+            visit((self.address as usize + range.start) as *mut u8);
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
         unsafe {
-            if self.queue.is_none() {
-                let start = (self.address as usize + range.start) as *mut u8;
-                visit(std::slice::from_raw_parts_mut(start, range.len()));
-                return Ok(());
-            }
             let mut staged = host_vec(range.len(), 0)?;
             self.read(range.start, &mut staged)?;
-            visit(&mut staged);
+            visit(staged.as_mut_ptr());
             if writes { self.write(range.start, &staged) } else { Ok(()) }
         }
     }
@@ -201,6 +234,12 @@ impl Drop for Buffer {
             Memory::Host { start, layout, .. } => unsafe {
                 alloc::dealloc(*start as *mut u8, *layout);
             },
+            Memory::Borrowed(..) => {
+                let users = lock(&self.users);
+                let ours = users.writer.iter().chain(&users.readers).filter(|it| !it.is_adopted);
+                // A failure is a sticky error, which the next call reports.
+                ours.for_each(|user| drop(user.synchronize()));
+            }
             Memory::Gpu(device) => {
                 let users = lock(&self.users);
                 let idle = users

@@ -62,7 +62,7 @@ pub(crate) fn capture_launch<'a>(
     stream: &Stream,
     job: Job<'static>,
     operands: &Operands,
-    buffers: impl Iterator<Item = (&'a Arc<Buffer>, bool)>,
+    buffers: impl Iterator<Item = (&'a Arc<Buffer>, bool)> + Clone,
 ) -> Result<()> {
     CAPTURE.with_borrow_mut(|capture| {
         let Some(recording) = capture else { fail!(Internal, "no graph is being captured") };
@@ -75,6 +75,9 @@ pub(crate) fn capture_launch<'a>(
                 Capture,
                 "a kernel that prints or asserts waits, so it cannot be part of a graph"
             );
+        }
+        if buffers.clone().any(|(buffer, _)| buffer.loan().is_some()) {
+            fail!(Capture, "a graph cannot keep borrowed memory alive: copy it to an array");
         }
         for (buffer, writes) in buffers {
             match recording.buffers.iter_mut().find(|(known, _)| Arc::ptr_eq(known, buffer)) {

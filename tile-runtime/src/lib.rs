@@ -13,6 +13,7 @@ pub mod raw;
 mod argument;
 mod array;
 mod bind;
+mod borrowed;
 mod buffer;
 mod cache;
 mod call;
@@ -26,12 +27,15 @@ mod environment;
 mod error;
 mod execute;
 mod graph;
+#[cfg(feature = "ndarray")]
+mod host_arrays;
 mod launch;
 mod layout;
 mod log;
 #[cfg(feature = "mlir")]
 mod native;
 mod operands;
+mod overlap;
 mod peak;
 mod profile;
 mod recent;
@@ -50,6 +54,7 @@ mod work;
 
 pub use argument::{Arg, Input, Output, Ranked, RankedMut};
 pub use array::{Array, placeholder};
+pub use borrowed::Borrowed;
 pub use compiled::{Compiled, Explanation};
 pub use device::{Checks, Device};
 pub use error::{Error, ErrorKind, Result};

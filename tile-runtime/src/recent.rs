@@ -2,7 +2,7 @@
 //! the look-ups that they have already passed. The arrays may be others.
 //!
 //! A hit gives what the full path would: that depends only on what is compared here, since every
-//! buffer has the same alignment. The attributes are evaluated again, as they may read anything.
+//! buffer has the same alignment, and none is borrowed. The attributes are evaluated again, as they may read anything.
 
 use crate::Arg;
 use crate::argument::Value;
@@ -167,7 +167,9 @@ impl Entry {
                 (Seen::Tensor(seen), Value::Tensor { buffer, layout, .. }) => {
                     let Some(tensor) = tensors.next() else { return false };
                     tensor.base = buffer.address;
-                    seen.is_same(layout) && buffer.device() == Some(given.device)
+                    seen.is_same(layout)
+                        && buffer.device() == Some(given.device)
+                        && buffer.loan().is_none()
                 }
                 (Seen::Scalar(seen), Value::Scalar(value)) => seen.bits == value.bits,
                 (Seen::Size(seen), Value::Size(size)) => seen == size,

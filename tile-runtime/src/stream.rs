@@ -63,6 +63,21 @@ impl Stream {
         Ok(Stream { engine: Engine::Cuda(Arc::new(Owner(queue))) })
     }
 
+    /// A stream of this GPU that something else made, such as PyTorch or cudarc. Tile's work on it is
+    /// ordered with that owner's. It must be of the primary context, as theirs are.
+    ///
+    /// # Safety
+    /// `stream` is a `CUstream`, or null for the legacy default one. It lives until the result, its
+    /// clones and the tensors that they borrowed have been dropped, and those drops have returned.
+    pub unsafe fn adopt(&self, stream: *mut std::ffi::c_void) -> Result<Stream> {
+        let Some(own) = self.queue() else {
+            fail!(Argument, "only a GPU adopts a stream, and this is {}", self.id());
+        };
+        // SAFETY: the caller's promise. Dropping the last of them retires the queue.
+        let queue = Arc::new(unsafe { Queue::adopt(own.context, stream) }?);
+        Ok(Stream { engine: Engine::Cuda(Arc::new(Owner(queue))) })
+    }
+
     #[inline]
     pub(crate) fn id(&self) -> DeviceId {
         match &self.engine {

@@ -34,14 +34,14 @@ pub(crate) fn read_elements<T: Element>(buffer: &Buffer, layout: &Layout) -> Res
     // SAFETY: an element has no padding, and any bytes make one, once a `bool` is made 0 or 1 below.
     let to =
         unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), layout.len() * size) };
-    // SAFETY: the span lies in the buffer.
+    // SAFETY: the span lies in the buffer, and each position in the span.
     let read = unsafe {
         if layout.is_dense() {
             opened.read(span.start, to)
         } else {
             opened.visit(span, false, |from| {
                 for (to, position) in to.chunks_exact_mut(size).zip(layout.positions()) {
-                    to.copy_from_slice(&from[position * size..][..size]);
+                    from.add(position * size).copy_to_nonoverlapping(to.as_mut_ptr(), size);
                 }
             })
         }
@@ -61,14 +61,14 @@ pub(crate) fn write_elements<T: Element>(
     let (opened, span, size) = (buffer.open(true)?, span_bytes::<T>(layout), size_of::<T>());
     // SAFETY: an element has no padding.
     let from = unsafe { slice::from_raw_parts(data.as_ptr().cast(), size_of_val(data)) };
-    // SAFETY: the span lies in the buffer, which is open for writing.
+    // SAFETY: the span lies in the buffer, which is open for writing, and each position in the span.
     unsafe {
         if layout.is_dense() {
             return opened.write(span.start, from);
         }
         opened.visit(span, true, |to| {
             for (from, position) in from.chunks_exact(size).zip(layout.positions()) {
-                to[position * size..][..size].copy_from_slice(from);
+                to.add(position * size).copy_from_nonoverlapping(from.as_ptr(), size);
             }
         })
     }

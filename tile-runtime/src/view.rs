@@ -5,6 +5,7 @@
 
 use crate::Result;
 use crate::array::{Array, assert_rank};
+use crate::borrowed::Borrowed;
 use crate::buffer::Buffer;
 use crate::graph::refuse_in_capture;
 use crate::layout::Layout;
@@ -154,6 +155,7 @@ macro_rules! reading {
 }
 
 reading!(Array, '_, |self| &self.buffer);
+reading!(Borrowed<'a>, '_, |self| &self.buffer);
 reading!(View<'a>, 'a, |self| self.buffer);
 reading!(ViewMut<'a>, '_, |self| self.buffer);
 
@@ -248,4 +250,5 @@ macro_rules! writing {
 }
 
 writing!(Array, '_, |self: &mut Self| &self.buffer);
+writing!(Borrowed<'a>, '_, |self: &mut Self| &self.buffer);
 writing!(ViewMut<'a>, 'a, |self: Self| self.buffer);

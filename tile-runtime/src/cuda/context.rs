@@ -10,7 +10,7 @@ use tile_codegen::Target;
 /// An open GPU.
 pub(crate) struct Context {
     driver: &'static Driver,
-    handle: Handle,
+    pub(super) handle: Handle,
     pub(crate) ordinal: usize,
     pub(crate) model: String,
     pub(crate) target: Target,

@@ -17,7 +17,7 @@ const OLDEST_DRIVER: i32 = 11_040;
 /// An opaque object of the driver's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Handle(*mut c_void);
+pub(super) struct Handle(pub(super) *mut c_void);
 
 // SAFETY: the driver's objects belong to no thread. `Graph` serialises the one call that needs it.
 unsafe impl Send for Handle {}
@@ -131,6 +131,7 @@ entry_points! {
 
     fn cuStreamCreate(stream: *mut Handle, flags: u32);
     fn cuStreamDestroy_v2(stream: Handle);
+    fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamSynchronize(stream: Handle);
     fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     fn cuEventCreate(event: *mut Handle, flags: u32);

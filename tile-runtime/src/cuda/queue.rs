@@ -2,34 +2,60 @@
 
 use super::Context;
 use super::driver::Handle;
+use crate::error::fail;
 use crate::{Result, lock};
 use cudarc::driver::sys::{CUevent_flags, CUstream_flags};
+use std::ffi::c_void;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-/// A driver stream that does not synchronise with the legacy default one.
+/// A driver stream. Our own do not synchronise with the legacy default one.
 pub(crate) struct Queue {
     pub(crate) context: &'static Context,
     pub(super) handle: Handle,
     /// Recorded whenever another queue must wait for this one, so that launches record nothing.
     fence: Mutex<Event>,
     retired: AtomicBool,
+    /// Whether something else made the stream, and will destroy it.
+    pub(crate) is_adopted: bool,
 }
 
 impl Queue {
     pub(crate) fn new(context: &'static Context) -> Result<Queue> {
-        let fence = Mutex::new(Event::with_flags(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?);
-        let (driver, mut handle) = (context.enter()?, Handle::NULL);
+        let (mut queue, driver) = (Queue::around(context, Handle::NULL)?, context.enter()?);
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is to a local.
-        let status = unsafe { (driver.cuStreamCreate)(&mut handle, flags) };
+        let status = unsafe { (driver.cuStreamCreate)(&mut queue.handle, flags) };
         driver.check(status, "creating a stream")?;
-        Ok(Queue { context, handle, fence, retired: AtomicBool::new(false) })
+        queue.is_adopted = false;
+        Ok(queue)
+    }
+
+    /// # Safety
+    /// `stream` is a `CUstream` that lives until the queue has retired.
+    pub(crate) unsafe fn adopt(context: &'static Context, stream: *mut c_void) -> Result<Queue> {
+        let (driver, handle, mut owner) = (context.enter()?, Handle(stream), Handle::NULL);
+        // SAFETY: the caller's promise, and the pointer is to a local.
+        let status = unsafe { (driver.cuStreamGetCtx)(handle, &mut owner) };
+        driver.check(status, "adopting a stream")?;
+        if owner != context.handle {
+            fail!(Argument, "the stream is not of the primary context of cuda:{}", context.ordinal);
+        }
+        Queue::around(context, handle)
+    }
+
+    fn around(context: &'static Context, handle: Handle) -> Result<Queue> {
+        let fence = Mutex::new(Event::with_flags(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?);
+        Ok(Queue { context, handle, fence, retired: AtomicBool::new(false), is_adopted: true })
     }
 
     /// Blocks until all that has been queued is done.
     pub(crate) fn synchronize(&self) -> Result<()> {
+        // An adopted stream may be gone by now.
+        if self.is_retired() {
+            return Ok(());
+        }
         let driver = self.context.enter()?;
         // SAFETY: the stream lives as long as `self`.
         driver.check(unsafe { (driver.cuStreamSynchronize)(self.handle) }, "waiting for the GPU")
@@ -118,7 +144,7 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        if let Ok(driver) = self.context.enter() {
+        if let (Ok(driver), false) = (self.context.enter(), self.is_adopted) {
             // SAFETY: the handle is not used again, and the driver lets pending work finish.
             let _ = unsafe { (driver.cuStreamDestroy_v2)(self.handle) };
         }

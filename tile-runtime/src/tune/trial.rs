@@ -10,6 +10,7 @@ use super::compare::{self, Rules, Sample};
 use crate::bind::Bound;
 use crate::buffer::{ALIGN_BYTES, Buffer, Claim, Opened, host_vec};
 use crate::execute::{Extras, Job};
+use crate::layout::Layout;
 use crate::operands::{Operands, Tensor};
 use crate::{ErrorKind, Result, Stream, environment};
 use std::ops::Range;
@@ -30,6 +31,7 @@ pub(super) struct Bench<'a> {
 /// The span of a tensor that is written.
 struct Output {
     tensor: usize,
+    layout: Layout,
     elem_bytes: usize,
     bytes: usize,
     /// Where the user's is, and where trials write.
@@ -73,6 +75,9 @@ impl<'a> Bench<'a> {
 
         let (mut outputs, mut footprint_bytes, mut room) =
             (Vec::new(), 0, environment::tuning_bytes()?);
+        // Putting a span back would overwrite what lies between the elements of a host's tensor.
+        let must_copy = stream.queue().is_none()
+            && bound.buffers().any(|(buffer, mutable)| mutable && buffer.loan().is_some());
         for (index, tensor) in tensors.iter().enumerate() {
             let (span, elem_bytes) = (tensor.layout.span(), tensor.elem.bytes());
             let (from, bytes) = (tensor.address_of(span.start), span.len() * elem_bytes);
@@ -81,12 +86,17 @@ impl<'a> Bench<'a> {
                 continue;
             }
             let skew = from as usize % ALIGN_BYTES;
-            let copy = if bytes <= room { scratch_if_room(stream, skew + bytes)? } else { None };
-            room -= copy.as_ref().map_or(0, |_| bytes);
+            let copy = match bytes <= room {
+                _ if must_copy => Some(scratch(stream, skew + bytes)?),
+                true => scratch_if_room(stream, skew + bytes)?,
+                false => None,
+            };
+            room = room.saturating_sub(copy.as_ref().map_or(0, |_| bytes));
             let to = copy.as_ref().map_or(from, |copy| copy.address + skew as u64);
             let (saved, is_read) = (Vec::new(), read.contains(&index));
             outputs.push(Output {
                 tensor: index,
+                layout: tensor.layout,
                 elem_bytes,
                 bytes,
                 from,
@@ -135,7 +145,7 @@ impl<'a> Bench<'a> {
     }
 
     fn refill(&self, output: &Output) -> Result<()> {
-        let Output { from, to, bytes, .. } = *output;
+        let Output { from, to, bytes, layout, elem_bytes, .. } = *output;
         // SAFETY: `from` is the span of a claimed tensor. `to` has as many bytes of our own, or else is
         // that span, claimed for writing.
         unsafe {
@@ -144,7 +154,13 @@ impl<'a> Bench<'a> {
                     Opened::claimed(self.stream, to).write(0, &output.saved)?
                 }
                 Some(queue) => queue.copy(to, from, bytes)?,
-                None => std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
+                None if layout.len() * elem_bytes == bytes => {
+                    (from as *const u8).copy_to_nonoverlapping(to as *mut u8, bytes)
+                }
+                None => layout.positions().map(|at| at * elem_bytes).for_each(|at| {
+                    let (from, to) = ((from as *const u8).add(at), (to as *mut u8).add(at));
+                    from.copy_to_nonoverlapping(to, elem_bytes)
+                }),
             }
         }
         Ok(())
