@@ -38,7 +38,7 @@ fi
 SECONDS=0
 cargo build --quiet
 echo "The user's crate built from clean in $SECONDS s."
-sed --in-place 's/a \* x/x * a/' src/bin/saxpy.rs
+sed --in-place 's/+ y.load(i)/+ 1.0 * y.load(i)/' src/bin/saxpy.rs
 TIMEFORMAT="After an edit of a kernel, it built in %1R s."
 time cargo build --quiet
 for program in "${programs[@]}"; do
