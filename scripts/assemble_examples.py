@@ -14,8 +14,8 @@ from pathlib import Path
 from cargo_build import ROOT, Program, build
 
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_120"]
-# It needs a GPU. `tests/kernels` assembles its kernels.
-LEFT_OUT = {"bench"}
+# One needs a GPU, and `tests/kernels` assembles its kernels. The other only times the compiler.
+LEFT_OUT = {"bench", "compile_time"}
 # What TILE_DUMP prints for a kernel, up to the brace that closes its entry.
 DUMPED_PTX = re.compile(r"^// `([^`\n]+)` as PTX\n(.*?^\}\n)", re.MULTILINE | re.DOTALL)
 
