@@ -25,6 +25,7 @@ impl Epilogue for Identity {
 pub struct Residual;
 
 impl Epilogue for Residual {
+    #[tile::func]
     fn apply<S: Shape>(sums: Tile<f32, S>, other: Tile<f32, S>) -> Tile<f32, S> {
         sums + other
     }
@@ -35,6 +36,7 @@ impl Epilogue for Residual {
 pub struct Gelu;
 
 impl Epilogue for Gelu {
+    #[tile::func]
     fn apply<S: Shape>(sums: Tile<f32, S>, _: Tile<f32, S>) -> Tile<f32, S> {
         let half = sums * 0.5;
         half + half * (sums * FRAC_1_SQRT_2).erf()
@@ -46,6 +48,7 @@ impl Epilogue for Gelu {
 pub struct GeluTanh;
 
 impl Epilogue for GeluTanh {
+    #[tile::func]
     fn apply<S: Shape>(sums: Tile<f32, S>, _: Tile<f32, S>) -> Tile<f32, S> {
         // `(1 + tanh(u)) / 2` is `sigmoid(2 u)`, whose fast form is right to twice as many bits.
         sums * (sums * (sums * sums * 0.071_354_816 + 1.595_769_1)).fast_sigmoid()

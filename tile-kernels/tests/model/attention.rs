@@ -32,7 +32,12 @@ fn plain_and_causal() -> Result<()> {
 }
 
 /// Two sequences with two cached heads of 75 positions, and two heads of queries for each.
-fn check<T: Real>(queries: usize, lens: Option<[i32; 2]>, is_causal: bool) -> Result<()> {
+fn check<T: Real>(
+    queries: usize,
+    lens: Option<[i32; 2]>,
+    is_causal: bool,
+    config: Option<grouped_attention::Config>,
+) -> Result<()> {
     let (shape, cache_shape @ [_, _, room, _]) = ([2, 2, 2, queries, DEPTH], [2, 2, 75, DEPTH]);
     let len = |head: usize| lens.map_or(room, |lens| room.min(lens[head / 2] as usize));
     let q = random(shape.iter().product(), 1);
@@ -53,7 +58,8 @@ fn check<T: Real>(queries: usize, lens: Option<[i32; 2]>, is_causal: bool) -> Re
         let (q, mut out) = (upload(&dev, &q, shape), poisoned(&dev, shape));
         let lens = lens.map(|lens| dev.upload(&lens, [2])).transpose()?;
         let lens = lens.as_ref().map(|lens| lens as _);
-        grouped_attention(&q, &k, &v, lens, &mut out, SCALE, is_causal).launch(&dev)?;
+        let launch = grouped_attention(&q, &k, &v, lens, &mut out, SCALE, is_causal);
+        config.into_iter().fold(launch, tile::Launch::config).launch(&dev)?;
         assert_near(&out, &want);
     }
     Ok(())
@@ -61,17 +67,23 @@ fn check<T: Real>(queries: usize, lens: Option<[i32; 2]>, is_causal: bool) -> Re
 
 #[test]
 fn grouped_queries_are_the_last_positions() -> Result<()> {
-    check::<bf16>(40, None, true)
+    check::<bf16>(40, None, true, None)
 }
 
 #[test]
 fn a_cache_may_hold_nan_past_its_end_and_fewer_keys_than_queries() -> Result<()> {
-    check::<bf16>(20, Some([67, 5]), true)
+    check::<bf16>(20, Some([67, 5]), true, None)
 }
 
 #[test]
 fn a_cache_may_be_empty_or_overfull() -> Result<()> {
-    check::<f32>(1, Some([0, 99]), false)
+    check::<f32>(1, Some([0, 99]), false, None)
+}
+
+#[test]
+fn the_largest_tiles_serve_a_cache() -> Result<()> {
+    let config = grouped_attention::Config { BM: 128, BN: 64, warps: 8, ..Default::default() };
+    check::<bf16>(70, Some([75, 66]), true, Some(config))
 }
 
 #[test]
