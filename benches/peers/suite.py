@@ -6,10 +6,11 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 import torch
+from library_workloads import LIBRARY_WORKLOADS
 from model_workloads import MODEL_WORKLOADS
 from workloads import WORKLOADS, Config, Workload
 
-SUITE = WORKLOADS | MODEL_WORKLOADS
+SUITE = WORKLOADS | MODEL_WORKLOADS | LIBRARY_WORKLOADS
 # Each process holds a workload's arguments on the GPU, and a copy of PyTorch on the host.
 MAX_PROCESSES = 12
 

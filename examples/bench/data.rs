@@ -29,6 +29,13 @@ impl Real for bf16 {
     }
 }
 
+/// SplitMix64's number at an index, without its last shift.
+pub fn split_mix(index: u64) -> u64 {
+    let state = index.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    let state = (state ^ state >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    (state ^ state >> 27).wrapping_mul(0x94D0_49BB_1331_11EB)
+}
+
 /// The elements of one argument.
 pub struct Data<T> {
     pool: Vec<T>,
@@ -39,9 +46,7 @@ impl<T: Real> Data<T> {
     /// Numbers from the standard normal distribution, by SplitMix64 and Box-Muller.
     pub fn random(len: usize, seed: usize) -> Data<T> {
         let normal = |index: usize| {
-            let state = ((seed as u64) << 32 | index as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-            let state = (state ^ state >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-            let bits = (state ^ state >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+            let bits = split_mix((seed as u64) << 32 | index as u64);
             let [u, v] = [40, 16].map(|at| ((bits >> at & 0xFF_FFFF) + 1) as f32 / 16_777_216.0);
             T::nearest((-2.0 * u.ln()).sqrt() * (std::f32::consts::TAU * v).cos())
         };

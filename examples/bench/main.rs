@@ -5,6 +5,7 @@
 mod check;
 mod data;
 mod kernels;
+mod library;
 mod measure;
 mod models;
 mod options;
@@ -14,6 +15,7 @@ mod tuning;
 mod workloads;
 
 use check::Case;
+use library::{ALGORITHMS, Algorithm};
 use options::{Options, USAGE};
 use std::error::Error;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -76,6 +78,9 @@ fn run() -> Result<()> {
         let mut runner = Runner { dev: &dev, options: &options, name, outcome: Ok(()) };
         suite(&mut runner);
         sizes::point(name, &mut runner);
+        if let Some(algorithm) = ALGORITHMS.iter().find(|algorithm| algorithm.name == name) {
+            runner.outcome = runner.run_algorithm(algorithm);
+        }
         let Err(error) = runner.outcome else { continue };
         println!("{name:25} failed: {error}");
         failed.push(name.as_str());
@@ -140,22 +145,47 @@ impl Runner<'_> {
         } else {
             let mut sets = measure::argument_sets(dev, case, arrays)?;
             let rest = if is_point { Duration::ZERO } else { measure::REST };
-            let mut times = Vec::new();
-            for _ in 0..options.turns.max(1) {
-                let took = measure::replays(dev, work, &mut sets, config, rest)?;
-                times.push(took);
-                if options.turns > 0 {
-                    println!("turn {name} {took}");
-                    std::io::stdin().read_line(&mut String::new())?;
-                }
-            }
-            times.sort_by(f64::total_cmp);
-            let took = times[times.len() / 2];
+            let took = self.by_turns(|| measure::replays(dev, work, &mut sets, config, rest))?;
             let (scale, unit) = if W::IS_COMPUTE_BOUND { (1e6, "TFLOP/s") } else { (1e3, "GB/s") };
             let rate = work.amount() as f64 / took / scale;
             println!("{name:25} {took:10.1} us {rate:7.0} {unit:7}  {config}");
             record(options, name, took)
         }
+    }
+
+    fn run_algorithm(&self, algorithm: &Algorithm) -> Result<()> {
+        let &Runner { dev, options, name, .. } = self;
+        let &Algorithm { len, input_bytes, rate: (amount, unit), upload, .. } = algorithm;
+        let mut sets = vec![upload(dev, len)?];
+        sets[0].run(dev)?;
+        sets[0].check()?;
+        if options.once {
+            println!("{name:25} is right");
+            return Ok(());
+        }
+        for _ in 1..measure::set_count(len * input_bytes) {
+            sets.push(upload(dev, len)?);
+        }
+        let took = self
+            .by_turns(|| measure::replays_of(dev, &mut sets, measure::REST, |set| set.run(dev)))?;
+        let rate = (len * amount) as f64 / took / 1e3;
+        println!("{name:25} {took:10.1} us {rate:7.1} {unit}");
+        record(options, name, took)
+    }
+
+    /// The median of the timings that `--turns` asks for.
+    fn by_turns(&self, mut time: impl FnMut() -> tile::Result<f64>) -> Result<f64> {
+        let mut times = Vec::new();
+        for _ in 0..self.options.turns.max(1) {
+            let took = time()?;
+            times.push(took);
+            if self.options.turns > 0 {
+                println!("turn {} {took}", self.name);
+                std::io::stdin().read_line(&mut String::new())?;
+            }
+        }
+        times.sort_by(f64::total_cmp);
+        Ok(times[times.len() / 2])
     }
 }
 

@@ -28,16 +28,19 @@ fn size_bytes<T: Elem>(Arrays { inputs, others, output }: &Arrays<T>) -> usize {
 }
 
 /// Enough sets of arguments that the L2 cache does not help.
+pub fn set_count(bytes_each: usize) -> usize {
+    ROTATED_BYTES.div_ceil(bytes_each).min(LAUNCHES)
+}
+
 pub fn argument_sets<W: Workload>(
     dev: &Device,
     case: &Case<W>,
     first: Arrays<W::Elem>,
 ) -> Result<Vec<Arrays<W::Elem>>> {
-    let count = ROTATED_BYTES.div_ceil(size_bytes(&first)).min(LAUNCHES);
+    let count = set_count(size_bytes(&first));
     std::iter::once(Ok(first)).chain((1..count).map(|_| case.upload(dev))).collect()
 }
 
-/// The median time of one launch, from replays of a graph that rotates through `sets`.
 pub fn replays<W: Workload>(
     dev: &Device,
     work: &W,
@@ -45,10 +48,19 @@ pub fn replays<W: Workload>(
     config: W::Config,
     rest: Duration,
 ) -> Result<f64> {
+    replays_of(dev, sets, rest, |arrays| work.launch(dev, arrays, config))
+}
+
+/// The median time of one launch, from replays of a graph that rotates through `sets`.
+pub fn replays_of<S>(
+    dev: &Device,
+    sets: &mut [S],
+    rest: Duration,
+    launch: impl Fn(&mut S) -> Result<()>,
+) -> Result<f64> {
     let count = sets.len();
-    let graph = dev.capture(|| {
-        (0..LAUNCHES).try_for_each(|turn| work.launch(dev, &mut sets[turn % count], config))
-    })?;
+    let graph =
+        dev.capture(|| (0..LAUNCHES).try_for_each(|turn| launch(&mut sets[turn % count])))?;
     dev.synchronize()?;
     std::thread::sleep(rest);
     let mut marks = vec![dev.record()?];

@@ -1,5 +1,6 @@
 //! The command line.
 
+use crate::library::ALGORITHMS;
 use crate::sizes;
 use crate::workloads::{Visitor, Workload, suite};
 use std::path::PathBuf;
@@ -55,6 +56,7 @@ impl Options {
     pub fn parse(mut args: impl Iterator<Item = String>) -> Result<Options, String> {
         let (mut options, mut known) = (Options::default(), Vec::new());
         suite(&mut known);
+        known.extend(ALGORITHMS.map(|algorithm| algorithm.name.into()));
         while let Some(arg) = args.next() {
             if known.contains(&arg) || sizes::point(&arg, &mut Vec::new()).is_some() {
                 options.names.push(arg);
@@ -87,6 +89,16 @@ impl Options {
         }
         if options.once && (options.latency || options.sweep || options.json.is_some()) {
             return Err("--once times nothing, so it takes no --latency, --sweep or --json".into());
+        }
+        let switches = [options.tuning, options.latency, options.sweep, options.explain];
+        if switches.contains(&true) || options.config.is_some() {
+            let is_algorithm = |name: &String| ALGORITHMS.iter().any(|each| each.name == name);
+            if let Some(name) = options.names.iter().find(|name| is_algorithm(name)) {
+                return Err(format!(
+                    "`{name}` is a call of the library, not one kernel to tune, compile or explain"
+                ));
+            }
+            known.retain(|name| !is_algorithm(name));
         }
         if options.tuning && options.names.is_empty() {
             options.names = TUNING_NAMES.map(From::from).into();

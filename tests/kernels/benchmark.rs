@@ -2,6 +2,7 @@
 
 use crate::bench::check::Case;
 use crate::bench::kernels::{attention, matmul};
+use crate::bench::library::ALGORITHMS;
 use crate::bench::workloads::*;
 use tile::prelude::*;
 use tile::sim::Counters;
@@ -64,6 +65,19 @@ fn attention_is_right() {
     }
     let tall = attention::Config { BM: 128, BN: 64, warps: 8, ..Default::default() };
     check_with(Attention { heads: 1, len: 144, depth: 128, causal: true }, tall);
+}
+
+#[test]
+fn the_algorithms_are_right_in_a_graph_and_their_checks_can_fail() {
+    // The library's own tests cover the simulators.
+    let dev = Device::best().unwrap();
+    for algorithm in ALGORITHMS {
+        let (mut call, name) = ((algorithm.upload)(&dev, 9000).unwrap(), algorithm.name);
+        assert!(call.check().is_err(), "{name} is right before it runs");
+        let graph = dev.capture(|| (0..2).try_for_each(|_| call.run(&dev))).unwrap();
+        (0..2).for_each(|_| graph.launch(&dev).unwrap());
+        call.check().unwrap_or_else(|error| panic!("{name} on {dev}: {error}"));
+    }
 }
 
 #[test]

@@ -15,6 +15,8 @@ mod bench {
     pub mod check;
     pub mod data;
     pub mod kernels;
+    #[allow(dead_code, reason = "only the benchmark needs their sizes")]
+    pub mod library;
     pub mod models;
     pub mod others;
     pub mod sizes;
