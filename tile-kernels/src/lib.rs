@@ -16,8 +16,6 @@
 
 pub mod algorithm;
 pub mod array;
-#[cfg(feature = "files")]
-pub mod file;
 pub mod model;
 
 mod axes;

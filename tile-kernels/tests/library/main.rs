@@ -2,8 +2,6 @@
 
 mod arrays;
 mod beyond_32_bits;
-#[cfg(feature = "files")]
-mod files;
 mod folds;
 mod selection;
 mod signals;

@@ -1,16 +1,15 @@
 //! The safetensors format, for arrays with names.
 
-use super::stored::dtype;
-use super::{Stored, replace, unreadable, unwritable};
-use crate::refusal::refusal;
+use crate::stored::dtype;
+use crate::{Stored, replace, unreadable, unwritable};
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
-use tile::Result;
 use tile::argument::Ranked;
 use tile::prelude::*;
+use tile::{Error, ErrorKind, Result};
 
 /// The header follows its own length, a `u64`.
 const LENGTH_BYTES: usize = 8;
@@ -110,7 +109,8 @@ impl SafetensorsWriter {
         x: &impl Ranked<T, R>,
     ) -> Result<()> {
         if name == RESERVED || self.tensors.contains_key(name) {
-            return Err(refusal(format!("the name {name:?} is already taken in this file")));
+            let message = format!("the name {name:?} is already taken in this file");
+            return Err(Error::new(ErrorKind::Argument, message));
         }
         let (x, mut bytes) = (x.as_view(), Vec::new());
         T::encode(&x.to_vec()?, &mut bytes);

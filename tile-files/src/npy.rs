@@ -1,13 +1,13 @@
 //! NumPy's format for one array.
 
-use super::{Stored, replace, unreadable, unwritable};
-use crate::array::copy;
+use crate::{Stored, replace, unreadable, unwritable};
 use npyz::{DType, Endianness, NpyHeader, WriteOptions, WriterBuilder};
 use std::io::{self, ErrorKind::UnexpectedEof};
 use std::path::Path;
 use tile::Result;
 use tile::argument::Ranked;
 use tile::prelude::*;
+use tile_kernels::array::copy;
 
 /// Whether the numbers on a file's first line multiply within 64 bits, which npyz takes for granted.
 fn is_countable(file: &[u8]) -> bool {

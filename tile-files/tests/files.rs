@@ -1,9 +1,22 @@
 //! `.npy` and safetensors files, good and damaged.
 
-use crate::*;
-use ErrorKind::{Argument, File};
+use std::fmt::Debug;
 use std::fs;
-use tile_kernels::file::*;
+use tile::ErrorKind::{self, Argument, File};
+use tile::Result;
+use tile::prelude::*;
+use tile_files::*;
+
+fn up<T: Elem>(dev: &Device, data: &[T]) -> Array<T, 1> {
+    dev.upload(data, [data.len()]).unwrap()
+}
+
+#[track_caller]
+fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, parts: &[&str]) {
+    let error = result.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    assert!(parts.iter().all(|part| error.to_string().contains(part)), "{error}");
+}
 
 /// A file in version 1.0 of NumPy's format.
 fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -12,8 +25,8 @@ fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn npy_files_are_read_in_either_order_and_written() {
-    everywhere(|dev| {
+fn npy_files_are_read_in_either_order_and_written() -> Result<()> {
+    for dev in &Device::for_tests()? {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a 'b'.npy");
         fs::write(&path, npy(">i2", "True", "(2, 3)", &[0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 1, 0]))
@@ -26,11 +39,11 @@ fn npy_files_are_read_in_either_order_and_written() {
         assert_eq!((back.shape(), back.to_vec()?), ([3, 2], x.t().to_vec()?));
 
         write_npy(&dev.upload(&[-0.0f64], [])?, &path)?;
-        assert_same(&read_npy::<f64, 0>(dev, &path)?.to_vec()?, &[-0.0]);
+        assert_eq!(read_npy::<f64, 0>(dev, &path)?.to_vec()?[0].to_bits(), 1 << 63);
         write_npy(&dev.zeros::<bool, 2>([0, 4])?, &path)?;
         assert_eq!(read_npy::<bool, 2>(dev, &path)?.shape(), [0, 4]);
-        Ok(())
-    });
+    }
+    Ok(())
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reads and writes `.npy` and safetensors files. It needs the feature `files`.
+//! Reads and writes `.npy` and safetensors files.
 //!
 //! A file's element type must be the one asked for. Every error names the file and the cause, and a
 //! write either replaces the file whole or leaves it as it was.

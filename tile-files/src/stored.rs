@@ -1,8 +1,8 @@
 //! How each element type is named in a file, and its bytes.
 
-use crate::Item;
 use safetensors::Dtype;
 use tile::prelude::*;
+use tile_kernels::Item;
 
 /// An element type of a file. Every [`Elem`] is one, but NumPy has no `bf16` or fp8.
 pub trait Stored: Item {
@@ -29,7 +29,7 @@ macro_rules! stored {
             }
         })*
 
-        pub(super) fn dtype<T: Stored>() -> Dtype {
+        pub(crate) fn dtype<T: Stored>() -> Dtype {
             match T::NAMES.2 {
                 $(stringify!($dtype) => Dtype::$dtype,)*
                 _ => unreachable!("the trait is sealed"),

@@ -1,0 +1,41 @@
+//! Downloads from the Hugging Face hub.
+
+use anyhow::{Context, Result};
+use std::env::var_os;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use ureq::tls::{RootCerts, TlsConfig};
+
+const MODEL: &str = "openai-community/gpt2";
+
+/// Where a file of the model is kept. It is downloaded the first time.
+pub fn fetch(file: &str) -> Result<PathBuf> {
+    let home = || Some(std::env::home_dir()?.join(".cache/huggingface"));
+    let home = var_os("HF_HOME").map(PathBuf::from).or_else(home);
+    let folder = home.context("there is no home folder: set HF_HOME")?.join("tile").join(MODEL);
+    let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
+    let path = folder.join(file);
+    if !path.exists() {
+        tile_apps::make_folder(&folder)?;
+        download(&format!("{}/{MODEL}/resolve/main/{file}", hub.trim_end_matches('/')), &path)?;
+    }
+    Ok(path)
+}
+
+pub fn download(url: &str, path: &Path) -> Result<()> {
+    // It builds far faster than rustls's own choice, and fails only if it is installed already.
+    #[allow(deprecated, reason = "a public file needs no post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let get = || {
+        let request = ureq::get(url)
+            .config()
+            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .timeout_connect(Some(Duration::from_secs(30)))
+            .timeout_recv_response(Some(Duration::from_secs(300)));
+        let body = request.build().call()?.into_body();
+        let bar = tile_apps::progress("downloading", body.content_length().unwrap_or(0) as usize);
+        tile_apps::replace(path, |file| Ok(io::copy(&mut bar.wrap_read(body.into_reader()), file)?))
+    };
+    get().map(drop).with_context(|| format!("cannot download {url} (--model DIR reads a copy)"))
+}
