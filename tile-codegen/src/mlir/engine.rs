@@ -1,15 +1,17 @@
 //! Lowers a module to LLVM's dialect, compiles it with MLIR's execution engine, and calls it.
 
+use super::emit::contested;
 use super::lower::{Needs, YIELD_THREAD};
 use super::module::{Lowered, bug};
 use super::{Host, Vectors};
 use melior::StringRef;
-use melior::ir::Attribute;
 use melior::ir::attribute::{ArrayAttribute, IntegerAttribute, StringAttribute};
 use melior::ir::operation::{
-    OperationLike, OperationMutLike, OperationRefMut, WalkOrder, WalkResult,
+    OperationBuilder, OperationLike, OperationMutLike, OperationRef, OperationRefMut, WalkOrder,
+    WalkResult,
 };
 use melior::ir::r#type::IntegerType;
+use melior::ir::{Attribute, BlockLike, ValueLike};
 use melior::pass::conversion;
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -201,18 +203,44 @@ fn to_llvm(lowered: &mut Lowered, host: Host) -> Result<()> {
     ])?;
 
     let seq_cst = IntegerAttribute::new(IntegerType::new(context, 64).into(), SEQ_CST).into();
-    let mut foreign = None;
+    let (mut foreign, mut racing, contested) = (None, Vec::new(), contested(context));
     visit(lowered, |name, mut operation| match name {
         "llvm.atomicrmw" => operation.set_attribute("ordering", seq_cst),
         "llvm.cmpxchg" => {
             operation.set_attribute("success_ordering", seq_cst);
             operation.set_attribute("failure_ordering", seq_cst);
         }
+        "llvm.load" | "llvm.intr.masked.load" | "llvm.intr.masked.gather"
+            if operation.location() == contested =>
+        {
+            racing.push(operation.to_raw());
+        }
         "llvm.func" => operation.set_attribute("passthrough", function_attributes(context, host)),
         _ if name.starts_with("llvm.") || name == "builtin.module" => {}
         _ => foreign = Some(name.to_owned()),
     });
-    foreign.map_or(Ok(()), |name| Err(bug(format!("`{name}` was not lowered to LLVM"))))
+    if let Some(name) = foreign {
+        return Err(bug(format!("`{name}` was not lowered to LLVM")));
+    }
+    // SAFETY: each is an operation of the module, from which nothing has been removed since.
+    racing.into_iter().try_for_each(|load| freeze(unsafe { OperationRef::from_raw(load) }))
+}
+
+/// LLVM calls the result of a racing load undefined: an index could pass its bounds check as one number
+/// and reach memory as another. Frozen, it is some one number.
+fn freeze(load: OperationRef) -> Result<()> {
+    let loaded = load.result(0).map_err(bug)?;
+    let block = load.block().ok_or_else(|| bug("a load is in no block"))?;
+    let freeze = OperationBuilder::new("llvm.freeze", load.location())
+        .add_operands(&[loaded.into()])
+        .add_results(&[loaded.r#type()]);
+    let freeze = block.insert_operation_after(load, freeze.build().map_err(bug)?);
+    let (frozen, mut exempt) = (freeze.result(0).map_err(bug)?, freeze.to_raw());
+    // SAFETY: both values are alive and have one type, and the list has one operation.
+    unsafe {
+        mlir_sys::mlirValueReplaceAllUsesExcept(loaded.to_raw(), frozen.to_raw(), 1, &mut exempt);
+    }
+    Ok(())
 }
 
 fn visit<'c>(lowered: &mut Lowered<'c>, mut visit: impl FnMut(&str, OperationRefMut<'c, '_>)) {
@@ -245,15 +273,51 @@ fn function_attributes(context: &melior::Context, host: Host) -> Attribute<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Facts, TensorFacts};
     use melior::ir::Module;
+
+    const HOST: Host = Host { vectors: Vectors::Bits128, is_capped: false };
 
     #[test]
     fn a_module_that_does_not_lower_never_reaches_the_engine() {
         let (context, kernel) = (crate::mlir::module::context(), Kernel::new(Signature::default()));
         let text = "func.func @f(%x: f32) -> f32 { %y = math.cbrt %x : f32  return %y : f32 }";
         let lowered = Lowered::new(&context, Module::parse(&context, text).unwrap());
-        let host = Host { vectors: Vectors::Bits128, is_capped: false };
-        let error = Executable::new(&kernel, lowered, host).err().unwrap();
+        let error = Executable::new(&kernel, lowered, HOST).err().unwrap();
         assert!(error.to_string().contains("`math.cbrt` was not lowered"), "{error}");
+    }
+
+    #[test]
+    fn only_the_loads_that_can_race_are_frozen() {
+        // One load of a scalar, two of a line (whole and masked), and a gather.
+        let text = "kernel chase
+            dim N
+            tensor from: MUT i64[N]
+            tensor strided: MUT i64[N]
+            tensor out: mut i64[N]
+            grid 0: N by 4
+            {
+              %0: i64 = const i64 0
+              %1: bool = const bool true
+              %2: i64 = load from[%0] if %1, %0
+              %3: i64[4] = arange 4
+              %4: i64[4] = add %2, %3
+              %5: i64[4] = load from[%4] if %1, %0
+              %6: i64[4] = load strided[%5] if %1, %0
+              store out[%3] if %1, %6
+            }";
+        let mut facts = Facts::default();
+        for stride in [1, 2, 1] {
+            facts.tensors.push(TensorFacts::of(0, 8, &[8], &[stride]));
+        }
+        for (mutable, frozen) in [("mut", 4), ("", 0)] {
+            let kernel = tile_ir::parse(&text.replace("MUT", mutable)).unwrap();
+            let llvm = crate::mlir::module::with(&kernel, &facts, HOST.vectors, |mut lowered| {
+                to_llvm(&mut lowered, HOST)?;
+                assert!(lowered.module.as_operation().verify());
+                Ok(lowered.module.as_operation().to_string())
+            });
+            assert_eq!(llvm.unwrap().matches("llvm.freeze").count(), frozen);
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! Accesses to memrefs of one axis. Offsets are `i64`s that count elements, and a `Bool` is a byte.
 
 use super::{Emitter, Val, built, result};
+use melior::Context;
 use melior::dialect::{arith, memref};
 use melior::ir::attribute::IntegerAttribute;
 use melior::ir::operation::{OperationMutLike, OperationRefMut};
 use melior::ir::r#type::MemRefType;
-use melior::ir::{OperationRef, Type, Value};
+use melior::ir::{Location, OperationRef, Type, Value};
 use tile_ir::ElemType;
 
 /// What marks a side of a memref as known only at run time.
@@ -25,6 +26,11 @@ pub enum Rmw {
     Xor = 15,
 }
 
+/// The location of a load that may race with a store. Lowering keeps it, and the text leaves it out.
+pub fn contested(context: &Context) -> Location<'_> {
+    Location::name(context, "contested", Location::unknown(context))
+}
+
 fn in_memory(elem: ElemType) -> ElemType {
     if elem == ElemType::Bool { ElemType::U8 } else { elem }
 }
@@ -33,6 +39,11 @@ impl<'c> Emitter<'c> {
     pub fn memory_type(&self, elem: ElemType, len: Option<usize>) -> MemRefType<'c> {
         let side = len.map_or(DYNAMIC, |len| len as i64);
         MemRefType::new(self.ty(in_memory(elem), 1), &[side], None, None)
+    }
+
+    /// Makes each later load of a memref [`contested`].
+    pub fn note_mutable(&self, memory: Val<'c>) {
+        self.mutable.borrow_mut().push(memory);
     }
 
     /// A part of some bytes, and the constant through which [`Emitter::place`] says where it starts.
@@ -73,7 +84,10 @@ impl<'c> Emitter<'c> {
         let (elem, mut operands) =
             (in_memory(memory.elem), vec![memory.raw, self.position(offset)]);
         operands.extend(rest.iter().map(|&x| self.splat(x, lanes).raw));
-        let operation = built(self.named(name, &operands, &[], &[self.ty(elem, lanes)]));
+        let mut operation = built(self.named(name, &operands, &[], &[self.ty(elem, lanes)]));
+        if self.mutable.borrow().contains(&memory) {
+            operation.set_location(contested(self.context));
+        }
         self.cast(self.push(operation, elem, lanes), memory.elem)
     }
 

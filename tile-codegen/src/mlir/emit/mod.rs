@@ -10,7 +10,7 @@ mod exact;
 mod memory;
 mod vector;
 
-pub use memory::Rmw;
+pub use memory::{Rmw, contested};
 
 use super::Vectors;
 use melior::Context;
@@ -78,13 +78,15 @@ pub struct Emitter<'c> {
     /// The last of the operations at the top of the function, which all code may use.
     prologue: Cell<Option<OperationRef<'c, 'c>>>,
     constants: RefCell<FxHashMap<(Constant, usize), Val<'c>>>,
+    /// The memrefs that other programs may write.
+    mutable: RefCell<Vec<Val<'c>>>,
 }
 
 impl<'c> Emitter<'c> {
     pub fn new(context: &'c Context, entry: BlockRef<'c, 'c>, vectors: Vectors) -> Self {
         let (location, block) = (Location::unknown(context), Cell::new(entry));
-        let (prologue, constants) = Default::default();
-        Emitter { context, location, vectors, entry, block, prologue, constants }
+        let (prologue, constants, mutable) = Default::default();
+        Emitter { context, location, vectors, entry, block, prologue, constants, mutable }
     }
 
     /// What tells the current block from all others.

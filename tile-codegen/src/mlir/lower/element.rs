@@ -3,6 +3,7 @@
 use super::lanes::{Lanes, Point};
 use super::{Home, Lowering};
 use crate::mlir::emit::Val;
+use crate::mlir::plan::is_view;
 use smallvec::{SmallVec, smallvec};
 use tile_ir::{Id, Inst, Op, Value};
 
@@ -59,7 +60,10 @@ impl<'a, 'c> Lowering<'a, 'c> {
                 let args = Vec::from_iter(inst.args.iter().map(|&arg| self.element(arg, point)));
                 self.operate(&inst.op, &args)
             }
-            _ => self.element(inst.args[0], &self.through_view(inst, point)),
+            _ if is_view(self.kernel, inst) => {
+                self.element(inst.args[0], &self.through_view(inst, point))
+            }
+            _ => unreachable!("{:?} has no lowering", inst.op),
         }]
     }
 

@@ -156,6 +156,9 @@ impl<'c> Params<'c> {
             // Only integers can be compared and exchanged.
             let memory =
                 add(if has_atomics[id] { param.elem.unsigned() } else { param.elem }, true);
+            if param.mutable {
+                e.note_mutable(memory);
+            }
             let origin = add(I64, false);
             let axes = param.axes.iter().zip(facts.tensors[id].unit_strides()).map(
                 |(&extent, is_unit)| {
