@@ -19,7 +19,7 @@ fn main() -> tile::Result<ExitCode> {
         eprintln!("usage: cargo run --release --features mlir --example bench_cpu");
         return Ok(ExitCode::from(2));
     }
-    println!("Median times in ms, in f32 on {} threads.\n", rayon::current_num_threads());
+    println!("Best times in ms, in f32 on {} threads.\n", rayon::current_num_threads());
     println!("| Workload | `cpu` | Against | Ratio | Floor | Interpreter | Compile | Tuned to |");
     println!("|---|---|---|---|---|---|---|---|");
     let (ms, mut misses) = (|time: Duration| time.as_secs_f64() * 1e3, Vec::new());

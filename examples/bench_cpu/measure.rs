@@ -6,7 +6,7 @@ use tile::__rt::host::Config;
 use tile::Launch;
 use tile::prelude::*;
 
-const ROUNDS: usize = 31;
+const ROUNDS: usize = 51;
 /// For the interpreter, and for compiling.
 const SLOW_ROUNDS: usize = 3;
 /// Long enough for the idle threads of one side to stop spinning before the other is timed.
@@ -37,7 +37,7 @@ pub struct Arrays<const R: usize> {
     pub out: Array<f32, R>,
 }
 
-/// Each time is a median.
+/// Each time is the least of its rounds.
 pub struct Row {
     pub name: String,
     pub config: String,
@@ -61,13 +61,13 @@ fn timed(work: impl FnOnce() -> tile::Result<()>) -> tile::Result<Duration> {
     work().map(|()| start.elapsed())
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
+/// Other work on the machine only ever adds time.
+fn least(times: Vec<Duration>) -> Duration {
+    times.into_iter().fold(Duration::MAX, Duration::min)
 }
 
 fn slowly(mut work: impl FnMut() -> tile::Result<()>) -> tile::Result<Duration> {
-    (0..SLOW_ROUNDS).map(|_| timed(&mut work)).collect::<tile::Result<_>>().map(median)
+    (0..SLOW_ROUNDS).map(|_| timed(&mut work)).collect::<tile::Result<_>>().map(least)
 }
 
 impl<C: Config + Default + Copy + Display, const R: usize> Workload<'_, C, R> {
@@ -114,7 +114,7 @@ impl<C: Config + Default + Copy + Display, const R: usize> Workload<'_, C, R> {
             }
         }
         let mut rivals =
-            Vec::from_iter(times.into_iter().map(median).zip(rivals.iter().map(|rival| rival.0)));
+            Vec::from_iter(times.into_iter().map(least).zip(rivals.iter().map(|rival| rival.0)));
         rivals.sort();
 
         let reference = Device::interpreter()?;
@@ -124,7 +124,7 @@ impl<C: Config + Default + Copy + Display, const R: usize> Workload<'_, C, R> {
             name,
             config: config.to_string(),
             floor,
-            ours: median(ours),
+            ours: least(ours),
             rivals,
             interpreter,
             compile,
