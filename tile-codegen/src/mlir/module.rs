@@ -3,7 +3,7 @@
 use super::{Vectors, lower, prepare};
 use crate::Facts;
 use melior::Context;
-use melior::ir::operation::OperationLike;
+use melior::ir::operation::{OperationLike, WalkOrder, WalkResult};
 use melior::ir::{Location, Module};
 use melior::pass::{Pass, PassManager, transform};
 use std::cell::RefCell;
@@ -42,6 +42,7 @@ pub fn with<T: Send>(
         if !lowered.module.as_operation().verify() {
             return Err(bug(lowered.diagnostics.take()));
         }
+        lowered.remove_unused();
         lowered.run([transform::create_cse()])?;
         finish(lowered)
     };
@@ -82,6 +83,30 @@ impl<'c> Lowered<'c> {
             true
         });
         Lowered { context, module, entry: String::new(), needs: Default::default(), diagnostics }
+    }
+
+    /// Removes what has no effect and no user. Otherwise CSE would find a mask there, ahead of the
+    /// branch that is meant to skip it.
+    fn remove_unused(&mut self) {
+        let mut pure = Vec::new();
+        self.module.as_operation().walk(WalkOrder::PreOrder, |operation| {
+            let name = operation.name();
+            let dialect = name.as_string_ref().as_str().unwrap_or_default().split('.').next();
+            if operation.result_count() == 1 && matches!(dialect, Some("arith" | "math" | "vector"))
+            {
+                pure.push(operation.to_raw());
+            }
+            WalkResult::Advance
+        });
+        for operation in pure.into_iter().rev() {
+            // SAFETY: each is in the module once and holds no other, and nothing uses one that goes.
+            unsafe {
+                let result = mlir_sys::mlirOperationGetResult(operation, 0);
+                if mlir_sys::mlirValueGetFirstUse(result).ptr.is_null() {
+                    mlir_sys::mlirOperationDestroy(operation);
+                }
+            }
+        }
     }
 
     /// Runs passes, and verifies what they leave.

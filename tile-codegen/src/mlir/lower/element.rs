@@ -4,6 +4,7 @@ use super::lanes::{Lanes, Point};
 use super::{Home, Lowering};
 use crate::mlir::emit::Val;
 use crate::mlir::plan::is_view;
+use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use tile_ir::{Id, Inst, Op, Value};
 
@@ -34,7 +35,35 @@ impl<'a, 'c> Lowering<'a, 'c> {
     /// The same for several values, each with all of the point's lanes.
     pub(super) fn elements(&mut self, values: &[Value], point: &Point<'c>) -> Vec<Val<'c>> {
         let e = self.e;
+        self.load_ahead(values, point);
         values.iter().map(|&value| e.splat(self.element(value, point).val, point.lanes)).collect()
+    }
+
+    /// Loads together all the runs that computing some values at a point would load one by one.
+    pub(super) fn load_ahead(&mut self, values: &[Value], point: &Point<'c>) {
+        let (block, mut seen, mut runs) = (self.e.block_id(), FxHashSet::default(), Vec::new());
+        let mut todo = Vec::from_iter(values.iter().rev().map(|&value| (value, point.clone())));
+        while let Some((value, point)) = todo.pop() {
+            let key = (block, value, point.within(self.e, self.shape(value)));
+            let inst = self.kernel.def(value).filter(|_| self.has_loads(value));
+            let Some(inst) = inst else { continue };
+            if self.computed.contains_key(&key) || !seen.insert(key.clone()) {
+                continue;
+            }
+            let point = key.2;
+            match inst.op {
+                Op::Load(_) => runs.extend(self.as_run(inst, &point).map(|run| (inst, point, run))),
+                // Its coordinates are new values each time, so `computed` would not have them.
+                Op::Slice { .. } => {}
+                _ if is_view(self.kernel, inst) => {
+                    todo.push((inst.args[0], self.through_view(inst, &point)));
+                }
+                _ => todo.extend(inst.args.iter().rev().map(|&arg| (arg, point.clone()))),
+            }
+        }
+        for (val, (inst, point, _)) in self.load_runs(&runs).into_iter().zip(runs) {
+            self.computed.insert((block, inst.results[0], point), val.into());
+        }
     }
 
     /// The results of an instruction that can be fused.

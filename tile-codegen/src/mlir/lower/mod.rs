@@ -72,6 +72,8 @@ struct Lowering<'a, 'c> {
     wanted: Table<Value, Option<Buffer<'c>>>,
     /// For each fused tile that reads memory, the axis along which it reads adjacent elements.
     grains: Table<Value, Option<usize>>,
+    /// Whether a fused tile is a load, or is computed from a fused one.
+    loads: Table<Value, bool>,
     /// The elements of fused tiles that each block has computed.
     computed: FxHashMap<(usize, Value, Point<'c>), Lanes<'c>>,
     /// False once the program has exited: it then runs no loop and has no effect. In a scalar region,
@@ -94,7 +96,7 @@ pub fn lower(kernel: &Kernel, facts: &Facts, vectors: Vectors, into: &Lowered) -
         types.push(param.r#type());
         Val::new(param, elem, 1)
     });
-    let (homes, wanted, grains, computed) = Default::default();
+    let (homes, wanted, grains, loads, computed) = Default::default();
     let mut lowering = Lowering {
         kernel,
         e,
@@ -104,6 +106,7 @@ pub fn lower(kernel: &Kernel, facts: &Facts, vectors: Vectors, into: &Lowered) -
         homes,
         wanted,
         grains,
+        loads,
         computed,
         alive: e.truth(true),
         region_lanes: 1,
@@ -217,7 +220,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             self.scratch.tick();
             match inst.op {
                 _ if self.has_exited() => return,
-                _ if self.fused[id] => self.note_grain(inst),
+                _ if self.fused[id] => self.note_fused(inst),
                 Op::If => self.branch(inst),
                 Op::For => self.for_loop(inst),
                 Op::While => self.while_loop(inst),

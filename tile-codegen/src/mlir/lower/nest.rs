@@ -55,7 +55,8 @@ impl<'a, 'c> Lowering<'a, 'c> {
         }
     }
 
-    pub(super) fn note_grain(&mut self, inst: &Inst) {
+    /// Notes how an instruction that is computed element by element reads memory.
+    pub(super) fn note_fused(&mut self, inst: &Inst) {
         let shape = self.shape(inst.results[0]);
         let grain = if let Op::Load(_) = inst.op {
             self.access_grain(inst)
@@ -66,7 +67,16 @@ impl<'a, 'c> Lowering<'a, 'c> {
             let whole = inst.args.iter().filter(|&&arg| self.shape(arg) == shape);
             whole.filter_map(|&arg| self.grain(arg)).max()
         };
-        inst.results.iter().for_each(|&result| self.grains[result] = grain);
+        let has_loads =
+            matches!(inst.op, Op::Load(_)) || inst.args.iter().any(|&arg| self.has_loads(arg));
+        for &result in &inst.results {
+            (self.grains[result], self.loads[result]) = (grain, has_loads);
+        }
+    }
+
+    /// Whether computing a tile's elements loads from a tensor.
+    pub(super) fn has_loads(&self, value: Value) -> bool {
+        self.homes[value].is_none() && self.loads[value]
     }
 
     /// Computes an instruction that could be fused, and is not.
@@ -76,7 +86,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             let lanes = self.compute(inst, &Point::origin(self.e, shape.len()));
             return self.bind(results, &Vec::from_iter(lanes.iter().map(|lanes| lanes.val)));
         }
-        self.note_grain(inst);
+        self.note_fused(inst);
         let buffers = Vec::from_iter(results.iter().map(|&result| self.open(result)));
         match &buffers[..] {
             [buffer] => self.copy(results[0], buffer),
@@ -128,6 +138,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
             return self.transfer_turned(value, [grain, axis], side, sink);
         }
         self.sweep(shape, axis, &mut |this, point| {
+            this.load_ahead(&[value], point);
             let val = this.element(value, point).val;
             sink(this, point, val);
         });

@@ -1,14 +1,15 @@
 //! Loads and stores. No lane reaches memory unless its mask is true and its indices are in range.
 //!
 //! Adjacent elements are one vector access, which has no mask where a scalar test shows that all its
-//! lanes are in. Other elements are gathered or scattered.
+//! lanes are in. The loads of one step share that branch, and masks are computed only behind it. Other
+//! elements are gathered or scattered.
 
 use super::Lowering;
 use super::element::long_axes;
 use super::lanes::{Lanes, Point};
 use super::nest::last_axis;
 use crate::mlir::emit::Val;
-use tile_ir::{Access, BinaryOp, CompareOp, Id, Inst};
+use tile_ir::{Access, BinaryOp, CompareOp, Id, Inst, Op};
 
 pub struct Tensor<'c> {
     /// All from its lowest element to its highest.
@@ -28,12 +29,13 @@ pub struct Reach<'c> {
     may_be_adjacent: bool,
 }
 
-/// How the lanes of an access reach memory.
-enum Path<'c> {
-    /// All of them, from this offset on.
-    Whole(Val<'c>),
-    /// Those of the mask, from this offset on or at each of these.
-    Masked(Val<'c>),
+/// An access to adjacent elements.
+#[derive(Clone, Copy)]
+pub struct Run<'c> {
+    memory: Val<'c>,
+    first: Val<'c>,
+    /// True only if all its lanes are in.
+    is_whole: Val<'c>,
 }
 
 impl<'a, 'c> Lowering<'a, 'c> {
@@ -65,30 +67,64 @@ impl<'a, 'c> Lowering<'a, 'c> {
         Reach { memory, offsets, mask, may_be_adjacent }
     }
 
-    /// Chooses among the paths that an access of several lanes can take.
+    /// The access as a run, if it is one. Its masked path computes operands again, so they must not
+    /// come from fused loads.
+    pub(super) fn as_run(&mut self, inst: &'a Inst, point: &Point<'c>) -> Option<Run<'c>> {
+        let access = self.access(inst);
+        let fill = access.values.first().filter(|_| matches!(inst.op, Op::Load(_)));
+        let mut operands = access.indices.iter().chain([&access.mask]).chain(fill);
+        if point.lanes == 1 || operands.any(|&operand| self.has_loads(operand)) {
+            return None;
+        }
+        let Reach { memory, offsets, mask, .. } = self.reach(&access, point);
+        let (first, 1) = offsets.line? else { return None };
+        Some(Run { memory, first, is_whole: mask.all? })
+    }
+
+    /// Gives `take` the first offset of an access whose lanes are adjacent, or else each lane's.
     fn take_path(
         &self,
         reach: &Reach<'c>,
         lanes: usize,
-        take: impl Fn(Path<'c>) -> Vec<Val<'c>>,
+        take: impl Fn(Val<'c>) -> Vec<Val<'c>>,
     ) -> Vec<Val<'c>> {
         let (e, offsets) = (self.e, self.e.splat(reach.offsets.val, lanes));
         match reach.offsets.line {
-            Some((first, 1)) => e.branch(reach.mask.all.unwrap_or(e.truth(false)), |is_whole| {
-                take(if is_whole { Path::Whole(first) } else { Path::Masked(first) })
-            }),
+            Some((first, 1)) => take(first),
             None if reach.may_be_adjacent => {
                 let first = e.pick(offsets, offsets, [0]);
                 let strays = e.compare(CompareOp::Ne, offsets, e.count_from(first, lanes));
-                e.branch(e.any(strays), |is_apart| {
-                    take(Path::Masked(if is_apart { offsets } else { first }))
-                })
+                e.branch(e.any(strays), |is_apart| take(if is_apart { offsets } else { first }))
             }
-            _ => take(Path::Masked(offsets)),
+            _ => take(offsets),
         }
     }
 
     pub(super) fn load(&mut self, inst: &'a Inst, point: &Point<'c>) -> Val<'c> {
+        match self.as_run(inst, point) {
+            Some(run) => self.load_runs(&[(inst, point.clone(), run)])[0],
+            None => self.load_masked(inst, point),
+        }
+    }
+
+    /// Loads several runs behind one test that all are whole.
+    pub(super) fn load_runs(&mut self, runs: &[(&'a Inst, Point<'c>, Run<'c>)]) -> Vec<Val<'c>> {
+        let e = self.e;
+        let are_whole = runs.iter().fold(e.truth(true), |all, (.., run)| e.and(all, run.is_whole));
+        e.branch(are_whole, |are_whole| {
+            let load = |(inst, point, run): &(&'a Inst, Point<'c>, Run<'c>)| match runs.len() {
+                _ if are_whole => {
+                    let elem = self.kernel.elem(inst.results[0]);
+                    e.bitcast(e.load(run.memory, run.first, point.lanes), elem)
+                }
+                1 => self.load_masked(inst, point),
+                _ => self.load_runs(&[(inst, point.clone(), *run)])[0],
+            };
+            runs.iter().map(load).collect()
+        })
+    }
+
+    fn load_masked(&mut self, inst: &'a Inst, point: &Point<'c>) -> Val<'c> {
         let (e, access) = (self.e, self.access(inst));
         let (reach, fill) = (self.reach(&access, point), self.element(access.values[0], point).val);
         let (memory, mask, offsets) = (reach.memory, reach.mask.val, reach.offsets.val);
@@ -99,12 +135,8 @@ impl<'a, 'c> Lowering<'a, 'c> {
             });
             e.select(mask, one[0], fill)
         } else {
-            self.take_path(&reach, lanes, |path| match path {
-                Path::Whole(first) => vec![e.load(memory, first, lanes)],
-                Path::Masked(offsets) => {
-                    vec![e.load_where(memory, offsets, e.splat(mask, lanes), fill)]
-                }
-            })[0]
+            let mask = e.splat(mask, lanes);
+            self.take_path(&reach, lanes, |at| vec![e.load_where(memory, at, mask, fill)])[0]
         };
         e.bitcast(loaded, elem)
     }
@@ -112,20 +144,28 @@ impl<'a, 'c> Lowering<'a, 'c> {
     pub(super) fn store(&mut self, inst: &'a Inst) {
         let (e, access, shape) = (self.e, self.access(inst), self.kernel.common_shape(&inst.args));
         let axis = self.access_grain(inst).or(last_axis(&shape));
+        let elem = self.params.tensors[access.tensor.index()].memory.elem;
         self.transfer(access.values[0], &shape, axis, &mut |this, point, val| {
-            let reach = this.reach(&access, point);
-            let (memory, mask) = (reach.memory, reach.mask.val);
-            let val = e.splat(e.bitcast(val, memory.elem), point.lanes);
-            if point.lanes == 1 {
-                return e.when(mask, || e.store(memory, reach.offsets.val, val));
-            }
-            this.take_path(&reach, point.lanes, |path| {
-                match path {
-                    Path::Whole(first) => e.store(memory, first, val),
-                    Path::Masked(offsets) => e.store_where(memory, offsets, mask, val),
+            let (val, run) = (e.splat(e.bitcast(val, elem), point.lanes), this.as_run(inst, point));
+            e.branch(run.map_or(e.truth(false), |run| run.is_whole), |is_whole| {
+                match run.filter(|_| is_whole) {
+                    Some(run) => e.store(run.memory, run.first, val),
+                    None => this.store_masked(&access, point, val),
                 }
                 Vec::new()
             });
+        });
+    }
+
+    fn store_masked(&mut self, access: &Access, point: &Point<'c>, val: Val<'c>) {
+        let (e, reach) = (self.e, self.reach(access, point));
+        let (memory, mask) = (reach.memory, reach.mask.val);
+        if point.lanes == 1 {
+            return e.when(mask, || e.store(memory, reach.offsets.val, val));
+        }
+        self.take_path(&reach, point.lanes, |at| {
+            e.store_where(memory, at, mask, val);
+            Vec::new()
         });
     }
 }
