@@ -13,6 +13,10 @@ use tile_ir::{Inst, Op, Shape, Value};
 /// A larger square is little faster, and its code is several times as long.
 const MAX_SQUARE: usize = 8;
 
+/// A step that loads takes this many vectors, which share its tests of bounds, if its row has room for
+/// two such steps.
+const VECTORS_PER_TEST: usize = 2;
+
 /// What a loop does at each point.
 type Visit<'v, 'a, 'c> = &'v mut dyn FnMut(&mut Lowering<'a, 'c>, &Point<'c>);
 /// What takes the elements at each point.
@@ -33,10 +37,20 @@ pub fn without(shape: &[usize], axis: usize) -> Shape {
 impl<'a, 'c> Lowering<'a, 'c> {
     /// Visits each element of a shape once: in vectors along an axis, or else one by one in order.
     pub(super) fn sweep(&mut self, shape: &[usize], axis: Option<usize>, visit: Visit<'_, 'a, 'c>) {
+        self.sweep_by(self.e.vectors.lanes(), shape, axis, visit);
+    }
+
+    fn sweep_by(
+        &mut self,
+        width: usize,
+        shape: &[usize],
+        axis: Option<usize>,
+        visit: Visit<'_, 'a, 'c>,
+    ) {
         let (e, origin) = (self.e, Point::origin(self.e, shape.len()));
         let Some(axis) = axis else { return self.loops(shape, 0, &origin, visit) };
         self.loops(&without(shape, axis), 0, &origin, &mut |this, row| {
-            e.pieces(shape[axis], e.vectors.lanes(), |start, lanes| {
+            e.pieces(shape[axis], width, |start, lanes| {
                 visit(this, &row.at(axis, start).along(axis, lanes));
             });
         });
@@ -137,7 +151,9 @@ impl<'a, 'c> Lowering<'a, 'c> {
         {
             return self.transfer_turned(value, [grain, axis], side, sink);
         }
-        self.sweep(shape, axis, &mut |this, point| {
+        let (lanes, wide) = (self.e.vectors.lanes(), VECTORS_PER_TEST * self.e.vectors.lanes());
+        let is_wide = self.has_loads(value) && axis.is_some_and(|axis| shape[axis] >= 2 * wide);
+        self.sweep_by(if is_wide { wide } else { lanes }, shape, axis, &mut |this, point| {
             this.load_ahead(&[value], point);
             let val = this.element(value, point).val;
             sink(this, point, val);
