@@ -28,6 +28,8 @@ pub mod root {
 
 /// What macro expansions and Tile's own tests name.
 pub mod rt {
+    #[cfg(feature = "python")]
+    pub use tile_runtime::python;
     pub use tile_runtime::raw;
 
     /// What the launcher of a kernel names.

@@ -48,6 +48,8 @@ pub use index::{Pairs, When};
 pub use prelude::*;
 pub use shape::size;
 pub use tile_macros::{autotune, derive, func, jit, print};
+#[cfg(feature = "python")]
+pub use tile_macros::{python, python_module};
 
 /// What most programs need: `use tile::prelude::*`.
 pub mod prelude {

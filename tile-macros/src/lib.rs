@@ -60,6 +60,24 @@ pub fn derive(options: TokenStream, item: TokenStream) -> TokenStream {
     defer(quote!(derive), options.into(), item)
 }
 
+/// Exports a kernel to Python, as in `#[tile::python(T = [f32, f64], returns = [y])]`.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `T = [f32, f64]` | The types to build for a type parameter. The arrays of a call choose one. |
+/// | `returns = [y]` | Outputs that are returned, and allocated unless they are given by keyword. |
+#[proc_macro_attribute]
+pub fn python(options: TokenStream, item: TokenStream) -> TokenStream {
+    defer(quote!(python), options.into(), item)
+}
+
+/// Makes a crate the Python module of some exported kernels, as in
+/// `tile::python_module!(name: softmax, heat::step)`.
+#[proc_macro]
+pub fn python_module(input: TokenStream) -> TokenStream {
+    parse_macro_input!(input with kernel::python::module).into()
+}
+
 /// Attributes expand from the top. One written above `jit` moves itself below, for `jit` to read.
 fn defer(name: impl ToTokens, options: proc_macro2::TokenStream, item: TokenStream) -> TokenStream {
     let mut function = parse_macro_input!(item as ItemFn);

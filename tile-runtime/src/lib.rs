@@ -8,6 +8,8 @@
 //! earlier users of its buffers (`buffer`) and hands it to the device (`execute`).
 
 pub mod definition;
+#[cfg(feature = "python")]
+pub mod python;
 pub mod raw;
 
 mod argument;

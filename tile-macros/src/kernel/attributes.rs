@@ -96,11 +96,11 @@ fn misplaced(name: &Ident, attribute: &str) -> Error {
     Error::new(name.span(), format!("this belongs in `#[tile::{attribute}(..)]`"))
 }
 
-fn parse_list(tokens: TokenStream) -> Result<Punctuated<Meta, Token![,]>> {
+pub(super) fn parse_list(tokens: TokenStream) -> Result<Punctuated<Meta, Token![,]>> {
     Punctuated::parse_terminated.parse2(tokens)
 }
 
-fn is_named(attribute: &syn::Attribute, name: &str) -> bool {
+pub(super) fn is_named(attribute: &syn::Attribute, name: &str) -> bool {
     attribute.path().segments.last().is_some_and(|last| last.ident == name)
 }
 

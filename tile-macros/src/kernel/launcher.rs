@@ -1,14 +1,14 @@
 //! The function that users call. It holds the staged body, a static description of the kernel, and
 //! the attributes' expressions. Calling it only gathers its arguments.
 
-use super::generics::Source;
+use super::generics::{Generics, Source};
 use super::params::{Axis, Kind, Param, mentions};
 use super::{Kernel, config};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{GenericParam, Ident, Visibility};
+use syn::{GenericParam, Ident, ItemFn, Visibility};
 
 /// A name as the user would say it.
 pub(super) fn label(name: &Ident) -> String {
@@ -32,12 +32,7 @@ pub(super) fn expand(kernel: Kernel) -> TokenStream {
 
     let (types, type_names) =
         (&generics.types, Vec::from_iter(generics.types.iter().map(|ty| &ty.ident)));
-    let predicates =
-        function.sig.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
-    let predicates =
-        Vec::from_iter(predicates.map(ToTokens::to_token_stream).filter(|predicate| {
-            !generics.values.iter().any(|value| mentions(predicate.clone(), &value.name))
-        }));
+    let predicates = predicates(&function, &generics);
 
     let (name, unsafety) = (function.sig.ident.clone(), function.sig.unsafety);
     let visibility = std::mem::replace(&mut function.vis, Visibility::Inherited);
@@ -68,8 +63,16 @@ pub(super) fn expand(kernel: Kernel) -> TokenStream {
     }
 }
 
+/// The `where` clauses that concern only the type parameters.
+pub(super) fn predicates(function: &ItemFn, generics: &Generics) -> Vec<TokenStream> {
+    let all = function.sig.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    Vec::from_iter(all.map(ToTokens::to_token_stream).filter(|predicate| {
+        !generics.values.iter().any(|value| mentions(predicate.clone(), &value.name))
+    }))
+}
+
 /// The launcher's parameter for a generic one, whose own name may also be that of a constant.
-fn extra_name(generic: &Ident) -> Ident {
+pub(super) fn extra_name(generic: &Ident) -> Ident {
     let name = label(generic).to_lowercase();
     let is_keyword = syn::parse_str::<Ident>(&name).is_err();
     Ident::new(&if is_keyword { name + "_" } else { name }, Span::mixed_site())

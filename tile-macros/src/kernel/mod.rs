@@ -10,6 +10,7 @@ mod config;
 mod generics;
 mod launcher;
 mod params;
+pub(crate) mod python;
 
 use attributes::Attributes;
 use generics::Generics;
@@ -25,18 +26,20 @@ struct Kernel {
     generics: Generics,
 }
 
-/// Expands `#[tile::jit(options)]`, with the `autotune` and `derive` attributes below it.
+/// Expands `#[tile::jit(options)]`, with the `autotune`, `derive` and `python` attributes below it.
 pub(crate) fn expand(options: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
     if let ReturnType::Type(_, ty) = &function.sig.output {
         let message = "a kernel returns nothing: store the result in a `&mut` tensor";
         return Err(Error::new_spanned(ty, message));
     }
     let mut attributes = Attributes::take(options, &mut function)?;
+    let export = python::Options::take(&mut function)?;
     let params = params::parse(&function.sig)?;
     let generics = Generics::resolve(&function.sig.generics, &params, &mut attributes)?;
     let kernel = Kernel { function, attributes, params, generics };
+    let export = export.map(|options| python::expand(&kernel, options)).transpose()?;
     let (config, launcher) = (config::expand(&kernel), launcher::expand(kernel));
-    Ok(quote!(#config #launcher))
+    Ok(quote!(#config #launcher #export))
 }
 
 #[cfg(test)]
@@ -66,6 +69,25 @@ mod tests {
                 error(options, &format!("{attribute} fn k<const A: usize, const B: usize>()"));
             assert!(message.contains(says), "{options} {attribute}: {message}");
         }
+    }
+
+    #[test]
+    fn mistakes_in_exports_say_what_to_write() {
+        let kernel = "fn k<T, U, M: Dim, N: Dim>(x: &Tensor<T, (M,)>, y: &mut Tensor<T, (N,)>)";
+        for (options, says) in [
+            ("T = f32", "expected a list"),
+            ("T = [f32]", "`#[tile::python(U = [f32, f64])]`"),
+            ("T = [f32], T = [f64]", "`T` is given twice"),
+            ("T = [f32], U = [i32, i64]", "no tensor holds `U`"),
+            ("T = [f32], U = [i32], V = [i32]", "`V` is neither"),
+            ("returns = [x]", "that are `&mut Tensor`"),
+            ("returns = [y, y]", "each once"),
+            ("returns = [y]", "has the axis `N`"),
+        ] {
+            let message = error("", &format!("#[tile::python({options})] {kernel}"));
+            assert!(message.contains(says), "{options}: {message}");
+        }
+        assert!(error("", "#[tile::python] unsafe fn k()").contains("cannot vouch"));
     }
 
     #[test]

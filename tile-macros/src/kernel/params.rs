@@ -8,6 +8,7 @@ use syn::{
     Signature, Token, Type,
 };
 
+#[derive(Clone)]
 pub(super) struct Param {
     pub(super) name: Ident,
     /// Whether it is an `Option`.
@@ -15,6 +16,7 @@ pub(super) struct Param {
     pub(super) kind: Kind,
 }
 
+#[derive(Clone)]
 pub(super) enum Kind {
     /// A `usize`, which is an `i64` on the device.
     Index,
@@ -27,6 +29,7 @@ pub(super) enum Kind {
     },
 }
 
+#[derive(Clone)]
 pub(super) enum Axis {
     /// A generic parameter.
     Named(Ident),

@@ -132,6 +132,7 @@ entry_points! {
     fn cuStreamCreate(stream: *mut Handle, flags: u32);
     fn cuStreamDestroy_v2(stream: Handle);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
+    fn cuStreamIsCapturing(stream: Handle, status: *mut u32);
     fn cuStreamSynchronize(stream: Handle);
     fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     fn cuEventCreate(event: *mut Handle, flags: u32);

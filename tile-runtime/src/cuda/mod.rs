@@ -2,6 +2,8 @@
 //! thread, so any thread may use any handle. Nothing here knows who else uses a piece of memory.
 
 mod context;
+#[cfg(feature = "python")]
+mod current;
 mod driver;
 mod function;
 mod graph;
@@ -11,6 +13,8 @@ mod rates;
 mod tensor_map;
 
 pub(crate) use context::Context;
+#[cfg(feature = "python")]
+pub(crate) use current::Current;
 pub(crate) use driver::gpu_is_present;
 pub(crate) use function::{Dispatch, Function};
 pub(crate) use graph::Graph;

@@ -61,6 +61,17 @@ impl Queue {
         driver.check(unsafe { (driver.cuStreamSynchronize)(self.handle) }, "waiting for the GPU")
     }
 
+    /// Whether the owner of an adopted stream is capturing it into a graph.
+    pub(crate) fn is_captured(&self) -> Result<bool> {
+        if !self.is_adopted {
+            return Ok(false);
+        }
+        let (driver, mut capture) = (self.context.enter()?, 0);
+        // SAFETY: the stream is live, and the pointer is to a local.
+        let status = unsafe { (driver.cuStreamIsCapturing)(self.handle, &mut capture) };
+        driver.check(status, "asking about a capture").map(|()| capture != 0)
+    }
+
     /// Finishes its work. The caller will queue no more.
     pub(crate) fn retire(&self) {
         self.retired.store(self.synchronize().is_ok(), Ordering::Release);

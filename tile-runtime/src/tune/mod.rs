@@ -181,7 +181,7 @@ fn choose(
         file::note(definition, subject, holder);
         return Ok((holder, true));
     }
-    if graph::is_capturing() {
+    if graph::is_capturing() || stream.queue().map_or(Ok(false), |queue| queue.is_captured())? {
         fail!(
             Capture,
             "it has not been tuned for arguments like these, and tuning cannot be part of a graph: \

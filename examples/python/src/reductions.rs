@@ -1,0 +1,32 @@
+//! Kernels with integers, a compile-time flag and several results.
+
+use tile::prelude::*;
+
+/// The greatest or the least element of each row, and its position.
+#[tile::python(T = [f32, f64], returns = [values, positions])]
+#[tile::derive(BN = snug(N))]
+#[tile::jit]
+pub fn row_extremes<T: Float, R: Dim, N: Dim, const BN: usize, const GREATEST: bool>(
+    x: &Tensor<T, (R, N)>,
+    values: &mut Tensor<T, (R,)>,
+    positions: &mut Tensor<i64, (R,)>,
+) {
+    let r = R::program_tile::<1>(0);
+    let rows = x.load_or((r, N::whole::<BN>()), f32::NAN);
+    let (value, position) =
+        if GREATEST { rows.amax_with_index::<1>() } else { rows.amin_with_index::<1>() };
+    values.store(r, value.squeeze::<1>());
+    positions.store(r, position.squeeze::<1>());
+}
+
+/// Writes `start` plus the sum of each `chunk` elements of `x` to `sums`.
+#[tile::python]
+#[tile::jit(grid = x.len().div_ceil(chunk))]
+pub fn chunk_sums(x: &[i32], sums: &mut [i32], chunk: usize, start: i32) {
+    tile::assert!(program_id(0) < sums.len(), "`sums` is too short");
+    let mut sum = start;
+    for i in 0..chunk {
+        sum += x.load(program_id(0) * chunk + i);
+    }
+    sums.store(program_id(0), sum);
+}
