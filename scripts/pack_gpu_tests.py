@@ -36,7 +36,8 @@ def main() -> None:
     args = parser.parse_args()
     # One selection of packages gives one set of features, so that nothing is built twice.
     built = build(
-        *("--package=tile-jit", "--package=tile-fuzz", f"--profile={args.profile}"),
+        *("--package=tile-jit", "--package=tile-kernels", "--package=tile-fuzz"),
+        f"--profile={args.profile}",
         *("--examples", "--bins", "--test=*", "--features=tile-jit/report"),
     )
     programs = []
@@ -48,9 +49,8 @@ def main() -> None:
     ):
         for program in built:
             skipped = tests_needing_cargo(program) if program.kind == "test" else []
-            # Only the root package's tests follow TILE_DEVICE.
-            is_foreign = program.kind == "test" and ROOT / "tests" not in program.source.parents
-            if is_foreign:
+            # The fuzzer's own tests do not follow TILE_DEVICE.
+            if program.kind == "test" and ROOT / "tile-fuzz" in program.source.parents:
                 continue
             file = f"{program.kind}s/{program.name}"
             archive.add(program.path, file)
