@@ -11,7 +11,7 @@ pub mod root {
         Arithmetic, Borrowed, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph,
         Launch, Result, Sweep, SweepRow,
     };
-    pub use tile_runtime::{OnMiss, Tuning};
+    pub use tile_runtime::{Export, OnMiss, Tuning};
     #[cfg(feature = "report")]
     pub use tile_runtime::{Report, Series};
 
@@ -47,6 +47,8 @@ mod manual {
     mod tuning {}
     #[doc = include_str!("../docs/debugging.md")]
     mod debugging {}
+    #[doc = include_str!("../docs/export.md")]
+    mod export {}
     #[doc = include_str!("../docs/profiling.md")]
     mod profiling {}
     #[doc = include_str!("../docs/sweeps.md")]

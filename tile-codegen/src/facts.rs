@@ -9,9 +9,9 @@ use tile_ir::{Arena, Constant, DimId, ExtentLimit, Id, ScalarId, TensorId};
 /// No access is wider than 16 bytes, so more alignment than 16 is of no use.
 const MAX_ALIGN_LOG2: u32 = 4;
 /// A small extent leaves room in 32 bits for a tile that overhangs it.
-pub(crate) const SMALL_INT: i64 = 1 << 30;
+pub const SMALL_INT: i64 = 1 << 30;
 /// A small stride fits 32 bits when counted in bytes.
-pub(crate) const SMALL_STRIDE: i64 = 1 << 27;
+pub const SMALL_STRIDE: i64 = 1 << 27;
 
 fn align_log2(value: u64) -> u8 {
     value.trailing_zeros().min(MAX_ALIGN_LOG2) as u8
@@ -31,11 +31,12 @@ pub struct Facts {
 /// The facts of an extent or a scalar.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct IntFacts {
-    pub(crate) align_log2: u8,
+    /// It is a multiple of two to this power.
+    pub align_log2: u8,
     /// From 0 to [`SMALL_INT`].
-    pub(crate) small: bool,
+    pub small: bool,
     /// Its [`snug`] size, if that is known, or else 0.
-    pub(crate) snug: u32,
+    pub snug: u32,
 }
 
 impl Facts {
@@ -99,14 +100,15 @@ pub enum StrideFacts {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TensorFacts {
     /// Of the address of element 0, in bytes.
-    pub(crate) align_log2: u8,
+    pub align_log2: u8,
     /// Whether a tensor map can describe it, given alignment: it is not empty, and each stride is
     /// from 0 to 2^32.
-    pub(crate) mappable: bool,
-    pub(crate) strides: [StrideFacts; tile_ir::MAX_RANK],
+    pub mappable: bool,
+    /// Of each axis.
+    pub strides: [StrideFacts; tile_ir::MAX_RANK],
     /// 0 if the address and every stride but 1 are multiples of 16 bytes. Otherwise, tensors for which
     /// it is equal have equal addresses and strides, in elements and modulo 16.
-    pub(crate) phase: u32,
+    pub phase: u32,
 }
 
 impl TensorFacts {

@@ -21,9 +21,9 @@ mod rotate;
 mod target;
 mod thread;
 
-pub use facts::{Facts, IntFacts, StrideFacts, TensorFacts};
+pub use facts::{Facts, IntFacts, SMALL_INT, SMALL_STRIDE, StrideFacts, TensorFacts};
 pub use output::{Note, NoteKind, Output, Param, TensorMap};
-pub use pad::snug;
+pub use pad::{least_snug_in, snug};
 pub use path::PATHS;
 pub use target::{Options, Schedule, Target};
 

@@ -25,6 +25,10 @@ pub struct Definition {
     pub fields: &'static [Generic],
     /// The candidates for each field.
     pub candidates: fn() -> Vec<Vec<usize>>,
+    /// The text of each `name = expression` in `derive`.
+    pub derived: &'static [&'static str],
+    /// The text of `grid`, or none.
+    pub grid: &'static str,
     /// Whether it has `fast_math`.
     pub fast_math: bool,
     /// Whether the tuner compares its candidates' outputs.

@@ -83,10 +83,15 @@ impl Slot {
     }
 }
 
+/// A path in the same folder, with this ending, that no other thread or process chooses.
+pub(crate) fn beside(path: &Path, ending: &str) -> PathBuf {
+    let [unique, _] = digest((std::process::id(), std::thread::current().id(), SystemTime::now()));
+    path.with_extension(format!("{unique:016x}.{ending}"))
+}
+
 /// Gives a file this content, or else leaves it as it was. With `durable`, also across a power cut.
 pub(crate) fn replace(path: &Path, content: &[u8], durable: bool) -> io::Result<()> {
-    let [unique, _] = digest((std::process::id(), std::thread::current().id(), SystemTime::now()));
-    let draft = path.with_extension(format!("{unique:016x}.{UNFINISHED}"));
+    let draft = beside(path, UNFINISHED);
     let mut file = File::create_new(&draft)?;
     let written = file.write_all(content);
     let written = written.and_then(|()| if durable { file.sync_all() } else { Ok(()) });

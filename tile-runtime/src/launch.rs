@@ -9,7 +9,7 @@ use crate::operands::Operands;
 use crate::profile::{self, Subject};
 use crate::recent::{self, Given};
 use crate::stream::Engine;
-use crate::{Arg, Compiled, Error, Result, Stream, Sweep, Target, call, graph, tune};
+use crate::{Arg, Compiled, Error, Export, Result, Stream, Sweep, Target, call, graph, tune};
 use smallvec::SmallVec;
 use std::fmt;
 use std::marker::PhantomData;
@@ -109,6 +109,13 @@ impl<'a, C: Config + Default> Launch<'a, C> {
     /// It uses the pinned configuration, or else the first that `keep` accepts.
     pub fn compile(self, target: Target) -> Result<Compiled> {
         self.call.compile(target)
+    }
+
+    /// Compiles as [`compile`](Self::compile) does, for a C program to launch on arguments like these.
+    /// `name` goes into the names of the files and functions. To export a tuned kernel, pin what
+    /// [`prepare`](Self::prepare) gives.
+    pub fn export(self, name: &str, target: Target) -> Result<Export> {
+        self.call.export(name, target)
     }
 
     /// Launches on a simulator, and gives what that counted. It is an error on any other device.
@@ -266,6 +273,10 @@ impl Call<'_> {
             let variant = bound.trace_uncached(config, call::options(config, None)?)?;
             Compiled::new(&variant, target)
         })
+    }
+
+    fn export(&self, name: &str, target: Target) -> Result<Export> {
+        self.bound(None, |bound| Export::new(bound, self.untuned(bound)?, name, target))
     }
 
     fn load_uncached(&self, stream: &Stream) -> Result<()> {

@@ -16,7 +16,7 @@ use tile_ir::debug::Log;
 use tile_ir::{Generic, Id, Kernel, Request};
 
 /// The most programs on each axis of a CUDA grid. Every device keeps to it.
-const MAX_GRID: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
+pub(crate) const MAX_GRID: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
 /// A block has at most 1024 threads.
 const MAX_WARPS: usize = 32;
 const MAX_STAGES: usize = 8;
@@ -51,6 +51,13 @@ pub(crate) enum Code {
 pub(crate) struct Optimized {
     pub(crate) kernel: Kernel,
     log: Option<Log>,
+}
+
+impl Optimized {
+    /// Whether the kernel prints or asserts.
+    pub(crate) fn has_log(&self) -> bool {
+        self.log.is_some()
+    }
 }
 
 /// Fails on every device for what no GPU could run.

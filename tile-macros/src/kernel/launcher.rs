@@ -141,6 +141,11 @@ fn definition(kernel: &Kernel) -> TokenStream {
         Some(tolerance) => quote!(::core::option::Option::Some((#tolerance) as f64)),
         None => quote!(::core::option::Option::None),
     };
+    let derived = generics
+        .derived
+        .iter()
+        .map(|(name, _, value)| format!("{} = {}", label(name), value.to_token_stream()));
+    let grid = kernel.attributes.grid.to_token_stream().to_string();
     quote! {
         #host::Definition {
             name: #name,
@@ -149,6 +154,8 @@ fn definition(kernel: &Kernel) -> TokenStream {
             params: &[#(#params),*],
             fields: <#module::Config as #host::Config>::FIELDS,
             candidates: || ::std::vec![#(#candidates.map(|value| value as usize).collect()),*],
+            derived: &[#(#derived),*],
+            grid: #grid,
             fast_math: #fast_math,
             compare: #compare,
             tolerance: #tolerance,

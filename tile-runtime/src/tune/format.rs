@@ -3,11 +3,11 @@
 //! Keys that this release does not know are errors, so that saving a file never drops any.
 
 use super::subject::Subject;
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::toml_text::{Item, Quoted, Source};
 use std::collections::BTreeMap;
 use std::fmt;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeValue;
 
 const VERSION: usize = 1;
 const KEYS: [&str; 7] = ["kernel", "card", "arguments", "constants", "layouts", "key", "config"];
@@ -27,27 +27,9 @@ pub(super) enum Knob {
     Name(String),
 }
 
-type Item<'a> = Spanned<DeValue<'a>>;
-
-/// A file's text, for saying where something is.
-struct Source<'a>(&'a str);
-
 pub(super) fn parse(text: &str) -> Result<Vec<Entry>> {
-    let source = Source(text.strip_prefix('\u{feff}').unwrap_or(text));
-    let root = DeTable::parse(source.0).map_err(|error| {
-        source.error(error.span().map_or(0, |span| span.start), error.message())
-    })?;
-    let root = root.get_ref();
-    let missing =
-        || source.error(0, format_args!("a tuning file starts with `version = {VERSION}`"));
-    let stated = root.get("version").ok_or_else(missing)?;
-    let version = source.size(stated)?;
-    if version != VERSION {
-        let remedy = if version > VERSION { ": upgrade Tile" } else { "" };
-        let message =
-            format!("the file has version {version}, and this Tile reads {VERSION}{remedy}");
-        return Err(source.error(stated.span().start, message));
-    }
+    let (source, root) = Source::open(text, "a tuning file", VERSION)?;
+    let root = &root;
     source.only(root, &["version", "winner"])?;
     let Some(winners) = root.get("winner") else { return Ok(Vec::new()) };
     let winners = source.expect(winners, "`[[winner]]` tables", DeValue::as_array)?;
@@ -55,38 +37,6 @@ pub(super) fn parse(text: &str) -> Result<Vec<Entry>> {
 }
 
 impl Source<'_> {
-    fn error(&self, at: usize, message: impl fmt::Display) -> Error {
-        let line = 1 + self.0.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        ErrorKind::File.error(format_args!("line {line}: {message}"))
-    }
-
-    fn expect<'v, 'i, T>(
-        &self,
-        item: &'v Item<'i>,
-        wanted: &str,
-        read: impl Fn(&'v DeValue<'i>) -> Option<T>,
-    ) -> Result<T> {
-        read(item.get_ref()).ok_or_else(|| {
-            let found = self.0.get(item.span()).and_then(|text| text.lines().next()).unwrap_or("");
-            self.error(item.span().start, format_args!("expected {wanted}, and found `{found}`"))
-        })
-    }
-
-    fn size(&self, item: &Item) -> Result<usize> {
-        self.expect(item, "a whole number", |value| {
-            let number = value.as_integer()?;
-            usize::from_str_radix(number.as_str(), number.radix()).ok()
-        })
-    }
-
-    fn only(&self, table: &DeTable, known: &[&str]) -> Result<()> {
-        let Some(key) = table.keys().find(|key| !known.contains(&&**key.get_ref())) else {
-            return Ok(());
-        };
-        let message = format!("unknown key `{}`: expected {}", key.get_ref(), known.join(", "));
-        Err(self.error(key.span().start, message))
-    }
-
     fn entry(&self, winner: &Item) -> Result<Entry> {
         let table = self.expect(winner, "a `[[winner]]` table", DeValue::as_table)?;
         self.only(table, &KEYS)?;
@@ -116,20 +66,6 @@ impl Source<'_> {
             config.insert(name.get_ref().to_string(), knob);
         }
         Ok(Entry { subject, config })
-    }
-}
-
-/// Prints as a TOML string.
-struct Quoted<'a>(&'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let escaped = self.0.chars().map(|c| match c {
-            '"' | '\\' => format!("\\{c}"),
-            _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
-            _ => c.into(),
-        });
-        write!(f, "\"{}\"", String::from_iter(escaped))
     }
 }
 

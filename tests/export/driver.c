@@ -1,0 +1,116 @@
+/* A stand-in for libcuda. It is a Hopper card that runs nothing, and writes what it is asked for to
+ * the file `record` in STAND_IN_FOLDER. It takes the size of each parameter from the PTX. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int primary;
+static void *current;
+static char *ptx, maps[64][256];
+static uint64_t allocations, map_count;
+
+static void record(const char *format, ...) {
+    char path[4096];
+    va_list rest;
+    snprintf(path, sizeof path, "%s/record", getenv("STAND_IN_FOLDER"));
+    FILE *file = fopen(path, "a");
+    va_start(rest, format);
+    vfprintf(file, format, rest);
+    va_end(rest);
+    fclose(file);
+}
+
+static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+
+int cuDriverGetVersion(int *version) { return *version = 12080, 0; }
+int cuGetErrorName(int status, const char **name) { return *name = status == 218 ? "CUDA_ERROR_INVALID_PTX" : NULL, 0; }
+int cuDeviceGetCount(int *count) { return *count = 1, 0; }
+int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return *context = &primary, device; }
+int cuCtxSetCurrent(void *context) { return current = context, 0; }
+int cuCtxGetCurrent(void **context) { return *context = current, 0; }
+int cuCtxGetDevice(int *device) { return *device = 0, 0; }
+int cuFuncGetAttribute(int *value, int attribute) { return *value = attribute == 0 ? 1024 : 0, 0; }
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks) { return *blocks = 2, 0; }
+int cuFuncSetAttribute(void *function, int attribute, int value) { return record("attribute %d %d\n", attribute, value), !function; }
+
+int cuDeviceGetAttribute(int *value, int attribute) {
+    int capability = setting("STAND_IN_CAPABILITY", 90);
+    switch (attribute) {
+    case 16: return *value = 3, 0;
+    case 75: return *value = capability / 10, 0;
+    case 76: return *value = capability % 10, 0;
+    case 97: return *value = 227 * 1024, 0;
+    default: return *value = 0, 0;
+    }
+}
+
+int cuMemAlloc_v2(uint64_t *address) {
+    *address = ++allocations << 32;
+    return record("allocate %" PRIu64 "\n", *address), 0;
+}
+int cuMemAllocAsync(uint64_t *address) { return cuMemAlloc_v2(address); }
+int cuMemAllocFromPoolAsync(uint64_t *address) { return cuMemAlloc_v2(address); }
+
+/* An address's top byte says where it is: 1 nowhere, 2 on another GPU, 3 in another context. */
+int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, uint64_t address) {
+    for (unsigned at = 0; at < count; at++) {
+        switch (attributes[at]) {
+        case 1: *(void **)values[at] = address >> 56 == 3 ? &primary + 1 : &primary; break;
+        case 2: *(int *)values[at] = address >> 56 == 1 ? 0 : 2; break;
+        case 8: *(int *)values[at] = 0; break;
+        case 9: *(int *)values[at] = address >> 56 == 2; break;
+        default: return 1;
+        }
+    }
+    return 0;
+}
+
+/* The linker's output is its input. */
+static const char *linked;
+int cuLinkAddData_v2(void *link, int kind, const char *text) { return (void)link, (void)kind, linked = text, 0; }
+int cuLinkComplete(void *link, const char **image, size_t *bytes) { return (void)link, *image = linked, *bytes = strlen(linked) + 1, 0; }
+int cuLibraryLoadData(void) { return 801; }
+
+int cuModuleLoadDataEx(void **module, const char *image, unsigned count, const int *options, void **values) {
+    if (setting("STAND_IN_REFUSES_PTX", 0)) {
+        for (unsigned at = 0; at < count; at++)
+            if (options[at] == 5) strcpy(values[at], "a line of the log");
+        return 218;
+    }
+    char path[4096];
+    snprintf(path, sizeof path, "%s/loaded.ptx", getenv("STAND_IN_FOLDER"));
+    FILE *file = fopen(path, "w");
+    fputs(image, file);
+    fclose(file);
+    return *module = ptx = strdup(image), 0;
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name) {
+    record("entry %s\n", name);
+    return *function = module, 0;
+}
+
+int cuTensorMapEncodeTiled(uint64_t *map, int type, uint32_t rank, uint64_t address, const uint64_t *extents,
+                           const uint64_t *strides, const uint32_t *sides, const uint32_t *steps,
+                           int interleave, int swizzle, int promotion, int fill) {
+    if ((uintptr_t)map % 128 != 0) return 1;
+    char *text = maps[*map = map_count++];
+    text += sprintf(text, "map %" PRIu64 " %d %d %d %d %d", address, type, swizzle, interleave, promotion, fill);
+    for (uint32_t at = 0; at < rank; at++)
+        text += sprintf(text, " %" PRIu64 " %" PRIu64 " %u %u", extents[at], at ? strides[at - 1] : 0, sides[at], steps[at]);
+    return 0;
+}
+
+int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared_bytes, void *stream, uint64_t **params, void **extra) {
+    record("stream %" PRIuPTR "\nlaunch %u %u %u %u %u %u %u\n", (uintptr_t)stream, x, y, z, block_x, block_y,
+           block_z, shared_bytes);
+    for (const char *at = function; (at = strstr(at + 1, "\n  .param .")); params++) {
+        if (strncmp(at, "\n  .param .b64", 14) == 0) record("word %" PRIu64 "\n", **params);
+        else record("%s\n", maps[**params]);
+    }
+    return extra != NULL;
+}
