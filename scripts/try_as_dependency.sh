@@ -1,17 +1,18 @@
 #!/usr/bin/env bash
-# Builds and runs a crate outside the workspace that depends on this checkout's last commit, by git
-# URL, and on nothing else. It shows that the macros need no other dependency.
+# Packages the workspace, and builds and runs a crate outside it against those packages. It shows that
+# they are complete, and that the macros need no other dependency.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
-# A repository of its own serves a shallow or detached checkout too.
-git init --quiet "$folder/tile"
-git -C "$root" archive HEAD | tar -x -C "$folder/tile"
-git -C "$folder/tile" add --all
-git -C "$folder/tile" -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
-    commit --quiet --message "Tile"
+# The build below takes the place of cargo's own check, which would build the packages once more.
+(cd "$root" && cargo package --quiet --workspace --no-verify --allow-dirty --target-dir "$folder")
+for package in "$folder"/package/*.crate; do
+    tar -xzf "$package" -C "$folder"
+done
+version=$(cd "$folder" && echo tile-jit-*)
+version=${version#tile-jit-}
 
 mkdir -p "$folder/user/src/bin"
 cd "$folder/user"
@@ -21,12 +22,17 @@ name = "user"
 version = "0.0.0"
 edition = "2021"
 
+[patch.crates-io]
+$(for name in tile-{codegen,ir,jit,macros,runtime,sim}; do
+    echo "$name.path = '../$name-$version'"
+done)
+
 [dependencies]
-tile-jit = { git = "file://$folder/tile" }
+tile-jit = "$version"
 TOML
 programs=(saxpy matmul control)
 for program in "${programs[@]}"; do
-    cp "$folder/tile/examples/$program.rs" src/bin/
+    cp "$root/examples/$program.rs" src/bin/
 done
 
 export CARGO_TARGET_DIR=$folder/target
@@ -44,3 +50,6 @@ time cargo build --quiet
 for program in "${programs[@]}"; do
     cargo run --quiet --bin "$program"
 done
+
+echo "tile-kernels.path = '../tile-kernels-$version'" >> Cargo.toml
+cargo build --quiet --package tile-kernels
