@@ -2,7 +2,8 @@
 //! the look-ups that they have already passed. The arrays may be others.
 //!
 //! A hit gives what the full path would: that depends only on what is compared here, since every
-//! buffer has the same alignment, and none is borrowed. The attributes are evaluated again, as they may read anything.
+//! buffer has the same alignment, and none is borrowed. The attributes are evaluated again, as they
+//! may read anything.
 
 use crate::Arg;
 use crate::argument::Value;
