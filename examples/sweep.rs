@@ -46,8 +46,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     })?;
 
     println!("{report}\n");
-    for path in report.save_in(&folder)? {
-        println!("saved {}", path.display());
+    let paths = report.save_in(&folder)?;
+    if folder == scratch.path() {
+        println!("Name a folder to keep this as CSV, JSON and HTML.");
+    } else {
+        paths.into_iter().for_each(|path| println!("saved {}", path.display()));
     }
     Ok(())
 }
