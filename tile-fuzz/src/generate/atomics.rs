@@ -66,7 +66,14 @@ impl Generator {
             args.push(self.operand(elem, &shape));
         }
         let ordering = self.ordering(op);
-        self.emit(Op::Atomic { tensor, op, ordering }, &args, &[]);
+        let olds = self.emit(Op::Atomic { tensor, op, ordering }, &args, &[]);
+        // Several threads hold each element of a small tile, and a wider one needs all their copies.
+        let count: usize = shape.iter().product();
+        if let (Some(&old), 1..=16) = (olds.first(), count) {
+            let column = self.b.reshape(old, &[count, 1]);
+            let wide = self.b.broadcast(column, &[count, 32]);
+            self.observe(wide, crate::Tolerance::Exact);
+        }
     }
 
     /// Each program adds a tile to shared cells with plain loads and stores, under a lock.
