@@ -334,8 +334,7 @@ impl Lowerer<'_> {
         self.report.took(Path::FoldWholeWarp);
         let (class, mut result) = (Class::of(x.elems[0]), x.shortened(fold.axis, LANE_BITS as u32));
         for row in &x.rows {
-            let operands = [self.b.reg(row[0], class).into(), (-1).into()];
-            let all = self.b.pinned(class, 1, opcode.clone(), &operands)[0];
+            let all = self.b.across_warp(opcode.clone(), row[0], class, class);
             result.rows.push(Row::from_elem(all.into(), 1));
         }
         Some(result)
@@ -348,7 +347,7 @@ impl Lowerer<'_> {
             |&lane: &usize| x.layout.0[lane] == Some(Bit::new(fold.axis, (lane - lowest) as u32));
         let bits = (lowest..LANE_BITS).take_while(follows).count();
         let (mask, mode) = (((1 << bits) - 1) << lowest, if fold.reverse { "down" } else { "up" });
-        let lane = self.b.thread_xor((0..LANE_BITS).map(|lane| (lane, 1 << lane)));
+        let lane = self.b.lane_id();
         // Counted in the direction of travel.
         let travelled =
             self.binary(BinaryOp::Xor, U32, lane, Val::Imm(if fold.reverse { mask } else { 0 }));

@@ -302,7 +302,7 @@ impl<'a> Lowerer<'a> {
         }
         self.report.took(Path::LoadFullTile);
         let whole = pieces().fold(Val::TRUE, |all, piece| self.b.and(all, piece.guard));
-        let condition = self.vote("all", whole);
+        let condition = self.b.vote("all", whole);
         self.b.open(false);
         for fetch in fetches {
             for (piece, words) in fetch.pieces.iter().zip(&fetch.words) {

@@ -51,7 +51,7 @@ impl Lowerer<'_> {
             let differs = self.compare(CompareOp::Ne, F32, factor, number(1.0));
             needed = self.b.or(needed, differs);
         }
-        let needed = self.vote("any", needed);
+        let needed = self.b.vote("any", needed);
         let regs: Vec<Reg> =
             rows.iter().map(|row| self.b.variable(row[1 - side], Class::B32)).collect();
         self.b.open_cold();
@@ -85,7 +85,7 @@ impl Lowerer<'_> {
             let holds = self.compare(op, F32, val, number(limit));
             is_tame = self.b.and(is_tame, holds);
         }
-        let condition = self.vote("all", is_tame);
+        let condition = self.b.vote("all", is_tame);
 
         let regs: Vec<Reg> = rows.iter().map(|_| self.b.fresh(Class::B32)).collect();
         let [then, otherwise] = [true, false].map(|is_short| {
@@ -109,11 +109,5 @@ impl Lowerer<'_> {
         let estimate = self.float("mul.rn", F32, &[x, inverse]);
         let excess = self.float("fma.rn", F32, &[estimate, divisor, minus_x]);
         self.float("fma.rn", F32, &[excess, minus_inverse, estimate])
-    }
-
-    /// Whether a condition holds in `any` or `all` lanes of the warp.
-    pub(super) fn vote(&mut self, mode: &str, holds: Val) -> Reg {
-        let operands = [self.b.reg(holds, Class::Pred).into(), (-1).into()];
-        self.b.pinned(Class::Pred, 1, format!("vote.sync.{mode}.pred"), &operands)[0]
     }
 }

@@ -57,16 +57,16 @@ impl Lowerer<'_> {
         let (address, in_range) = self.row_major_address(counters, layout, coord, Some((1, index)));
         let is_owner = self.b.thread_bits_clear(layout.free_mask());
         let counts = self.b.and(in_range, is_owner);
-        let (mut peers, index) = (self.ballot(counts), self.b.narrow(index));
+        let (mut peers, index) = (self.b.ballot(counts), self.b.narrow(index));
         for bit in 0..counters.shape[1].next_power_of_two().ilog2() {
             let own = self.binary(And, U32, index, Val::Imm(1 << bit));
             let is_set = self.compare(CompareOp::Ne, U32, own, Val::Imm(0));
-            let set = self.ballot(is_set);
+            let set = self.b.ballot(is_set);
             let flip = self.b.select(U32, is_set, Val::Imm(0), Val::Imm(u32::MAX.into()));
             let same = self.binary(Xor, U32, set, flip);
             peers = self.binary(And, U32, peers, same);
         }
-        let lane = self.b.thread_xor((0..LANE_BITS).map(|lane| (lane, 1 << lane)));
+        let lane = self.b.lane_id();
         let own = self.binary(Shl, U32, Val::Imm(1), lane);
         let below = self.binary(Sub, U32, own, Val::Imm(1));
         let earlier = self.binary(And, U32, peers, below);
@@ -89,17 +89,6 @@ impl Lowerer<'_> {
         let last = self.b.select(U32, counts, last, lane);
         let drawn = self.b.shuffle_by("idx", I32, old.into(), last);
         self.binary(Add, I32, drawn, earlier)
-    }
-
-    /// The lanes in which a condition holds.
-    fn ballot(&mut self, condition: Val) -> Val {
-        match condition {
-            Val::TRUE => Val::Imm(u32::MAX.into()),
-            _ => {
-                let operands = [self.b.reg(condition, Class::Pred).into(), (-1).into()];
-                self.b.pinned(Class::B32, 1, "vote.sync.ballot.b32", &operands)[0].into()
-            }
-        }
     }
 
     /// Replaces each count by `first` plus the counts of the runs before.

@@ -414,39 +414,4 @@ impl Builder {
             bits => self.op(Class::Pred, "setp.eq.u32", &[bits, Val::Imm(0)]),
         }
     }
-
-    /// The value that the lane whose index differs in the bits of `lanes` has.
-    pub fn shuffle(&mut self, elem: ElemType, val: Val, lanes: u32) -> Val {
-        if lanes == 0 { val } else { self.shuffle_by("bfly", elem, val, Val::Imm(lanes.into())) }
-    }
-
-    /// The value of another lane, by one of the modes of `shfl`. Past the warp's ends it is its own.
-    pub fn shuffle_by(&mut self, mode: &str, elem: ElemType, val: Val, lane: Val) -> Val {
-        if matches!(val, Val::Imm(_)) {
-            return val;
-        }
-        let exchange = |b: &mut Builder, word: Reg| {
-            let bound = if mode == "up" { 0 } else { 31 };
-            let operands = [word.into(), b.operand(lane), bound.into(), (-1).into()];
-            b.pinned(Class::B32, 1, format!("shfl.sync.{mode}.b32"), &operands)[0]
-        };
-        if elem == ElemType::I64 && self.range(val).within(Range::I32) {
-            let (range, word) = (self.range(val), self.narrow(val));
-            let word = self.reg(word, Class::B32);
-            // A thread's range for a symbolic sum holds for the same sum in every other thread.
-            let other = exchange(self, word);
-            return self.atom(other, range, 0);
-        }
-        if elem.bytes() == 8 {
-            let whole = self.operand(val);
-            let halves = self
-                .pure_many::<2>(Class::B32, "mov.b64", &[whole])
-                .map(|word| exchange(self, word));
-            return self.pure(Class::B64, "mov.b64", &[Operand::list(&halves)]).into();
-        }
-        let word = if Class::of(elem) == Class::B32 { val } else { self.pack(elem, &[val])[0] };
-        let word = self.reg(word, Class::B32);
-        let other = exchange(self, word);
-        if Class::of(elem) == Class::B32 { other.into() } else { self.unpack(elem, &[other], 1)[0] }
-    }
 }

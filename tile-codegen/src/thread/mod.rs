@@ -16,6 +16,7 @@ pub mod print;
 mod sink;
 #[cfg(test)]
 mod tests;
+mod warp;
 
 pub use builder::{Builder, ScopeId, Val};
 pub use condition::Bound;
