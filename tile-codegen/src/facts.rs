@@ -12,6 +12,8 @@ const MAX_ALIGN_LOG2: u32 = 4;
 pub const SMALL_INT: i64 = 1 << 30;
 /// A small stride fits 32 bits when counted in bytes.
 pub const SMALL_STRIDE: i64 = 1 << 27;
+/// The largest stride for which [`TensorFacts::mappable`] holds.
+pub const MAX_MAPPED_STRIDE: i64 = 1 << 32;
 
 fn align_log2(value: u64) -> u8 {
     value.trailing_zeros().min(MAX_ALIGN_LOG2) as u8
@@ -102,7 +104,7 @@ pub struct TensorFacts {
     /// Of the address of element 0, in bytes.
     pub align_log2: u8,
     /// Whether a tensor map can describe it, given alignment: it is not empty, and each stride is
-    /// from 0 to 2^32.
+    /// from 0 to [`MAX_MAPPED_STRIDE`].
     pub mappable: bool,
     /// Of each axis.
     pub strides: [StrideFacts; tile_ir::MAX_RANK],
@@ -116,8 +118,8 @@ impl TensorFacts {
     #[inline]
     pub fn of(address: u64, elem_bytes: usize, extents: &[usize], strides: &[i64]) -> TensorFacts {
         let mut facts = TensorFacts { align_log2: align_log2(address), ..TensorFacts::default() };
-        facts.mappable =
-            !extents.contains(&0) && strides.iter().all(|&stride| stride as u64 <= 1 << 32);
+        facts.mappable = !extents.contains(&0)
+            && strides.iter().all(|&stride| stride as u64 <= MAX_MAPPED_STRIDE as u64);
         let useful = (MAX_ALIGN_LOG2 - elem_bytes.ilog2()) as u8;
         for ((fact, &stride), &extent) in facts.strides.iter_mut().zip(strides).zip(extents) {
             *fact = match stride {

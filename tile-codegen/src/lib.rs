@@ -21,7 +21,9 @@ mod rotate;
 mod target;
 mod thread;
 
-pub use facts::{Facts, IntFacts, SMALL_INT, SMALL_STRIDE, StrideFacts, TensorFacts};
+pub use facts::{
+    Facts, IntFacts, MAX_MAPPED_STRIDE, SMALL_INT, SMALL_STRIDE, StrideFacts, TensorFacts,
+};
 pub use output::{Note, NoteKind, Output, Param, TensorMap};
 pub use pad::{least_snug_in, snug};
 pub use path::PATHS;

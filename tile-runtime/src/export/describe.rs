@@ -13,15 +13,13 @@ use crate::operands::Operands;
 use crate::variant::MAX_GRID;
 use crate::{Result, Target, call};
 use tile_codegen::{
-    Facts, IntFacts, Output, Param, SMALL_INT, SMALL_STRIDE, StrideFacts, TensorFacts,
-    least_snug_in,
+    Facts, IntFacts, MAX_MAPPED_STRIDE, Output, Param, SMALL_INT, SMALL_STRIDE, StrideFacts,
+    TensorFacts, least_snug_in,
 };
 use tile_ir::{Constant, DimId, ElemType, Extent, Id, Kernel, TensorId};
 
 const COMPILED: &str = "the code was compiled for that";
 const MAPPED: &str = "a tensor map describes the tensor";
-/// The largest stride for which [`TensorFacts::mappable`] holds.
-const MAX_MAPPED_STRIDE: i64 = 1 << 32;
 
 /// The manifest and the PTX.
 pub(super) fn describe(
