@@ -12,6 +12,7 @@ use crate::layout::Layout;
 use crate::operands::{Operands, Tensor};
 use crate::overlap::Footprint;
 use crate::{Arg, Result};
+use smallvec::SmallVec;
 use std::sync::Arc;
 use tile_ir::{
     Argument, ElemType, Element, Extent, Generic, Request, ScalarParam, Signature, TensorParam,
@@ -87,12 +88,14 @@ impl<'a> Bound<'a> {
             )),
             _ => None,
         });
+        let tensors = SmallVec::<[_; 8]>::from_iter(tensors);
         let may_alias = |buffer: &Buffer| buffer.loan().is_some_and(|loan| loan.may_alias);
-        for (name, buffer, written, _) in tensors.clone().filter(|tensor| tensor.3) {
+        for (name, buffer, written, _) in tensors.iter().filter(|tensor| tensor.3) {
             buffer.check_writable().map_err(|error| error.within(format_args!("`{name}`")))?;
             // Views of one tensor are kept apart by their borrows.
-            for (other, its, bytes, _) in tensors.clone().filter(|it| !Arc::ptr_eq(it.1, buffer)) {
-                let meet = written.as_ref().zip(bytes).is_some_and(|(a, b)| a.may_overlap(&b));
+            for (other, its, bytes, _) in tensors.iter().filter(|it| !Arc::ptr_eq(it.1, buffer)) {
+                let meet =
+                    written.as_ref().zip(bytes.as_ref()).is_some_and(|(a, b)| a.may_overlap(b));
                 if meet && (may_alias(buffer) || may_alias(its)) {
                     fail!(Argument, "`{name}` is written, and may overlap `{other}` in memory");
                 }
