@@ -4,9 +4,7 @@
 //! combines the lanes at the end. All else folds in order, with its vectors along another axis.
 
 use super::Lowering;
-use super::lanes::Point;
 use super::nest::{last_axis, without};
-use super::scratch::Buffer;
 use crate::mlir::emit::Val;
 use tile_ir::{CompareOp, Inst};
 
@@ -81,16 +79,6 @@ impl<'a, 'c> Lowering<'a, 'c> {
                 );
             });
         });
-    }
-
-    fn fill_results(&mut self, inst: &Inst, fill: impl FnOnce(&mut Self, &[Buffer<'c>])) {
-        let buffers = Vec::from_iter(inst.results.iter().map(|&result| self.open(result)));
-        fill(self, &buffers);
-        inst.results.iter().zip(buffers).for_each(|(&result, buffer)| self.settle(result, buffer));
-    }
-
-    fn put_each(&mut self, buffers: &[Buffer<'c>], point: &Point<'c>, vals: &[Val<'c>]) {
-        buffers.iter().zip(vals).for_each(|(buffer, &val)| self.put(buffer, point, val));
     }
 
     fn combine(&mut self, inst: &Inst, earlier: &[Val<'c>], later: &[Val<'c>]) -> Vec<Val<'c>> {

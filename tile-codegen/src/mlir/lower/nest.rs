@@ -101,16 +101,13 @@ impl<'a, 'c> Lowering<'a, 'c> {
             return self.bind(results, &Vec::from_iter(lanes.iter().map(|lanes| lanes.val)));
         }
         self.note_fused(inst);
-        let buffers = Vec::from_iter(results.iter().map(|&result| self.open(result)));
-        match &buffers[..] {
-            [buffer] => self.copy(results[0], buffer),
-            _ => self.sweep(shape, last_axis(shape), &mut |this, point| {
-                for (buffer, val) in buffers.iter().zip(this.elements(results, point)) {
-                    this.put(buffer, point, val);
-                }
+        self.fill_results(inst, |this, buffers| match buffers {
+            [buffer] => this.copy(results[0], buffer),
+            _ => this.sweep(shape, last_axis(shape), &mut |this, point| {
+                let vals = this.elements(results, point);
+                this.put_each(buffers, point, &vals);
             }),
-        }
-        results.iter().zip(buffers).for_each(|(&result, buffer)| self.settle(result, buffer));
+        });
     }
 
     /// Writes a tile to a buffer whose last axis is contiguous, unless it is there.

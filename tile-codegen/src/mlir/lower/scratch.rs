@@ -7,7 +7,7 @@ use super::lanes::{Lanes, Point};
 use super::{Home, Lowering};
 use crate::mlir::emit::{Emitter, Val};
 use melior::ir::OperationRef;
-use tile_ir::{BinaryOp, ElemType, Shape, Value};
+use tile_ir::{BinaryOp, ElemType, Inst, Shape, Value};
 
 /// A cache line, and the widest vector.
 pub const LINE_BYTES: usize = 64;
@@ -122,6 +122,21 @@ impl<'c> Lowering<'_, 'c> {
             true => Home::Scalar(self.e.load(buffer.memory, self.e.index(0), 1)),
             false => Home::Buffer(buffer),
         });
+    }
+
+    /// Lets `fill` write a buffer for each result, which then becomes its home.
+    pub(super) fn fill_results(
+        &mut self,
+        inst: &Inst,
+        fill: impl FnOnce(&mut Self, &[Buffer<'c>]),
+    ) {
+        let buffers = Vec::from_iter(inst.results.iter().map(|&result| self.open(result)));
+        fill(self, &buffers);
+        inst.results.iter().zip(buffers).for_each(|(&result, buffer)| self.settle(result, buffer));
+    }
+
+    pub(super) fn put_each(&mut self, buffers: &[Buffer<'c>], point: &Point<'c>, vals: &[Val<'c>]) {
+        buffers.iter().zip(vals).for_each(|(buffer, &val)| self.put(buffer, point, val));
     }
 
     /// The offset of the first of a point's lanes, or of each if they are not adjacent.
