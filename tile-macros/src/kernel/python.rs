@@ -88,7 +88,8 @@ pub(super) fn expand(kernel: &Kernel, mut options: Options) -> Result<TokenStrea
         false => quote!(::core::option::Option::Some(#name)),
     });
     let docs = kernel.function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
-    let (module, name, overload) = (&signature.ident, label(&signature.ident), overload(kernel));
+    let (module, name, overload) =
+        (&signature.ident, label(&signature.ident), overload(kernel, &params));
     let object = quote!(#rt::pyo3::Bound<'py, #rt::pyo3::PyAny>);
 
     Ok(quote! {
@@ -202,8 +203,8 @@ fn type_choices(kernel: &Kernel, options: &mut Options) -> Result<Vec<TokenStrea
 }
 
 /// A function that gives the `Overload` for the kernel's type parameters.
-fn overload(kernel: &Kernel) -> TokenStream {
-    let (rt, params) = (rt(), launcher_params(kernel));
+fn overload(kernel: &Kernel, params: &[Param]) -> TokenStream {
+    let rt = rt();
     let elems = params.iter().map(|param| match &param.kind {
         Kind::Index => quote!(u64),
         Kind::Scalar(elem) | Kind::Tensor { elem, .. } => quote!(#elem),
