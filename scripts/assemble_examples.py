@@ -14,8 +14,8 @@ from pathlib import Path
 from cargo_build import ROOT, Program, build
 
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_120"]
-# One needs a GPU, and `tests/kernels` assembles its kernels. The other only times the compiler.
-LEFT_OUT = {"bench", "compile_time"}
+# Two need a GPU, and `tests/kernels` assembles their kernels. The other only times the compiler.
+LEFT_OUT = {"bench", "cudarc_slices", "compile_time"}
 # What TILE_DUMP prints for a kernel, up to the brace that closes its entry.
 DUMPED_PTX = re.compile(r"^// `([^`\n]+)` as PTX\n(.*?^  ret;\n\}\n)", re.MULTILINE | re.DOTALL)
 

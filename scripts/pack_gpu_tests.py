@@ -38,7 +38,7 @@ def main() -> None:
     built = build(
         *("--package=tile-jit", "--package=tile-kernels", "--package=tile-fuzz"),
         f"--profile={args.profile}",
-        *("--examples", "--bins", "--test=*", "--features=tile-jit/report"),
+        *("--examples", "--bins", "--test=*", "--features=tile-jit/report,tile-jit/nccl"),
     )
     programs = []
     ARCHIVE.parent.mkdir(exist_ok=True)

@@ -53,3 +53,13 @@ done
 
 echo "tile-kernels.path = '../tile-kernels-$version'" >> Cargo.toml
 cargo build --quiet --package tile-kernels
+
+# A user's own choice of cudarc's features must not clash with ours. A check links nothing.
+sed --in-place '/^tile-kernels/d; /^tile-jit = /d' Cargo.toml
+cat >> Cargo.toml <<TOML
+tile-jit = { version = "$version", default-features = false }
+cudarc = { version = "0.19", default-features = false }
+TOML
+cp "$root/examples/cudarc_slices.rs" src/bin/
+cargo check --quiet --bin cudarc_slices --features cudarc/cuda-12080,cudarc/dynamic-loading
+cargo check --quiet --bin cudarc_slices --features cudarc/cuda-13000,cudarc/dynamic-linking

@@ -11,12 +11,15 @@ pub mod root {
         Arithmetic, Borrowed, Checks, Compiled, Error, ErrorKind, Event, Explanation, Graph,
         Launch, Result, Sweep, SweepRow,
     };
-    pub use tile_runtime::{Export, OnMiss, Tuning};
+    #[cfg(feature = "nccl")]
+    pub use tile_runtime::{Comm, CommId, Reduction};
+    pub use tile_runtime::{Export, GpuInfo, OnMiss, Pinned, Tuning};
     #[cfg(feature = "report")]
     pub use tile_runtime::{Report, Series};
 
     /// What can be passed to a kernel. Name these to write a function that passes its own on.
     pub mod argument {
+        pub use tile_runtime::{CudarcSlice, CudarcSliceMut, Shaped, ShapedMut};
         pub use tile_runtime::{Input, Layout, Output, Ranked, RankedMut};
     }
 
@@ -43,6 +46,11 @@ pub mod rt {
 mod manual {
     #[doc = include_str!("../docs/runtime.md")]
     mod runtime {}
+    #[doc = include_str!("../docs/memory.md")]
+    mod memory {}
+    #[cfg(feature = "nccl")]
+    #[doc = include_str!("../docs/ranks.md")]
+    mod ranks {}
     #[doc = include_str!("../docs/tuning.md")]
     mod tuning {}
     #[doc = include_str!("../docs/debugging.md")]

@@ -78,8 +78,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     ];
     run(Command::new("cc").args(words).current_dir(&folder))?;
 
-    // Each side warms up with one batch and times the next. The rounds alternate, and the best counts.
-    let (mut native, mut from_c) = (f64::INFINITY, f64::INFINITY);
+    // Each side warms up with one batch and times the next. The rounds alternate, and the median counts.
+    let (mut native, mut from_c) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let mut batch = || {
             (0..LAUNCHES).try_for_each(|_| matmul(&a, &b, &mut c).launch(&dev))?;
@@ -87,12 +87,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         };
         let (start, end) = (batch()?, batch()?);
         end.synchronize()?;
-        native = native.min(end.since(&start)?.as_secs_f64() * 1e6 / f64::from(LAUNCHES));
+        native.push(end.since(&start)?.as_secs_f64() * 1e6 / f64::from(LAUNCHES));
 
         let mut program = Command::new(folder.path().join("run"));
         program.args([side.to_string(), LAUNCHES.to_string()]).current_dir(&folder);
-        from_c = from_c.min(run(&mut program)?.trim().parse()?);
+        from_c.push(run(&mut program)?.trim().parse()?);
     }
+    let [native, from_c] = [native, from_c].map(|mut times| {
+        times.sort_by(f64::total_cmp);
+        times[ROUNDS / 2]
+    });
     assert!(fs::read(folder.path().join("output"))? == bytes(&c.to_vec()?), "the results differ");
     println!(
         "{side}^3 on {} with {tuned}: equal results; {native:.2} us from Rust, {from_c:.2} us from C, \

@@ -36,6 +36,7 @@ pub fn with_stand_in(test: impl FnOnce(&StandIn) -> Result<()>) {
     let rest = String::from_iter(rest.map(|name| format!("int cu{name}(void) {{ return 0; }}\n")));
     fs::write(folder.path().join("driver.c"), [driver, &rest].concat()).unwrap();
     cc(folder.path(), &["-shared", "-fPIC", "driver.c", "-o", "libcuda.so"]);
+    fs::hard_link(folder.path().join("libcuda.so"), folder.path().join("libcuda.so.1")).unwrap();
     in_child(&variables(folder.path().to_str().unwrap()), || Ok(()));
 }
 

@@ -12,11 +12,15 @@ mod graphs;
 mod grids;
 #[cfg(feature = "ndarray")]
 mod host_arrays;
+mod memory;
 mod printing;
 mod process;
 mod profiling;
+#[cfg(feature = "nccl")]
+mod ranks;
 mod reports;
 mod shipping;
+mod slices;
 mod streams;
 mod sweeps;
 mod tuning;
@@ -24,6 +28,7 @@ mod verdicts;
 mod views;
 
 use std::fmt::Debug;
+use std::io::Write;
 use tile::prelude::*;
 use tile::{ErrorKind, Result};
 
@@ -33,6 +38,11 @@ fn on_each_device(test: impl Fn(&Device) -> Result<()>) {
         println!("on {dev}");
         test(&dev).unwrap();
     }
+}
+
+/// Says so past the harness, which would hide what `eprintln!` says.
+fn skip(what: &str, why: &str) {
+    std::io::stderr().write_all(format!("Skipped {what}: {why}\n").as_bytes()).unwrap();
 }
 
 /// Asserts that something failed, with an error of this kind that says all of these things.

@@ -64,7 +64,7 @@ fn a_writer_waits_for_readers_and_the_writer() {
 }
 
 #[test]
-fn dropping_an_array_or_a_stream_waits() {
+fn work_outlives_a_dropped_array_or_stream() {
     on_each_device(|dev| {
         let ([a, b], [x, mut y, mut z]) = setup(dev)?;
         slow_add_one(&x, &mut y, delay(dev)).launch(&a)?;

@@ -97,19 +97,3 @@ fn a_strided_view_reshapes_and_broadcasts() {
         Ok(())
     });
 }
-
-#[test]
-fn scratch_memory_is_reused_but_never_shared() {
-    on_each_device(|dev| {
-        let x = iota(dev, [5000])?;
-        let (mut a, mut b) = (dev.scratch([5000])?, dev.scratch([5000])?);
-        add_one(&x, &mut a).launch(dev)?;
-        add_one(&a, &mut b).launch(dev)?;
-        assert_eq!((a.to_vec()?[7], b.to_vec()?[7]), (8, 9));
-        drop(a);
-        assert_eq!(dev.scratch::<i32, 1>([4000])?.to_vec()?[7], 8);
-        assert_eq!((dev.release_scratch(), dev.release_scratch()), (20000, 0));
-        assert_eq!(b.to_vec()?[7], 9);
-        Ok(())
-    });
-}

@@ -2,38 +2,62 @@
 
 use crate::buffer::Buffer;
 use crate::layout::Layout;
+use crate::slices::Lent;
 use crate::{Array, Borrowed, View, ViewMut};
 use std::sync::Arc;
 use tile_ir::{Constant, ElemType, Element};
 
 mod sealed {
+    use super::{Arg, ElemType};
+
+    pub trait Sealed {
+        fn read(&self, elem: ElemType) -> Arg<'_>;
+        /// Only an `Output` is asked.
+        fn written(&mut self, elem: ElemType) -> Arg<'_>;
+    }
+
     pub trait Stored {
         fn parts(&self) -> (&std::sync::Arc<super::Buffer>, &super::Layout);
     }
 }
-use sealed::Stored;
+pub(crate) use sealed::{Sealed, Stored};
 
-/// An array or a view of `T`, of any rank. A kernel's `&[T]` takes a reference to one.
+/// An array, a view or a cudarc slice of `T`, of any rank. A kernel's `&[T]` takes a reference to one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a device tensor of `{T}`",
     label = "expected an `Array` or a view of `{T}`",
     note = "`dev.upload(&data, shape)` copies host data to a device"
 )]
-pub trait Input<T>: Stored {}
+pub trait Input<T>: Sealed {}
 
-/// An array or a mutable view of `T`, of any rank. A kernel's `&mut [T]` takes a reference to one.
+/// An [`Input`] that may be written. A kernel's `&mut [T]` takes a reference to one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a writable device tensor of `{T}`",
     label = "expected an `Array` or a `_mut` view of `{T}`"
 )]
 pub trait Output<T>: Input<T> {}
 
-/// An [`Input`] of rank `R`. A kernel's `&Tensor` takes a reference to one.
+/// An [`Input`] of rank `R`, which for a cudarc slice is 1. A kernel's `&Tensor` takes a reference to
+/// one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a device tensor of `{T}` with rank {R}",
     label = "expected an `Array` or a view of `{T}` with rank {R}"
 )]
-pub trait Ranked<T, const R: usize>: Input<T> {
+pub trait Shaped<T, const R: usize>: Input<T> {}
+
+/// An [`Output`] of rank `R`. A kernel's `&mut Tensor` takes a reference to one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a writable device tensor of `{T}` with rank {R}",
+    label = "expected an `Array` or a `_mut` view of `{T}` with rank {R}"
+)]
+pub trait ShapedMut<T, const R: usize>: Shaped<T, R> + Output<T> {}
+
+/// A [`Shaped`] tensor that gives views: an array, a view or a [`Borrowed`] one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a device tensor of `{T}` with rank {R}",
+    label = "expected an `Array` or a view of `{T}` with rank {R}"
+)]
+pub trait Ranked<T, const R: usize>: Shaped<T, R> + Stored {
     /// All of it, as a view.
     fn as_view(&self) -> View<'_, T, R> {
         let (buffer, layout) = self.parts();
@@ -41,12 +65,12 @@ pub trait Ranked<T, const R: usize>: Input<T> {
     }
 }
 
-/// An [`Output`] of rank `R`. A kernel's `&mut Tensor` takes a reference to one.
+/// A [`Ranked`] tensor that may be written.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a writable device tensor of `{T}` with rank {R}",
     label = "expected an `Array` or a `_mut` view of `{T}` with rank {R}"
 )]
-pub trait RankedMut<T, const R: usize>: Ranked<T, R> + Output<T> {
+pub trait RankedMut<T, const R: usize>: Ranked<T, R> + ShapedMut<T, R> {
     /// All of it, as a mutable view.
     fn as_view_mut(&mut self) -> ViewMut<'_, T, R> {
         let (buffer, layout) = (*self).parts();
@@ -56,6 +80,18 @@ pub trait RankedMut<T, const R: usize>: Ranked<T, R> + Output<T> {
 
 macro_rules! tensor {
     ($ty:ty) => {
+        impl<T, const R: usize> Sealed for $ty {
+            #[inline]
+            fn read(&self, elem: ElemType) -> Arg<'_> {
+                let (buffer, layout) = self.parts();
+                Arg(Value::Tensor { buffer, layout, elem, mutable: false })
+            }
+            #[inline]
+            fn written(&mut self, elem: ElemType) -> Arg<'_> {
+                let (buffer, layout) = (*self).parts();
+                Arg(Value::Tensor { buffer, layout, elem, mutable: true })
+            }
+        }
         impl<T, const R: usize> Stored for $ty {
             #[inline]
             fn parts(&self) -> (&Arc<Buffer>, &Layout) {
@@ -63,11 +99,13 @@ macro_rules! tensor {
             }
         }
         impl<T, const R: usize> Input<T> for $ty {}
+        impl<T, const R: usize> Shaped<T, R> for $ty {}
         impl<T, const R: usize> Ranked<T, R> for $ty {}
     };
     (mut $ty:ty) => {
         tensor!($ty);
         impl<T, const R: usize> Output<T> for $ty {}
+        impl<T, const R: usize> ShapedMut<T, R> for $ty {}
         impl<T, const R: usize> RankedMut<T, R> for $ty {}
     };
 }
@@ -78,7 +116,15 @@ tensor!(mut ViewMut<'_, T, R>);
 
 /// So that `&x` also serves where `x` is already a reference.
 macro_rules! reference {
-    ($ty:ty) => {
+    ($ty:ty, $written:ident) => {
+        impl<X: Sealed + ?Sized> Sealed for $ty {
+            fn read(&self, elem: ElemType) -> Arg<'_> {
+                X::read(self, elem)
+            }
+            fn written(&mut self, elem: ElemType) -> Arg<'_> {
+                X::$written(self, elem)
+            }
+        }
         impl<X: Stored + ?Sized> Stored for $ty {
             fn parts(&self) -> (&Arc<Buffer>, &Layout) {
                 X::parts(self)
@@ -87,13 +133,17 @@ macro_rules! reference {
         #[diagnostic::do_not_recommend]
         impl<T, X: Input<T> + ?Sized> Input<T> for $ty {}
         #[diagnostic::do_not_recommend]
+        impl<T, const R: usize, X: Shaped<T, R> + ?Sized> Shaped<T, R> for $ty {}
+        #[diagnostic::do_not_recommend]
         impl<T, const R: usize, X: Ranked<T, R> + ?Sized> Ranked<T, R> for $ty {}
     };
 }
-reference!(&X);
-reference!(&mut X);
+reference!(&X, read);
+reference!(&mut X, written);
 #[diagnostic::do_not_recommend]
 impl<T, X: Output<T> + ?Sized> Output<T> for &mut X {}
+#[diagnostic::do_not_recommend]
+impl<T, const R: usize, X: ShapedMut<T, R> + ?Sized> ShapedMut<T, R> for &mut X {}
 #[diagnostic::do_not_recommend]
 impl<T, const R: usize, X: RankedMut<T, R> + ?Sized> RankedMut<T, R> for &mut X {}
 
@@ -109,6 +159,8 @@ pub(crate) enum Value<'a> {
         elem: ElemType,
         mutable: bool,
     },
+    /// It becomes a tensor before a call is bound.
+    Lent(Lent<'a>),
     Scalar(Constant),
     /// A `usize`: an index for the device, or the value of a generic parameter.
     Size(usize),
@@ -122,15 +174,13 @@ impl<'a> Arg<'a> {
     /// A tensor that the kernel reads.
     #[inline]
     pub fn input<T: Element>(tensor: &'a (impl Input<T> + ?Sized)) -> Arg<'a> {
-        let (buffer, layout) = tensor.parts();
-        Arg(Value::Tensor { buffer, layout, elem: T::TYPE, mutable: false })
+        tensor.read(T::TYPE)
     }
 
     /// A tensor that the kernel may write.
     #[inline]
     pub fn output<T: Element>(tensor: &'a mut (impl Output<T> + ?Sized)) -> Arg<'a> {
-        let (buffer, layout) = (*tensor).parts();
-        Arg(Value::Tensor { buffer, layout, elem: T::TYPE, mutable: true })
+        tensor.written(T::TYPE)
     }
 
     /// A scalar.

@@ -3,14 +3,15 @@
 use crate::buffer::Buffer;
 use crate::layout::Layout;
 use crate::transfer::{check_len, write_elements};
-use crate::{Result, Stream};
+use crate::{Result, Stream, pool};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use tile_ir::{Element, MAX_RANK};
 
 /// A dense, row-major tensor of rank `R` that owns its memory on a device. The rank is at most 6.
 ///
-/// Dropping an array waits for the kernels that use it.
+/// Dropping an array does not wait for its kernels. A GPU keeps its memory for a later array: see
+/// [`Stream::release_memory`].
 pub struct Array<T, const R: usize> {
     pub(crate) buffer: Arc<Buffer>,
     pub(crate) layout: Layout,
@@ -43,23 +44,21 @@ impl Stream {
     pub fn zeros<T: Element, const R: usize>(&self, shape: [usize; R]) -> Result<Array<T, R>> {
         let layout = dense::<T, R>(shape);
         layout.check()?;
-        Ok(Array::new(Buffer::zeroed(self, layout.len() * size_of::<T>())?, layout))
+        Ok(Array::new(Buffer::cleared(self, layout.len() * size_of::<T>(), pool::take)?, layout))
     }
 
-    /// An array for intermediate results, whose elements are unspecified.
-    ///
-    /// Dropping it does not wait, and leaves its memory for a later call to take. The device keeps
-    /// that memory until it runs short, or until [`release_scratch`](Self::release_scratch).
+    /// An array whose elements are unspecified, for results that will be written in full.
     pub fn scratch<T: Element, const R: usize>(&self, shape: [usize; R]) -> Result<Array<T, R>> {
         let layout = dense::<T, R>(shape);
         layout.check()?;
-        Ok(Array::new(crate::scratch::take(self, layout.len() * size_of::<T>())?, layout))
+        Ok(Array::new(pool::take(self, layout.len() * size_of::<T>())?, layout))
     }
 
-    /// Frees the memory that dropped [`scratch`](Self::scratch) arrays have left on this stream's
-    /// device, and gives how many bytes that was.
-    pub fn release_scratch(&self) -> usize {
-        crate::scratch::release(self.id(), ..)
+    /// Frees the memory that this stream's device has kept from dropped arrays, and gives how many
+    /// bytes that was. It waits for their kernels. Tile does this itself when it runs short, so call
+    /// it only to make room for another library or process.
+    pub fn release_memory(&self) -> usize {
+        pool::release(self.id())
     }
 
     /// An array on this stream's device that holds a copy of `data`, which is in row-major order.
@@ -70,7 +69,8 @@ impl Stream {
     ) -> Result<Array<T, R>> {
         let layout = dense::<T, R>(shape);
         check_len(&layout, data.len())?;
-        let array = Array::new(Buffer::allocate(self, size_of_val(data))?, layout);
+        let get = if self.queue().is_some() { pool::take } else { Buffer::allocate };
+        let array = Array::new(get(self, size_of_val(data))?, layout);
         write_elements(&array.buffer, &array.layout, data)?;
         Ok(array)
     }

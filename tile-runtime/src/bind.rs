@@ -71,37 +71,9 @@ impl<'a> Bound<'a> {
         let bound = Bound { instance, args, extents };
         bound.check_axes(&bound.extents, |index| bound.last_namer(index))?;
         if bound.buffers().any(|(buffer, _)| buffer.loan().is_some()) {
-            bound.check_loans()?;
+            check_loans(definition.params, args)?;
         }
         Ok(bound)
-    }
-
-    /// Checks for borrowed memory what rustc checks for arrays.
-    fn check_loans(&self) -> Result<()> {
-        let params = self.definition().params.iter().zip(self.args);
-        let tensors = params.filter_map(|(param, arg)| match arg.0 {
-            Value::Tensor { buffer, layout, elem, mutable } => Some((
-                param.name,
-                buffer,
-                Footprint::of(buffer.address, layout, elem.bytes()),
-                mutable,
-            )),
-            _ => None,
-        });
-        let tensors = SmallVec::<[_; 8]>::from_iter(tensors);
-        let may_alias = |buffer: &Buffer| buffer.loan().is_some_and(|loan| loan.may_alias);
-        for (name, buffer, written, _) in tensors.iter().filter(|tensor| tensor.3) {
-            buffer.check_writable().map_err(|error| error.within(format_args!("`{name}`")))?;
-            // Views of one tensor are kept apart by their borrows.
-            for (other, its, bytes, _) in tensors.iter().filter(|it| !Arc::ptr_eq(it.1, buffer)) {
-                let meet =
-                    written.as_ref().zip(bytes.as_ref()).is_some_and(|(a, b)| a.may_overlap(b));
-                if meet && (may_alias(buffer) || may_alias(its)) {
-                    fail!(Argument, "`{name}` is written, and may overlap `{other}` in memory");
-                }
-            }
-        }
-        Ok(())
     }
 
     #[inline]
@@ -236,12 +208,36 @@ impl<'a> Bound<'a> {
                 Value::Size(_) => Argument::Scalar(
                     signature.scalars.push(ScalarParam { name, elem: ElemType::I64 }),
                 ),
-                Value::Absent => Argument::Absent,
+                Value::Absent | Value::Lent(_) => Argument::Absent,
             });
         }
         let (has_grid, fast_math) = (evaluated.grid.is_some(), definition.fast_math);
         Request { signature, generics, arguments, has_grid, fast_math }
     }
+}
+
+/// Checks for borrowed memory what rustc checks for arrays.
+pub(crate) fn check_loans(params: &[Param], args: &[Arg]) -> Result<()> {
+    let params = params.iter().zip(args);
+    let tensors = params.filter_map(|(param, arg)| match arg.0 {
+        Value::Tensor { buffer, layout, elem, mutable } => {
+            Some((param.name, buffer, Footprint::of(buffer.address, layout, elem.bytes()), mutable))
+        }
+        _ => None,
+    });
+    let tensors = SmallVec::<[_; 8]>::from_iter(tensors);
+    let may_alias = |buffer: &Buffer| buffer.loan().is_some_and(|loan| loan.may_alias);
+    for (name, buffer, written, _) in tensors.iter().filter(|tensor| tensor.3) {
+        buffer.check_writable().map_err(|error| error.within(format_args!("`{name}`")))?;
+        // Views of one tensor are kept apart by their borrows.
+        for (other, its, bytes, _) in tensors.iter().filter(|it| !Arc::ptr_eq(it.1, buffer)) {
+            let meet = written.as_ref().zip(bytes.as_ref()).is_some_and(|(a, b)| a.may_overlap(b));
+            if meet && (may_alias(buffer) || may_alias(its)) {
+                fail!(Argument, "`{name}` is written, and may overlap `{other}` in memory");
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Arg<'_> {

@@ -13,7 +13,8 @@ use tile_ir::Element;
 /// It passes to a kernel and gives views as an [`Array`](crate::Array) does, but cannot be part of a
 /// graph. Writing to one that is read-only, or whose elements may share an address, is an error.
 ///
-/// Dropping it waits for the kernels that use it, except on an [adopted](Stream::adopt) stream.
+/// Dropping it waits for the kernels that use it, except on an [adopted](Stream::adopt) stream or if
+/// its memory is cudarc's.
 pub struct Borrowed<'a, T, const R: usize> {
     pub(crate) buffer: Arc<Buffer>,
     pub(crate) layout: Layout,
@@ -91,7 +92,12 @@ impl<T: Element, const R: usize> Borrowed<'_, T, R> {
         if loan.may_alias && loan.writable && layout.without_overlap().is_err() {
             loan.writable = false;
         }
-        let buffer = Arc::new(Buffer::borrowed(stream, base as u64, loan));
-        Ok(Borrowed { buffer, layout, element: PhantomData })
+        let buffer = Arc::new(Buffer::borrowed(stream, base as u64, loan, None));
+        Ok(Borrowed::of(buffer, layout))
+    }
+
+    pub(crate) fn of(buffer: Arc<Buffer>, layout: Layout) -> Self {
+        const { crate::array::assert_rank(R) };
+        Borrowed { buffer, layout, element: PhantomData }
     }
 }

@@ -1,18 +1,17 @@
-//! Device memory, and the rule that makes asynchronous work on it sound.
+//! One allocation, and the host's access to it.
 //!
-//! Whoever touches a buffer first takes a [`Claim`] on it. On the CPU and the simulator the work is
-//! done while the claim is held. On a GPU it is only queued, so the buffer remembers its last writer
-//! and its readers since, and a claim makes its own queue wait for those that conflict. Memory is
-//! freed only after they have all finished. A destructor that never runs leaks, and nothing more.
+//! Whoever touches a buffer first takes a [`Claim`] on it. Memory is freed only after all of its users
+//! have finished. A destructor that never runs leaks, and nothing more.
 
-use crate::cuda::Queue;
+use crate::claim::{Claim, Users};
+use crate::cuda::{Context, Queue};
 use crate::device::DeviceId;
 use crate::error::fail;
-use crate::{Device, Result, Stream, lock};
-use smallvec::SmallVec;
+use crate::slices::Lender;
+use crate::{Device, Result, Stream, pool};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::{alloc, ptr};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{alloc, mem, ptr};
 
 /// What the driver guarantees of an allocation. Host memory matches it, so launch facts agree.
 pub(crate) const ALIGN_BYTES: usize = 256;
@@ -21,7 +20,9 @@ pub(crate) const ALIGN_BYTES: usize = 256;
 pub struct Buffer {
     pub(crate) address: u64,
     memory: Memory,
-    users: Mutex<Users>,
+    pub(crate) users: Mutex<Users>,
+    /// Its size, if it goes to the pool when it is dropped.
+    pub(crate) pooled_bytes: Option<usize>,
 }
 
 enum Memory {
@@ -33,8 +34,14 @@ enum Memory {
     },
     /// It holds its device's default stream.
     Gpu(Device),
+    /// The host's, which every GPU reaches by itself.
+    Pinned(&'static Context),
     /// Something else owns it. Only the elements of its tensor may be touched.
-    Borrowed(Stream, Loan),
+    Borrowed {
+        stream: Stream,
+        loan: Loan,
+        lender: Option<Lender>,
+    },
 }
 
 /// The terms on which memory is borrowed.
@@ -45,29 +52,26 @@ pub(crate) struct Loan {
     pub(crate) may_alias: bool,
 }
 
-/// The queues that may have work pending. Each reader is already ordered after the writer.
-#[derive(Default)]
-struct Users {
-    writer: Option<Arc<Queue>>,
-    readers: SmallVec<[Arc<Queue>; 4]>,
-}
-
 impl Buffer {
-    /// No memory, at an address that is aligned.
-    pub(crate) fn placeholder() -> Buffer {
-        Buffer { address: 0, memory: Memory::Placeholder, users: Mutex::default() }
+    fn new(address: u64, memory: Memory) -> Buffer {
+        Buffer { address, memory, users: Mutex::default(), pooled_bytes: None }
     }
 
-    /// Memory on a stream's device. On a GPU it holds anything; elsewhere it holds zeros.
+    /// No memory, at an address that is aligned.
+    pub(crate) fn placeholder() -> Buffer {
+        Buffer::new(0, Memory::Placeholder)
+    }
+
+    /// New memory on a stream's device. On a GPU it holds anything; elsewhere it holds zeros.
     pub(crate) fn allocate(stream: &Stream, bytes: usize) -> Result<Buffer> {
-        let (device, users) = (stream.id(), Mutex::default());
+        let device = stream.id();
         if let Some(queue) = stream.queue() {
             let memory = Memory::Gpu(Device::cuda(queue.context.ordinal)?);
             let address = match queue.context.allocate(bytes) {
-                Err(_) if stream.release_scratch() > 0 => queue.context.allocate(bytes),
+                Err(_) if pool::release(device) > 0 => queue.context.allocate(bytes),
                 first => first,
             };
-            return Ok(Buffer { address: address?, memory, users });
+            return Ok(Buffer::new(address?, memory));
         }
         // Asking the allocator for the alignment would make it write the zeros, not map them lazily.
         if let Ok(layout) = alloc::Layout::array::<u8>(bytes.saturating_add(ALIGN_BYTES)) {
@@ -75,24 +79,36 @@ impl Buffer {
             let start = unsafe { alloc::alloc_zeroed(layout) } as usize;
             if start != 0 {
                 let address = start.next_multiple_of(ALIGN_BYTES) as u64;
-                return Ok(Buffer {
-                    address,
-                    memory: Memory::Host { device, start, layout },
-                    users,
-                });
+                return Ok(Buffer::new(address, Memory::Host { device, start, layout }));
             }
         }
         fail!(OutOfMemory, "out of memory on {device}: {bytes} bytes were asked for")
     }
 
+    /// Zeros on the host, which are locked in place if the stream is a GPU's.
+    pub(crate) fn pinned(stream: &Stream, bytes: usize) -> Result<Buffer> {
+        let Some(queue) = stream.queue() else { return Buffer::allocate(stream, bytes) };
+        Ok(Buffer::new(queue.context.allocate_pinned(bytes)?, Memory::Pinned(queue.context)))
+    }
+
     /// Memory of another owner, from an address that is aligned, on a stream's device.
-    pub(crate) fn borrowed(stream: &Stream, address: u64, loan: Loan) -> Buffer {
-        Buffer { address, memory: Memory::Borrowed(stream.clone(), loan), users: Mutex::default() }
+    pub(crate) fn borrowed(
+        stream: &Stream,
+        address: u64,
+        loan: Loan,
+        lender: Option<Lender>,
+    ) -> Buffer {
+        Buffer::new(address, Memory::Borrowed { stream: stream.clone(), loan, lender })
     }
 
     #[inline]
     pub(crate) fn loan(&self) -> Option<Loan> {
-        if let Memory::Borrowed(_, loan) = self.memory { Some(loan) } else { None }
+        if let Memory::Borrowed { loan, .. } = self.memory { Some(loan) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn lender(&self) -> Option<&Lender> {
+        if let Memory::Borrowed { lender, .. } = &self.memory { lender.as_ref() } else { None }
     }
 
     /// Fails if it is borrowed only for reading.
@@ -104,12 +120,22 @@ impl Buffer {
         Ok(())
     }
 
-    /// Memory that holds zeros.
+    /// New memory that holds zeros.
     pub(crate) fn zeroed(stream: &Stream, bytes: usize) -> Result<Buffer> {
-        let buffer = Buffer::allocate(stream, bytes)?;
-        if let Some(queue) = stream.queue().filter(|_| bytes > 0) {
+        Buffer::cleared(stream, bytes, Buffer::allocate)
+    }
+
+    /// Zeros, in memory that on a GPU comes from `get`.
+    pub(crate) fn cleared(
+        stream: &Stream,
+        bytes: usize,
+        get: fn(&Stream, usize) -> Result<Buffer>,
+    ) -> Result<Buffer> {
+        let Some(queue) = stream.queue() else { return Buffer::allocate(stream, bytes) };
+        let buffer = get(stream, bytes)?;
+        if bytes > 0 {
             let _claim = Claim::new(Some(queue), [(&buffer, true)])?;
-            // SAFETY: the range is the whole buffer, which is claimed.
+            // SAFETY: the range lies in the buffer, which is claimed.
             unsafe { queue.clear(buffer.address, bytes) }?;
         }
         Ok(buffer)
@@ -121,18 +147,19 @@ impl Buffer {
         match &self.memory {
             Memory::Placeholder => None,
             Memory::Host { device, .. } => Some(*device),
+            Memory::Pinned(_) => Some(DeviceId::Cpu),
             Memory::Gpu(device) => Some(device.id()),
-            Memory::Borrowed(stream, _) => Some(stream.id()),
+            Memory::Borrowed { stream, .. } => Some(stream.id()),
         }
     }
 
     /// The queue for its copies if it is on a GPU, and an error if it holds no memory.
-    fn queue(&self) -> Result<Option<&Arc<Queue>>> {
+    pub(crate) fn queue(&self) -> Result<Option<&Arc<Queue>>> {
         match &self.memory {
             Memory::Placeholder => fail!(Argument, "a placeholder holds no memory"),
-            Memory::Host { .. } => Ok(None),
+            Memory::Host { .. } | Memory::Pinned(_) => Ok(None),
             Memory::Gpu(device) => Ok(device.queue()),
-            Memory::Borrowed(stream, _) => Ok(stream.queue()),
+            Memory::Borrowed { stream, .. } => Ok(stream.queue()),
         }
     }
 
@@ -228,100 +255,33 @@ pub(crate) fn host_vec<T: Clone>(len: usize, fill: T) -> Result<Vec<T>> {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        let users = self.users.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if let Some(bytes) = self.pooled_bytes.take() {
+            let memory = mem::replace(&mut self.memory, Memory::Placeholder);
+            let users = Mutex::new(mem::take(users));
+            let buffer = Buffer { address: self.address, memory, users, pooled_bytes: None };
+            return pool::give(buffer, bytes);
+        }
+        // A failure is a sticky error, which the next call reports.
         match &self.memory {
-            Memory::Placeholder => {}
-            // SAFETY: `allocate` got this from the allocator, and work on the host is never pending.
+            // A lender has been told of all work on its memory.
+            Memory::Placeholder | Memory::Borrowed { lender: Some(_), .. } => {}
+            Memory::Borrowed { .. } => {
+                users.all().filter(|it| !it.is_adopted).for_each(|user| drop(user.synchronize()));
+            }
+            _ if users.finish(true).is_err() => {}
+            // SAFETY: `allocate` got this from the allocator, and every user has finished.
             Memory::Host { start, layout, .. } => unsafe {
                 alloc::dealloc(*start as *mut u8, *layout);
             },
-            Memory::Borrowed(..) => {
-                let users = lock(&self.users);
-                let ours = users.writer.iter().chain(&users.readers).filter(|it| !it.is_adopted);
-                // A failure is a sticky error, which the next call reports.
-                ours.for_each(|user| drop(user.synchronize()));
-            }
+            // SAFETY: `pinned` got this from that context, and every user has finished.
+            Memory::Pinned(context) => unsafe { context.free_pinned(self.address) },
             Memory::Gpu(device) => {
-                let users = lock(&self.users);
-                let idle = users
-                    .writer
-                    .iter()
-                    .chain(&users.readers)
-                    .all(|user| user.synchronize().is_ok());
-                if let Some(queue) = device.queue().filter(|_| idle) {
-                    // SAFETY: every queue that used the memory has finished.
+                if let Some(queue) = device.queue() {
+                    // SAFETY: `allocate` got this from that context, and every user has finished.
                     unsafe { queue.context.free(self.address) };
                 }
             }
         }
-    }
-}
-
-/// The right to use some buffers on one queue, or on the host. No other thread has it meanwhile.
-#[derive(Default)]
-pub(crate) struct Claim<'a> {
-    guards: SmallVec<[MutexGuard<'a, Users>; 16]>,
-}
-
-impl<'a> Claim<'a> {
-    /// Takes each buffer, with whether it will be written. One may appear several times.
-    #[inline]
-    pub(crate) fn new(
-        queue: Option<&Arc<Queue>>,
-        buffers: impl IntoIterator<Item = (&'a Buffer, bool)>,
-    ) -> Result<Claim<'a>> {
-        let mut claim = Claim::default();
-        claim.take(queue, buffers).map(|()| claim)
-    }
-
-    /// As [`Claim::new`], in place. It holds nothing so far.
-    #[inline]
-    pub(crate) fn take(
-        &mut self,
-        queue: Option<&Arc<Queue>>,
-        wanted: impl IntoIterator<Item = (&'a Buffer, bool)>,
-    ) -> Result<()> {
-        // Locking in the order of addresses cannot deadlock. Of equals, one that writes is kept.
-        let mut buffers = SmallVec::<[_; 16]>::new();
-        wanted.into_iter().for_each(|buffer| buffers.push(buffer));
-        buffers.sort_unstable_by_key(|&(buffer, writes)| (ptr::from_ref(buffer), !writes));
-        let mut last = ptr::null();
-        for &(buffer, writes) in &buffers {
-            if std::mem::replace(&mut last, ptr::from_ref(buffer)) == ptr::from_ref(buffer) {
-                continue;
-            }
-            let mut users = lock(&buffer.users);
-            match queue {
-                Some(queue) if writes => users.add_writer(queue)?,
-                Some(queue) => users.add_reader(queue)?,
-                None => {}
-            }
-            self.guards.push(users);
-        }
-        Ok(())
-    }
-}
-
-impl Users {
-    #[inline]
-    fn add_reader(&mut self, queue: &Arc<Queue>) -> Result<()> {
-        if self.readers.iter().any(|reader| Arc::ptr_eq(reader, queue)) {
-            return Ok(());
-        }
-        if let Some(writer) = &self.writer {
-            queue.follow(writer)?;
-        }
-        self.readers.retain(|reader| !reader.is_retired());
-        self.readers.push(queue.clone());
-        Ok(())
-    }
-
-    #[inline]
-    fn add_writer(&mut self, queue: &Arc<Queue>) -> Result<()> {
-        self.writer.iter().chain(&self.readers).try_for_each(|user| queue.follow(user))?;
-        self.readers.clear();
-        if !self.writer.as_ref().is_some_and(|writer| Arc::ptr_eq(writer, queue)) {
-            self.writer = Some(queue.clone());
-        }
-        Ok(())
     }
 }

@@ -3,7 +3,8 @@
 //! A capture belongs to its thread. It records the launches themselves, and the driver sees them only
 //! when it ends, so it means the same on every device and no other thread can disturb it.
 
-use crate::buffer::{Buffer, Claim};
+use crate::buffer::Buffer;
+use crate::claim::Claim;
 use crate::device::DeviceId;
 use crate::error::fail;
 use crate::execute::{Extras, Job};

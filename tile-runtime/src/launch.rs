@@ -1,15 +1,17 @@
 //! What calling a kernel gives, and all that can be done with it.
 
+use crate::argument::Value;
 use crate::bind::Bound;
-use crate::buffer::Claim;
-use crate::definition::{Config, Instance, Sizes};
+use crate::claim::Claim;
+use crate::definition::{Config, Definition, Instance, Sizes};
 use crate::error::fail;
 use crate::execute::{Extras, Job};
 use crate::operands::Operands;
 use crate::profile::{self, Subject};
 use crate::recent::{self, Given};
 use crate::stream::Engine;
-use crate::{Arg, Compiled, Error, Export, Result, Stream, Sweep, Target, call, graph, tune};
+use crate::{Arg, Compiled, Error, Export, Result, Stream, Sweep, Target};
+use crate::{call, graph, slices, tune};
 use smallvec::SmallVec;
 use std::fmt;
 use std::marker::PhantomData;
@@ -161,11 +163,29 @@ impl Call<'_> {
         stream: Option<&Stream>,
         then: impl FnOnce(&Bound) -> Result<T>,
     ) -> Result<T> {
-        let done = match &Bound::new(&self.instance, &self.args, stream.map(Stream::id)) {
-            Ok(bound) => then(bound),
-            Err(error) => Err(error.clone()),
+        let bind = |args: &[Arg]| {
+            match &Bound::new(&self.instance, args, stream.map(Stream::id)) {
+                Ok(bound) => then(bound),
+                Err(error) => Err(error.clone()),
+            }
+            .map_err(|error| self.blame(error))
         };
-        done.map_err(|error| self.blame(error))
+        if self.has_slices() { self.with_tensors(stream, bind) } else { bind(&self.args) }
+    }
+
+    #[inline]
+    fn has_slices(&self) -> bool {
+        self.args.iter().any(|arg| matches!(arg.0, Value::Lent(_)))
+    }
+
+    fn with_tensors<T>(
+        &self,
+        stream: Option<&Stream>,
+        then: impl FnOnce(&[Arg]) -> Result<T>,
+    ) -> Result<T> {
+        let Definition { name, params, .. } = self.instance.definition;
+        let name = |at: usize| format!("kernel `{name}`: `{}`", params[at].name);
+        slices::as_tensors(&self.args, stream, name, then)
     }
 
     #[cold]
@@ -204,6 +224,12 @@ impl Call<'_> {
 
     #[inline(never)]
     fn launch_anew(&self, given: Given, stream: &Stream, extras: &mut Extras) -> Result<()> {
+        if self.has_slices() {
+            return self.with_tensors(Some(stream), |args| {
+                let (args, pinned) = (SmallVec::from_slice(args), self.pinned.clone());
+                Call { instance: self.instance, args, pinned }.launch(stream, extras)
+            });
+        }
         self.bound(Some(stream), |bound| {
             let mut operands = Operands::default();
             let (config, Some(job)) = self.select(bound, stream, &mut operands)? else {

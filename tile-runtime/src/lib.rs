@@ -5,7 +5,7 @@
 //!
 //! A call of a kernel's function gives a [`Launch`]. Launching it checks the arguments (`bind`), picks
 //! a configuration (`tune`), finds or compiles a variant (`cache`, `variant`), orders the work after
-//! earlier users of its buffers (`buffer`) and hands it to the device (`execute`).
+//! earlier users of its buffers (`claim`) and hands it to the device (`execute`).
 
 pub mod definition;
 #[cfg(feature = "python")]
@@ -19,7 +19,11 @@ mod borrowed;
 mod buffer;
 mod cache;
 mod call;
+mod claim;
+#[cfg(feature = "nccl")]
+mod comm;
 mod compiled;
+mod copy;
 mod cpu;
 mod cuda;
 mod device;
@@ -29,6 +33,7 @@ mod environment;
 mod error;
 mod execute;
 mod export;
+mod gpu_info;
 mod graph;
 #[cfg(feature = "ndarray")]
 mod host_arrays;
@@ -40,12 +45,14 @@ mod native;
 mod operands;
 mod overlap;
 mod peak;
+mod pinned;
+mod pool;
 mod profile;
 mod recent;
 mod record;
 #[cfg(feature = "report")]
 mod report;
-mod scratch;
+mod slices;
 mod stored;
 mod stream;
 mod table;
@@ -56,19 +63,24 @@ mod variant;
 mod view;
 mod work;
 
-pub use argument::{Arg, Input, Output, Ranked, RankedMut};
+pub use argument::{Arg, Input, Output, Ranked, RankedMut, Shaped, ShapedMut};
 pub use array::{Array, placeholder};
 pub use borrowed::Borrowed;
+#[cfg(feature = "nccl")]
+pub use comm::{Comm, CommId, Reduction};
 pub use compiled::{Compiled, Explanation};
 pub use device::{Checks, Device};
 pub use error::{Error, ErrorKind, Result};
 pub use export::Export;
+pub use gpu_info::GpuInfo;
 pub use graph::Graph;
 pub use launch::{Launch, LaunchPlan};
 pub use layout::Layout;
 pub use peak::Arithmetic;
+pub use pinned::Pinned;
 #[cfg(feature = "report")]
 pub use report::{Report, Series};
+pub use slices::{CudarcSlice, CudarcSliceMut};
 pub use stream::{Event, Stream};
 pub use tile_codegen::{Schedule, Target};
 pub use tile_sim::{Counters, Counts, GlobalTraffic, SharedTraffic, SourceLine};

@@ -1,6 +1,7 @@
 //! Runs a bare [`Kernel`] on bytes, on any device and past every cache. It is for Tile's own tests.
 
-use crate::buffer::{Buffer, Claim};
+use crate::buffer::Buffer;
+use crate::claim::Claim;
 use crate::error::fail;
 use crate::execute::{Extras, Job};
 use crate::layout::Layout;

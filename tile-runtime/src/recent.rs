@@ -2,12 +2,12 @@
 //! the look-ups that they have already passed. The arrays may be others.
 //!
 //! A hit gives what the full path would: that depends only on what is compared here, since every
-//! buffer has the same alignment, and none is borrowed. The attributes are evaluated again, as they
-//! may read anything.
+//! buffer has the same alignment. Borrowed tensors are checked again for overlap, and the attributes
+//! are evaluated again, as they may read anything.
 
 use crate::Arg;
 use crate::argument::Value;
-use crate::bind::Bound;
+use crate::bind::{Bound, check_loans};
 use crate::definition::{Evaluated, Instance, Scope, Sizes};
 use crate::device::DeviceId;
 use crate::execute::Job;
@@ -122,7 +122,7 @@ impl Given<'_> {
             Value::Tensor { layout, .. } => Seen::Tensor(*layout),
             Value::Scalar(value) => Seen::Scalar(value),
             Value::Size(size) => Seen::Size(size),
-            Value::Absent => Seen::Absent,
+            Value::Absent | Value::Lent(_) => Seen::Absent,
         };
         let _ = RECENT.try_with(|recent| {
             let Ok(mut recent) = recent.try_borrow_mut() else { return };
@@ -162,15 +162,14 @@ impl Entry {
         {
             return false;
         }
-        let mut tensors = self.operands.tensors.iter_mut();
+        let (mut tensors, mut has_loans) = (self.operands.tensors.iter_mut(), false);
         for (seen, arg) in self.args.iter().zip(given.args) {
             let is_same = match (seen, &arg.0) {
                 (Seen::Tensor(seen), Value::Tensor { buffer, layout, .. }) => {
                     let Some(tensor) = tensors.next() else { return false };
                     tensor.base = buffer.address;
-                    seen.is_same(layout)
-                        && buffer.device() == Some(given.device)
-                        && buffer.loan().is_none()
+                    has_loans |= buffer.loan().is_some();
+                    seen.is_same(layout) && buffer.device() == Some(given.device)
                 }
                 (Seen::Scalar(seen), Value::Scalar(value)) => seen.bits == value.bits,
                 (Seen::Size(seen), Value::Size(size)) => seen == size,
@@ -180,6 +179,9 @@ impl Entry {
             if !is_same {
                 return false;
             }
+        }
+        if has_loans && check_loans(given.instance.definition.params, given.args).is_err() {
+            return false;
         }
         let scope = Scope { args: given.args, extents: &self.extents, config: &self.config };
         (given.instance.evaluate)(&scope) == self.evaluated

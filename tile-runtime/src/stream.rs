@@ -13,7 +13,8 @@ use tile_codegen::Target;
 /// A queue of work on a device, which runs in order.
 ///
 /// Work on different streams may overlap, unless it shares an array that one side writes: then the
-/// later waits for the earlier. A clone is the same stream. Dropping the last waits for its work.
+/// later waits for the earlier. A clone is the same stream. Dropping the last waits for its work,
+/// unless the stream is cudarc's.
 #[derive(Clone)]
 pub struct Stream {
     pub(crate) engine: Engine,
@@ -43,7 +44,9 @@ pub(crate) struct Owner(pub(crate) Arc<Queue>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.retire();
+        if self.0.cudarc.is_none() {
+            self.0.retire();
+        }
     }
 }
 
@@ -59,8 +62,11 @@ impl Engine {
 
 impl Stream {
     pub(crate) fn on_gpu(context: &'static Context) -> Result<Stream> {
-        let queue = Arc::new(Queue::new(context)?);
-        Ok(Stream { engine: Engine::Cuda(Arc::new(Owner(queue))) })
+        Ok(Stream::around(Arc::new(Queue::new(context)?)))
+    }
+
+    pub(crate) fn around(queue: Arc<Queue>) -> Stream {
+        Stream { engine: Engine::Cuda(Arc::new(Owner(queue))) }
     }
 
     /// A stream of this GPU that something else made, such as PyTorch or cudarc. Tile's work on it is
@@ -74,8 +80,7 @@ impl Stream {
             fail!(Argument, "only a GPU adopts a stream, and this is {}", self.id());
         };
         // SAFETY: the caller's promise. Dropping the last of them retires the queue.
-        let queue = Arc::new(unsafe { Queue::adopt(own.context, stream) }?);
-        Ok(Stream { engine: Engine::Cuda(Arc::new(Owner(queue))) })
+        Ok(Stream::around(Arc::new(unsafe { Queue::adopt(own.context, stream) }?)))
     }
 
     #[inline]

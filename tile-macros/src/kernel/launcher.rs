@@ -87,8 +87,8 @@ fn declaration(param: &Param) -> TokenStream {
             let class = match (axes.as_ref().map(Vec::len), mutable) {
                 (None, false) => quote!(Input<#elem>),
                 (None, true) => quote!(Output<#elem>),
-                (Some(rank), false) => quote!(Ranked<#elem, #rank>),
-                (Some(rank), true) => quote!(RankedMut<#elem, #rank>),
+                (Some(rank), false) => quote!(Shaped<#elem, #rank>),
+                (Some(rank), true) => quote!(ShapedMut<#elem, #rank>),
             };
             let mutability = mutable.then(|| quote!(mut));
             // With `impl`, a plain `None` would have no type.

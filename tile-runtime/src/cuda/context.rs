@@ -1,8 +1,8 @@
-//! One GPU: its primary context, its limits and its memory. A context is never released.
+//! One GPU: its primary context and its limits. A context is never released.
 
-use super::driver::{Driver, Handle, require_ptx};
+use super::driver::{Driver, Handle, gpu_count, require_ptx};
+use crate::Result;
 use crate::error::fail;
-use crate::{ErrorKind, Result};
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use std::ffi::CStr;
 use tile_codegen::Target;
@@ -16,6 +16,7 @@ pub(crate) struct Context {
     pub(crate) target: Target,
     pub(crate) max_shared_bytes: usize,
     pub(crate) l2_bytes: usize,
+    pub(crate) memory_bytes: usize,
     pub(crate) multiprocessors: usize,
 }
 
@@ -23,16 +24,15 @@ impl Context {
     pub(crate) fn open(ordinal: usize) -> Result<Context> {
         let driver = Driver::get()?;
         let check = |status| driver.check(status, "opening the GPU");
-        let (mut count, mut device, mut name) = (0, 0, [0; 256]);
-        // SAFETY: the pointer is to a local.
-        check(unsafe { (driver.cuDeviceGetCount)(&mut count) })?;
-        if ordinal >= count as usize {
+        let (count, mut device, mut name, mut memory_bytes) = (gpu_count()?, 0, [0; 256], 0);
+        if ordinal >= count {
             fail!(Device, "there is no such GPU: the driver sees {count}, numbered from 0");
         }
         // SAFETY: the pointers are to locals, and the name's last byte stays 0.
         unsafe {
             check((driver.cuDeviceGet)(&mut device, ordinal as i32))?;
             check((driver.cuDeviceGetName)(name.as_mut_ptr(), name.len() as i32 - 1, device))?;
+            check((driver.cuDeviceTotalMem_v2)(&mut memory_bytes, device))?;
         }
         let model = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
         let attribute = |attribute: CUdevice_attribute| {
@@ -66,6 +66,7 @@ impl Context {
             target,
             max_shared_bytes,
             l2_bytes,
+            memory_bytes,
             multiprocessors,
         })
     }
@@ -93,33 +94,5 @@ impl Context {
         let driver = self.enter()?;
         // SAFETY: a context is current.
         driver.check(unsafe { (driver.cuCtxSynchronize)() }, "waiting for the GPU")
-    }
-
-    /// The address of new memory, aligned to 256 bytes.
-    pub(crate) fn allocate(&self, bytes: usize) -> Result<u64> {
-        let driver = self.enter()?;
-        let (mut address, mut free, mut total) = (0, 0, 0);
-        // SAFETY: the pointer is to a local. The driver refuses a size of 0.
-        let status = unsafe { (driver.cuMemAlloc_v2)(&mut address, bytes.max(1)) };
-        let Err(error) = driver.check(status, "allocating") else { return Ok(address) };
-        // SAFETY: the pointers are to locals.
-        driver.check(unsafe { (driver.cuMemGetInfo_v2)(&mut free, &mut total) }, "allocating")?;
-        if error.kind() != ErrorKind::OutOfMemory && bytes <= free {
-            return Err(error);
-        }
-        fail!(
-            OutOfMemory,
-            "out of memory on cuda:{}: {bytes} bytes were asked for, and {free} of {total} are free",
-            self.ordinal
-        )
-    }
-
-    /// # Safety
-    /// `allocate` gave the address, and no work that uses it is pending or will be queued.
-    pub(crate) unsafe fn free(&self, address: u64) {
-        if let Ok(driver) = self.enter() {
-            // SAFETY: the caller's promise. A failure is a sticky error, which the next call reports.
-            let _ = unsafe { (driver.cuMemFree_v2)(address) };
-        }
     }
 }

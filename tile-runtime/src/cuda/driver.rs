@@ -1,12 +1,13 @@
 //! The driver's entry points, and its status codes as errors.
 //!
-//! cudarc finds the library and supplies the constants. Its wrappers panic on a missing symbol and
-//! read a status as a closed enum, so the entry points are resolved here instead, all at once. The
-//! signatures are those of `cuda.h`.
+//! cudarc supplies the constants. Its wrappers panic on a missing symbol and read a status as a closed
+//! enum, and its loader is absent where a user links the driver. So the entry points are resolved here
+//! instead, all at once. The signatures are those of `cuda.h`.
 
 use crate::error::fail;
 use crate::{Error, ErrorKind, Result};
 use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUjitInputType, CUresult};
+use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
 use tile_codegen::Target;
@@ -33,6 +34,12 @@ impl Handle {
 #[repr(transparent)]
 #[must_use]
 pub(super) struct Status(u32);
+
+impl Status {
+    pub(super) fn is_ok(self) -> bool {
+        self.0 == 0
+    }
+}
 
 /// `CUDA_KERNEL_NODE_PARAMS_v1`.
 #[repr(C)]
@@ -91,9 +98,7 @@ macro_rules! entry_points {
         }
 
         impl Driver {
-            /// # Safety
-            /// The library is present.
-            unsafe fn resolve(version: i32) -> Result<Driver> {
+            fn resolve(version: i32) -> Result<Driver> {
                 // SAFETY: each field has the type that `cuda.h` gives the symbol of its name.
                 unsafe {
                     let encode_tensor_map = symbol("cuTensorMapEncodeTiled").ok();
@@ -116,23 +121,28 @@ entry_points! {
     fn cuDeviceGet(device: *mut i32, ordinal: i32);
     fn cuDeviceGetName(name: *mut u8, capacity: i32, device: i32);
     fn cuDeviceGetAttribute(value: *mut i32, attribute: sys::CUdevice_attribute, device: i32);
+    fn cuDeviceTotalMem_v2(bytes: *mut usize, device: i32);
     fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
     fn cuCtxGetCurrent(context: *mut Handle);
     fn cuCtxSetCurrent(context: Handle);
     fn cuCtxSynchronize();
+    fn cuCtxEnablePeerAccess(peer: Handle, flags: u32);
 
     fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
     fn cuMemFree_v2(address: u64);
+    fn cuMemHostAlloc(address: *mut *mut u8, bytes: usize, flags: u32);
+    fn cuMemFreeHost(address: *mut u8);
     fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemsetD8Async(to: u64, byte: u8, bytes: usize, stream: Handle);
     fn cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle);
     fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle);
-    fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, bytes: usize, stream: Handle);
+    fn cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);
 
     fn cuStreamCreate(stream: *mut Handle, flags: u32);
     fn cuStreamDestroy_v2(stream: Handle);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamIsCapturing(stream: Handle, status: *mut u32);
+    fn cuStreamQuery(stream: Handle);
     fn cuStreamSynchronize(stream: Handle);
     fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     fn cuEventCreate(event: *mut Handle, flags: u32);
@@ -189,24 +199,39 @@ entry_points! {
 }
 
 /// # Safety
-/// The library is present, and `F` is the symbol's type.
+/// `F` is the symbol's type.
 unsafe fn symbol<F: Copy>(name: &str) -> Result<F> {
-    // SAFETY: the caller's promise. cudarc never unloads the library.
-    match unsafe { sys::culib().get::<F>(name.as_bytes()) } {
-        Ok(symbol) => Ok(*symbol),
-        Err(_) => fail!(Device, "the NVIDIA driver lacks `{name}`: install a newer driver"),
+    // SAFETY: the caller's promise, and the library is never unloaded.
+    match library().map(|library| unsafe { library.get::<F>(name.as_bytes()) }) {
+        Some(Ok(symbol)) => Ok(*symbol),
+        Some(Err(_)) => fail!(Device, "the NVIDIA driver lacks `{name}`: install a newer driver"),
+        None => fail!(Device, "no NVIDIA driver was found: its library, libcuda, cannot be loaded"),
     }
 }
 
-fn library_is_present() -> bool {
-    // SAFETY: it only loads the driver's library, whose initialisers have no preconditions.
-    unsafe { sys::is_culib_present() }
+fn library() -> Option<&'static Library> {
+    static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+    // The name without a version may be the toolkit's stub.
+    let names: &[&str] =
+        if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so.1", "libcuda.so"] };
+    // SAFETY: the initialisers of the driver's library have no preconditions.
+    let load = || names.iter().find_map(|&name| unsafe { Library::new(name) }.ok());
+    LIBRARY.get_or_init(load).as_ref()
 }
 
 /// Whether this machine seems to have an NVIDIA GPU, usable or not.
 pub(crate) fn gpu_is_present() -> bool {
     let has_device_file = std::path::Path::new("/dev/nvidiactl").exists();
-    has_device_file || (library_is_present() && !matches!(Driver::load(), Ok(None)))
+    has_device_file || (library().is_some() && !matches!(Driver::load(), Ok(None)))
+}
+
+/// How many GPUs the driver sees. With no driver there are none.
+pub(crate) fn gpu_count() -> Result<usize> {
+    let driver = if library().is_some() { Driver::load()? } else { None };
+    let (Some(driver), mut count) = (driver, 0) else { return Ok(0) };
+    // SAFETY: the pointer is to a local.
+    let status = unsafe { (driver.cuDeviceGetCount)(&mut count) };
+    driver.check(status, "counting the GPUs").map(|()| count as usize)
 }
 
 impl Driver {
@@ -222,11 +247,8 @@ impl Driver {
     }
 
     fn initialise() -> Result<Option<Driver>> {
-        if !library_is_present() {
-            fail!(Device, "no NVIDIA driver was found: its library, libcuda, cannot be loaded");
-        }
         let mut version = 0;
-        // SAFETY: the library is present, and this is the signature in `cuda.h`.
+        // SAFETY: this is the signature in `cuda.h`.
         let status = unsafe {
             symbol::<unsafe extern "C" fn(*mut i32) -> Status>("cuDriverGetVersion")?(&mut version)
         };
@@ -234,8 +256,7 @@ impl Driver {
             fail!(Device, "libcuda is a stub or is broken: it gives error {}", status.0);
         }
         require_version(version, OLDEST_DRIVER, "Tile")?;
-        // SAFETY: the library is present.
-        let driver = unsafe { Driver::resolve(version) }?;
+        let driver = Driver::resolve(version)?;
         // SAFETY: the flags must be 0, and are.
         match unsafe { (driver.cuInit)(0) } {
             Status(code) if code == CUresult::CUDA_ERROR_NO_DEVICE as u32 => Ok(None),

@@ -7,7 +7,10 @@ mod current;
 mod driver;
 mod function;
 mod graph;
+mod memory;
 mod module;
+#[cfg(feature = "nccl")]
+pub(crate) mod nccl;
 mod queue;
 mod rates;
 mod tensor_map;
@@ -15,7 +18,7 @@ mod tensor_map;
 pub(crate) use context::Context;
 #[cfg(feature = "python")]
 pub(crate) use current::Current;
-pub(crate) use driver::gpu_is_present;
+pub(crate) use driver::{gpu_count, gpu_is_present};
 pub(crate) use function::{Dispatch, Function};
 pub(crate) use graph::Graph;
 pub(crate) use queue::{Event, Queue};

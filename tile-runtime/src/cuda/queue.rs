@@ -1,13 +1,14 @@
 //! The driver's streams and events.
 
 use super::Context;
-use super::driver::Handle;
+use super::driver::{Driver, Handle};
 use crate::error::fail;
 use crate::{Result, lock};
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{CUevent_flags, CUstream_flags};
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 /// A driver stream. Our own do not synchronise with the legacy default one.
@@ -19,6 +20,8 @@ pub(crate) struct Queue {
     retired: AtomicBool,
     /// Whether something else made the stream, and will destroy it.
     pub(crate) is_adopted: bool,
+    /// What keeps an adopted stream alive, so that it need never retire.
+    pub(crate) cudarc: Option<Arc<CudaStream>>,
 }
 
 impl Queue {
@@ -45,9 +48,36 @@ impl Queue {
         Queue::around(context, handle)
     }
 
+    /// The one queue for a stream of cudarc's.
+    pub(crate) fn of_cudarc(
+        context: &'static Context,
+        stream: &Arc<CudaStream>,
+    ) -> Result<Arc<Queue>> {
+        static KNOWN: Mutex<Vec<Weak<Queue>>> = Mutex::new(Vec::new());
+        let is_it = |known: &Arc<CudaStream>| {
+            known.cu_stream() == stream.cu_stream()
+                && Arc::ptr_eq(known.context(), stream.context())
+        };
+        let mut known = lock(&KNOWN);
+        known.retain(|queue| queue.strong_count() > 0);
+        let mut live = known.iter().filter_map(Weak::upgrade);
+        if let Some(queue) = live.find(|queue| queue.cudarc.as_ref().is_some_and(is_it)) {
+            return Ok(queue);
+        }
+        if stream.context().cu_ctx().cast() != context.handle.0 {
+            fail!(Argument, "its context is not the primary one of cuda:{}", context.ordinal);
+        }
+        let mut queue = Queue::around(context, Handle(stream.cu_stream().cast()))?;
+        queue.cudarc = Some(stream.clone());
+        let queue = Arc::new(queue);
+        known.push(Arc::downgrade(&queue));
+        Ok(queue)
+    }
+
     fn around(context: &'static Context, handle: Handle) -> Result<Queue> {
         let fence = Mutex::new(Event::with_flags(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?);
-        Ok(Queue { context, handle, fence, retired: AtomicBool::new(false), is_adopted: true })
+        let retired = AtomicBool::new(false);
+        Ok(Queue { context, handle, fence, retired, is_adopted: true, cudarc: None })
     }
 
     /// Blocks until all that has been queued is done.
@@ -59,6 +89,13 @@ impl Queue {
         let driver = self.context.enter()?;
         // SAFETY: the stream lives as long as `self`.
         driver.check(unsafe { (driver.cuStreamSynchronize)(self.handle) }, "waiting for the GPU")
+    }
+
+    /// Whether it is known to have nothing left to do. Asking would spoil another owner's capture.
+    pub(crate) fn is_idle(&self) -> bool {
+        // SAFETY: our own stream lives as long as `self`.
+        let ask = |driver: &Driver| unsafe { (driver.cuStreamQuery)(self.handle) }.is_ok();
+        !self.is_adopted && self.context.enter().is_ok_and(ask)
     }
 
     /// Whether the owner of an adopted stream is capturing it into a graph.
@@ -117,13 +154,15 @@ impl Queue {
         driver.check(status, "clearing memory")
     }
 
+    /// Each address may be of any GPU, or of the host.
+    ///
     /// # Safety
-    /// As for `clear`, and likewise the queue may read `from`.
+    /// Until the work is done, this queue may write the one range and read the other. They are apart.
     pub(crate) unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         let driver = self.context.enter()?;
         // SAFETY: the caller's promise.
-        let status = unsafe { (driver.cuMemcpyDtoDAsync_v2)(to, from, bytes, self.handle) };
-        driver.check(status, "copying on the GPU")
+        let status = unsafe { (driver.cuMemcpyAsync)(to, from, bytes, self.handle) };
+        driver.check(status, "copying")
     }
 
     /// Copies from the host, and waits.

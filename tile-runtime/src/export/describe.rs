@@ -128,7 +128,7 @@ impl<'a> Call<'a> {
         for (param, arg) in bound.definition().params.iter().zip(bound.args) {
             let at = call.arguments.len();
             let (elem, axes, written) = match arg.0 {
-                Passed::Absent => continue,
+                Passed::Absent | Passed::Lent(_) => continue,
                 Passed::Tensor { elem, mutable, .. } => {
                     let axes = &signature.tensors[TensorId::new(call.tensors.len())].axes;
                     let axes = axes.iter().map(|&axis| match axis {

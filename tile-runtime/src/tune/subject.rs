@@ -43,6 +43,7 @@ impl Subject {
         let arguments = params().map(|(param, arg)| {
             let ty = match arg.0 {
                 Value::Tensor { elem, .. } => ElemType::name(elem),
+                Value::Lent(lent) => lent.elem.name(),
                 Value::Scalar(value) => value.elem.name(),
                 Value::Size(_) => "usize",
                 Value::Absent => "None",

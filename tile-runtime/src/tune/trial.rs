@@ -8,7 +8,8 @@
 use super::candidates::{Candidate, State};
 use super::compare::{self, Rules, Sample};
 use crate::bind::Bound;
-use crate::buffer::{ALIGN_BYTES, Buffer, Claim, Opened, host_vec};
+use crate::buffer::{ALIGN_BYTES, Buffer, Opened, host_vec};
+use crate::claim::Claim;
 use crate::execute::{Extras, Job};
 use crate::layout::Layout;
 use crate::operands::{Operands, Tensor};

@@ -1,0 +1,47 @@
+//! Allocates, launches and releases a million times, and prints the memory in use as it goes.
+//!
+//! `cargo run --release --example churn -- 1000` takes another count. Without a GPU the default is 100.
+
+use std::time::Instant;
+use tile::prelude::*;
+
+const REPORTS: usize = 10;
+
+#[tile::jit(B = 256)]
+fn add_one<N: Dim, const B: usize>(x: &Tensor<i32, (N,)>, y: &mut Tensor<i32, (N,)>) {
+    let n = N::program_tile::<B>(0);
+    y.store(n, x.load(n) + 1);
+}
+
+/// What Linux says that this process holds.
+fn resident() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    line.unwrap_or("unknown").trim().into()
+}
+
+fn main() -> tile::Result<()> {
+    let dev = Device::best()?;
+    let asked = std::env::args().nth(1).and_then(|word| word.parse().ok());
+    let count: usize = asked.unwrap_or(if dev.is_gpu() { 1_000_000 } else { 100 });
+    let (streams, start) = ([dev.stream()?, dev.stream()?], Instant::now());
+
+    // Each array has another length than the last, and is made from that one on the other stream.
+    let mut x = dev.zeros([256])?;
+    for done in 1..=count {
+        let stream = &streams[done % 2];
+        let mut y = stream.zeros([256 + done * 7919 % 65536])?;
+        add_one(&x.slice(..256), &mut y.slice_mut(..256)).launch(stream)?;
+        x = y;
+        if done.is_multiple_of(count.div_ceil(REPORTS)) {
+            assert_eq!(x.slice(..256).to_vec()?, [done as i32; 256]);
+            print!("{done:>8} launches in {:5.1?}: host {}", start.elapsed(), resident());
+            if let Ok(gpu) = dev.gpu_info() {
+                let taken = gpu.memory_bytes - gpu.free_bytes;
+                print!(", GPU {} kB, of which pooled {} kB", taken >> 10, gpu.pooled_bytes >> 10);
+            }
+            println!();
+        }
+    }
+    Ok(())
+}

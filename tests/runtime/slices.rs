@@ -1,0 +1,123 @@
+//! cudarc's slices and streams. These need a GPU.
+
+use crate::streams::{delay, slow_add_one};
+use crate::{add_one, assert_fails, copy, iota, skip};
+use cudarc::driver::{CudaContext, CudaStream};
+use std::error::Error;
+use std::mem;
+use std::sync::Arc;
+use tile::ErrorKind::{Argument, Capture};
+use tile::prelude::*;
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+fn on_gpu(test: impl FnOnce(&Device, Arc<CudaContext>) -> Outcome) {
+    match Device::for_tests().unwrap().into_iter().find(|dev| dev.name() == "cuda:0") {
+        Some(dev) => test(&dev, CudaContext::new(0).unwrap()).unwrap(),
+        None => skip("a test of cudarc's slices", "it needs a GPU"),
+    }
+}
+
+#[tile::autotune(B = [32, 64])]
+#[tile::jit]
+fn add<N: Dim, const B: usize>(x: Option<&Tensor<i32, (N,)>>, y: &mut Tensor<i32, (N,)>) {
+    let n = N::program_tile::<B>(0);
+    if let Some(x) = x {
+        y.store(n, x.load(n) + y.load(n));
+    }
+}
+
+#[test]
+fn slices_and_views_pass_straight_to_a_kernel() {
+    on_gpu(|own, context| {
+        let stream = context.default_stream();
+        let dev = Device::from_cudarc(&stream)?;
+        let x = stream.clone_htod(&Vec::from_iter(0..100))?;
+        let mut y = stream.alloc_zeros::<i32>(100)?;
+        add_one(&x, &mut y).launch(&dev)?;
+        add(Some(&x.slice(1..4)), &mut y.slice_mut(97..)).launch(&dev)?;
+        add(Some(&iota(own, [2])?), &mut y.slice_mut(..2)).launch(&dev)?;
+        add_one(&x.slice(..0), &mut y.slice_mut(..0)).launch(&dev)?;
+        let want = [vec![1, 3], (3..98).collect(), vec![99, 101, 103]].concat();
+        assert_eq!(stream.clone_dtoh(&y)?, want);
+
+        let (from, mut to) = (x.slice(..6), y.slice_mut(..6));
+        let from = dev.borrow_cudarc(&from, [2, 3])?;
+        copy(&from.t(), &mut dev.borrow_cudarc_mut(&mut to, [3, 2])?).launch(&dev)?;
+        assert_eq!(from.to_vec()?, [0, 1, 2, 3, 4, 5]);
+        assert_eq!(stream.clone_dtoh(&to)?, [0, 3, 1, 4, 2, 5]);
+        Ok(())
+    });
+}
+
+/// Tile's slow kernels on `ours` alternate with cudarc's work on `theirs`.
+fn take_turns(own: &Device, ours: &Stream, theirs: &Arc<CudaStream>) -> Outcome {
+    let mut x = theirs.clone_htod(&Vec::from_iter(0..64))?;
+    let (mut y, mut z) = (theirs.alloc_zeros::<i32>(64)?, theirs.alloc_zeros::<i32>(64)?);
+    add_one(&x, &mut z).prepare(ours)?;
+    slow_add_one(&x, &mut y, delay(own)).launch(ours)?;
+    theirs.memset_zeros(&mut x)?;
+    assert_eq!(theirs.clone_dtoh(&y)?, Vec::from_iter(1..65));
+
+    slow_add_one(&y, &mut x, delay(own)).launch(&*Device::from_cudarc(theirs)?)?;
+    add_one(&x, &mut z).launch(ours)?;
+    assert_eq!(theirs.clone_dtoh(&z)?, Vec::from_iter(3..67));
+
+    let (from, mut to) = (ours.borrow_cudarc(&z, [64])?, ours.borrow_cudarc_mut(&mut y, [64])?);
+    slow_add_one(&from, &mut to, delay(own)).launch(ours)?;
+    mem::forget((from, to));
+    drop(z);
+    let _reused = theirs.alloc_zeros::<i32>(64)?;
+    assert_eq!(theirs.clone_dtoh(&y)?, Vec::from_iter(4..68));
+    Ok(())
+}
+
+#[test]
+fn work_is_ordered_with_cudarcs_on_any_stream() {
+    on_gpu(|own, context| {
+        take_turns(own, own, &context.default_stream())?;
+        let (first, second) = (context.new_stream()?, context.new_stream()?);
+        take_turns(own, own, &first)?;
+        take_turns(own, &*Device::from_cudarc(&first)?, &first)?;
+        take_turns(own, &*Device::from_cudarc(&second)?, &first)?;
+        // SAFETY: from here on cudarc itself works on one stream only.
+        unsafe { context.disable_event_tracking() };
+        take_turns(own, &*Device::from_cudarc(&second)?, &first)
+    });
+}
+
+#[test]
+fn an_array_outlives_the_adopted_stream_that_wrote_it() {
+    on_gpu(|own, context| {
+        let (x, mut y) = (iota(own, [64])?, own.zeros([64])?);
+        let dev = Device::from_cudarc(&context.new_stream()?)?;
+        slow_add_one(&x, &mut y, delay(own)).launch(&dev)?;
+        drop((dev, context, x));
+        assert_eq!(y.to_vec()?, Vec::from_iter(1..65));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_wrong_device_context_or_shape_is_named() {
+    on_gpu(|own, context| {
+        let (stream, cpu) = (context.default_stream(), Device::cpu()?);
+        let (x, mut y) = (stream.clone_htod(&[1; 4])?, stream.alloc_zeros::<i32>(4)?);
+        assert_fails(add_one(&x, &mut y).launch(&cpu), Argument, &["`x` is on cuda:0", "cpu"]);
+        assert_fails(cpu.borrow_cudarc(&x, [4]), Argument, &["the slice is on cuda:0", "cpu"]);
+        assert_fails(own.borrow_cudarc(&x, [2, 3]), Argument, &["[2, 3]", "has 4"]);
+        assert_fails(add(Some(&x.slice(1..)), &mut y).launch(own), Argument, &["axis `N`"]);
+        let read_only = add_one(&x, &mut own.borrow_cudarc(&y, [4])?).launch(own);
+        assert_fails(read_only, Argument, &["`y`", "read-only"]);
+        assert_fails(own.capture(|| add_one(&x, &mut y).launch(own)), Capture, &["borrowed"]);
+        assert_fails(Device::from_cudarc(&context.per_thread_stream()), Argument, &["per-thread"]);
+
+        let other = CudaContext::new_non_primary(0, 0)?.default_stream();
+        let foreign = other.alloc_zeros::<i32>(4)?;
+        assert_fails(Device::from_cudarc(&other), Argument, &["stream", "not the primary"]);
+        let launched = add_one(&foreign, &mut y).launch(own);
+        assert_fails(launched, Argument, &["`add_one`", "`x`", "not the primary"]);
+        assert_eq!(stream.clone_dtoh(&y)?, [0; 4]);
+        Ok(())
+    });
+}
