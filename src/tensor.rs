@@ -74,6 +74,14 @@ impl<T: Elem, D> Tensor<T, D> {
         store(self.0, at.place(), value.fill());
     }
 
+    /// Says that the `len` elements from one position on, along the last axis, will soon be loaded,
+    /// perhaps by another program. A GPU starts to fetch those that are in range into its L2 cache.
+    /// It changes no result.
+    #[track_caller]
+    pub fn prefetch(&self, at: impl At<D, Shape = ()>, len: usize) {
+        Raw::effect(Op::Prefetch { tensor: self.0, len }, &at.place().operands(&[]));
+    }
+
     /// Loads the elements `[rows[i], cols[i]]`, where `load` would give every row with every column.
     #[track_caller]
     pub fn gather<I: Paired<D>>(&self, at: I) -> Tile<T, I::Shape> {

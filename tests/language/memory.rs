@@ -184,3 +184,36 @@ fn parameters_may_be_optional() {
         assert_eq!((got, extra.to_vec().unwrap()), (vec![21], vec![7, 7]));
     });
 }
+
+#[tile::jit]
+fn hinted<R: Dim, C: Dim>(x: &Tensor<i16, (R, C)>, start: i64, out: &mut [i16]) {
+    for row in -1..3 {
+        x.prefetch((row, start), 9000);
+    }
+    out.store(arange::<2>(), x.load((1, arange::<2>())));
+}
+
+/// The simulator reports a hint that leaves its tensor.
+#[test]
+fn a_prefetch_keeps_to_its_tensor_and_changes_nothing() {
+    everywhere(|on| {
+        let x = on.up(&table(6002, |i| i as i16));
+        let (rows, columns) = (x.reshape([2, 3001]).unwrap(), x.reshape([3001, 2]).unwrap().t());
+        for (x, want) in [(rows, [3001, 3002]), (columns, [1, 3])] {
+            for start in [-100, 0, 2999, i64::MAX] {
+                assert_eq!(on.output(2, |out| on.run(hinted(&x, start, out))), want);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_prefetch_hints_each_line_once_or_says_why_not() {
+    let x = placeholder([2, 3001]);
+    let compiled = |x| hinted(&x, 0, &mut placeholder([2])).warps(1).compile(Target::Sm80).unwrap();
+    let (along, across) = (compiled(x.view()), compiled(x.t()));
+    // 141 lines, for 32 threads.
+    assert_eq!(along.ptx().matches("prefetch.global.L2").count(), 5);
+    assert!(!across.ptx().contains("prefetch.global"));
+    assert!(across.explain().to_string().contains("its last axis is not contiguous"));
+}

@@ -133,6 +133,9 @@ fn tile_operations_need_a_kernel() {
 }
 
 refused! {
+    Kernel a_prefetch_is_bounded(x, n) says "at most 65536 elements" {
+        x.prefetch(0, 1 << 20); // here
+    }
     Kernel a_cell_would_change_once(x, n) says "`count` holds a cell" {
         let count = cell();
         for _ in 0..n { // here

@@ -28,6 +28,7 @@ paths! {
     StoreScalar,
     StoreVector,
     StoreRagged,
+    Prefetch,
     AddressWide,
     AtomicNative,
     AtomicLoop,

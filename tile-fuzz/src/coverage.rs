@@ -52,6 +52,7 @@ fn every_operation() -> Vec<Op> {
         Op::Tickets,
         Op::Load(tensor),
         Op::Store(tensor),
+        Op::Prefetch { tensor, len: 1 },
         Op::If,
         Op::For,
         Op::While,

@@ -100,7 +100,7 @@ fn edits(case: &Case) -> Vec<Edit> {
     kernel.walk(Kernel::BODY, &mut |id, inst| match inst.op {
         _ if !is_free(inst) => {}
         Op::Const(_) => {}
-        Op::Store(_) | Op::Atomic { .. } => effects.push(Edit::Remove(id)),
+        Op::Store(_) | Op::Atomic { .. } | Op::Prefetch { .. } => effects.push(Edit::Remove(id)),
         Op::If | Op::For | Op::While => {
             edits.extend((0..inst.regions.len()).map(|region| Edit::Inline(id, region)));
             effects.push(Edit::Remove(id));
@@ -178,9 +178,10 @@ fn drop_unused_arguments(case: &mut Case) {
         match &mut case.kernel.insts[InstId::new(at)].op {
             Op::Extent(dim) => renumber(&mut dims, dim),
             Op::Param(scalar) => renumber(&mut scalars, scalar),
-            Op::Load(tensor) | Op::Store(tensor) | Op::Atomic { tensor, .. } => {
-                renumber(&mut tensors, tensor)
-            }
+            Op::Load(tensor)
+            | Op::Store(tensor)
+            | Op::Atomic { tensor, .. }
+            | Op::Prefetch { tensor, .. } => renumber(&mut tensors, tensor),
             _ => {}
         }
     }

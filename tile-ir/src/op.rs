@@ -277,6 +277,9 @@ pub enum Op {
     Store(TensorId),
     /// `(indices.., mask, values..) -> old`, for types of 16 bits and more. Dropped elements give 0.
     Atomic { tensor: TensorId, op: AtomicOp, ordering: Ordering },
+    /// `(indices.., mask) -> ()`, all scalars. It changes nothing, but says that `len` elements along
+    /// the last axis will soon be loaded.
+    Prefetch { tensor: TensorId, len: usize },
 
     /// `(condition: bool scalar) -> (y, ..)`: runs the first region or the second, and gives what it
     /// yields. Neither takes parameters.
@@ -307,10 +310,8 @@ impl Op {
 
     /// Whether it does more than give results, leaving aside what its regions hold.
     pub fn has_effect(&self) -> bool {
-        matches!(
-            self,
-            Op::Store(_) | Op::Atomic { .. } | Op::Exit | Op::Print { .. } | Op::Assert { .. }
-        )
+        matches!(self, Op::Store(_) | Op::Atomic { .. } | Op::Prefetch { .. })
+            || matches!(self, Op::Exit | Op::Print { .. } | Op::Assert { .. })
     }
 
     /// Whether its regions are scalar regions.
@@ -321,7 +322,10 @@ impl Op {
     /// The tensor that it reads or writes.
     pub fn tensor(&self) -> Option<TensorId> {
         match *self {
-            Op::Load(tensor) | Op::Store(tensor) | Op::Atomic { tensor, .. } => Some(tensor),
+            Op::Load(tensor)
+            | Op::Store(tensor)
+            | Op::Atomic { tensor, .. }
+            | Op::Prefetch { tensor, .. } => Some(tensor),
             _ => None,
         }
     }

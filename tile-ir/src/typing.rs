@@ -245,6 +245,9 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
     }
 }
 
+/// It bounds the code that a prefetch becomes.
+const MAX_PREFETCH: usize = 1 << 16;
+
 fn access(kernel: &Kernel, op: &Op, tensor: TensorId, args: &[&Type]) -> Checked<Vec<Type>> {
     let tensor = kernel.signature.tensors.get(tensor).ok_or("no such tensor")?;
     let (name, elem, rank) = (&tensor.name, tensor.elem, tensor.axes.len());
@@ -260,6 +263,12 @@ fn access(kernel: &Kernel, op: &Op, tensor: TensorId, args: &[&Type]) -> Checked
             (op.arity(), op != AtomicOp::Load, op != AtomicOp::Store)
         }
         Op::Store(_) => (1, true, false),
+        Op::Prefetch { len, .. } => {
+            require!(rank > 0, "`{name}` has no axis to prefetch along");
+            require!(len <= MAX_PREFETCH, "a prefetch takes at most {MAX_PREFETCH} elements");
+            require!(args.iter().all(|arg| arg.is_scalar()), "a prefetch takes scalars");
+            (0, false, false)
+        }
         _ => (1, false, true),
     };
     require!(

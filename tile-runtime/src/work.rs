@@ -85,7 +85,8 @@ impl Counter<'_> {
     fn visit(&mut self, region: RegionId, cuts: &[Option<Cut>], is_steered: bool) {
         let kernel = self.kernel;
         for inst in kernel.regions[region].insts.iter().map(|&id| &kernel.insts[id]) {
-            if let Some(access) = kernel.access(inst) {
+            let is_hint = matches!(inst.op, Op::Prefetch { .. });
+            if let Some(access) = kernel.access(inst).filter(|_| !is_hint) {
                 let place = [access.indices, &[access.mask]].concat();
                 self.data_steers_accesses |= is_steered || self.any_loaded(&place);
                 let trips = |cut: &Option<Cut>| {

@@ -194,6 +194,9 @@ pub(crate) enum Op {
         address: Address,
         strength: Strength,
     },
+    Prefetch {
+        address: Address,
+    },
     Atomic {
         update: Update,
         dst: Destination,

@@ -67,8 +67,8 @@ pub fn stencils(kernel: &Kernel) -> Table<TensorId, bool> {
     let mut last = FxHashMap::<(TensorId, Vec<(Shape, Vec<Value>)>), Vec<i64>>::default();
     kernel.walk(Kernel::BODY, &mut |_, inst| {
         let Some(access) = kernel.access(inst) else { return };
-        if kernel.signature.tensors[access.tensor].mutable || kernel.ty(inst.results[0]).is_scalar()
-        {
+        let gives_tile = inst.results.iter().any(|&result| !kernel.ty(result).is_scalar());
+        if kernel.signature.tensors[access.tensor].mutable || !gives_tile {
             return;
         }
         let parts = access.indices.iter().map(|&index| {

@@ -19,6 +19,7 @@ mod load;
 mod masking;
 mod outflow;
 mod packed;
+mod prefetch;
 mod realign;
 mod ring;
 mod roles;
@@ -216,6 +217,7 @@ impl Lowerer<'_> {
             }
             Op::Store(_) => self.flow_out(id).unwrap_or_else(|| self.store(id)),
             Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
+            Op::Prefetch { len, .. } => self.prefetch(inst, len),
             Op::If => self.branch(inst),
             Op::For => {
                 self.counted_loop(id);

@@ -65,6 +65,17 @@ impl Generator {
         args
     }
 
+    /// A hint, which may reach past either end of a row.
+    pub(super) fn prefetch(&mut self) {
+        let (elem, len) = (self.elem(|_| true), self.pick(&[0, 1, 100, 4096, 5000]));
+        let extents = [self.programs(), len].map(|reach| self.extent_near(reach));
+        let (tensor, start) =
+            (self.tensor(elem, &extents, false, Data::Any), self.rng.i64(-70..70));
+        let mut args = vec![self.program(), self.unknown(start)];
+        args.push(self.mask(tensor, &args, &[]));
+        self.emit(Op::Prefetch { tensor, len }, &args, &[]);
+    }
+
     /// Loads of one tensor at constant offsets from each other.
     pub(super) fn stencil(&mut self) {
         let (elem, shape) = (self.elem(|elem| elem != ElemType::Bool), self.new_shape());

@@ -67,6 +67,7 @@ const STATEMENTS: &[(usize, Statement)] = &[
     (3, Generator::map),
     (1, Generator::inline_ptx),
     (8, Generator::load),
+    (1, Generator::prefetch),
     (2, Generator::stencil),
     (2, Generator::transpose),
     (5, Generator::row_work),

@@ -112,6 +112,7 @@ impl<'a> Frame<'a> {
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse)?,
             Op::Dot(precision) => self.dot(id, inst, precision),
             Op::Load(_) | Op::Store(_) | Op::Atomic { .. } => self.access(id, inst)?,
+            Op::Prefetch { .. } => {}
             Op::If => {
                 let region = regions[usize::from(self.get(args[0]).get(0) == 0)];
                 self.region(region)?;

@@ -43,6 +43,7 @@ impl Op {
             Op::Load(_) => "load",
             Op::Store(_) => "store",
             Op::Atomic { .. } => "atomic",
+            Op::Prefetch { .. } => "prefetch",
             Op::If => "if",
             Op::For => "for",
             Op::While => "while",

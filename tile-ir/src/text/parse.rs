@@ -232,6 +232,7 @@ impl<'a> Parser<'a> {
             "dot" => Op::Dot(t.variant("a precision", Precision::ALL, Precision::name)?),
             "load" => Op::Load(tensor(t)?),
             "store" => Op::Store(tensor(t)?),
+            "prefetch" => Op::Prefetch { len: t.labelled("len")?, tensor: tensor(t)? },
             "atomic" => Op::Atomic {
                 op: t.variant("an atomic operation", AtomicOp::ALL, AtomicOp::name)?,
                 ordering: t.variant("an ordering", Ordering::ALL, Ordering::name)?,

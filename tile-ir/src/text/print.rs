@@ -176,6 +176,7 @@ impl<'a, 'f> Printer<'a, 'f> {
                 format!(" axis {axis}{}", flag(*commutative, " commutative"))
             }
             Op::Scan { axis, reverse } => format!(" axis {axis}{}", flag(*reverse, " reverse")),
+            Op::Prefetch { len, .. } => format!(" len {len}"),
             Op::Dot(precision) => format!(" {}", precision.name()),
             Op::Atomic { op, ordering, .. } => format!(" {} {}", op.name(), ordering.name()),
             Op::Print { pieces } => pieces.iter().map(|piece| format!(" {piece:?}")).collect(),

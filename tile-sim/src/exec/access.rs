@@ -119,6 +119,12 @@ impl<'a> Block<'a> {
         request.access.is_strong().then(|| lock.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// Fails unless a read of global memory would be in bounds.
+    pub fn check_readable(&self, request: Request) -> Step {
+        let region = self.grid.memory.readable(request.address, request.len);
+        region.map(drop).ok_or_else(|| self.refuse_global(request))
+    }
+
     /// Reads into `out`. The caller has checked the alignment.
     #[inline]
     pub fn read(&mut self, request: Request, non_coherent: bool, out: &mut [u8]) -> Step {

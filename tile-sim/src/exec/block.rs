@@ -226,6 +226,7 @@ impl<'a> Block<'a> {
             Op::Store { srcs, ty, address, strength } => {
                 self.store(warp, (pc, active), srcs, *ty, *address, *strength)?;
             }
+            Op::Prefetch { address } => self.prefetch(warp, (pc, active), *address)?,
             Op::Atomic { update, dst, ty, address, srcs } => {
                 let old = self.atomic(warp, (pc, active), update, *ty, *address, *srcs)?;
                 warp.registers.set(*dst, active, &old, Undefined::NONE);

@@ -102,6 +102,12 @@ impl Block<'_> {
         Ok(())
     }
 
+    /// It moves nothing and races with nothing, but must keep to its tensor.
+    pub fn prefetch(&mut self, warp: &Warp<'_>, issue: Issue, address: Address) -> Step {
+        let requests = Requests::new(&warp.registers, issue, address, Access::Read, 1)?;
+        each_lane(issue.1).try_for_each(|lane| self.check_readable(requests.of(lane)))
+    }
+
     pub fn store(
         &mut self,
         warp: &Warp<'_>,

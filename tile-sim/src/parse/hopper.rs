@@ -129,6 +129,11 @@ impl<'a> Body<'a, '_> {
     }
 
     pub fn prefetch(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
+        if opcode.flag("global") {
+            require(opcode, &["L2"])?;
+            opcode.finish()?;
+            return Ok(Op::Prefetch { address: self.address(Space::Global)? });
+        }
         require(opcode, &["tensormap"])?;
         finish(opcode)?;
         Ok(Hopper::PrefetchMap { map: self.address(Space::Global)? }.into())
