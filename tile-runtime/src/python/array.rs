@@ -69,7 +69,7 @@ impl Array {
         let elements = Elements {
             first: (tensor.data_ptr() as usize).saturating_add(offset as usize),
             shape: tensor.shape().iter().map(|&extent| extent as usize).collect(),
-            strides: strides.iter().map(|&stride| stride as isize).collect(),
+            strides: strides.iter().map(|&stride| signed(stride, tensor.dtype())).collect(),
         };
         let (dtype, is_dense) = (tensor.dtype(), elements.is_dense());
         if library.is_pytorch && !elements.shape.contains(&0) {
@@ -107,6 +107,13 @@ fn check_pytorch(
         return Err(subject.error::<PyValueError>(what));
     }
     Ok(())
+}
+
+/// CuPy 14 divides a negative stride in bytes by the element's size as if both were unsigned.
+fn signed(stride: i64, dtype: DLDataType) -> isize {
+    let size = i64::from(dtype.bits / 8).max(1);
+    let bytes = (stride as u64).checked_mul(size as u64);
+    bytes.map_or(stride, |bytes| bytes as i64 / size) as isize
 }
 
 fn malformed(subject: Subject, error: dlpark::tensor::Error) -> PyErr {
