@@ -76,6 +76,8 @@ fn take_turns(own: &Device, ours: &Stream, theirs: &Arc<CudaStream>) -> Outcome 
 fn work_is_ordered_with_cudarcs_on_any_stream() {
     on_gpu(|own, context| {
         take_turns(own, own, &context.default_stream())?;
+        let per_thread = context.per_thread_stream();
+        take_turns(own, &*Device::from_cudarc(&per_thread)?, &per_thread)?;
         let (first, second) = (context.new_stream()?, context.new_stream()?);
         take_turns(own, own, &first)?;
         take_turns(own, &*Device::from_cudarc(&first)?, &first)?;
@@ -110,7 +112,6 @@ fn a_wrong_device_context_or_shape_is_named() {
         let read_only = add_one(&x, &mut own.borrow_cudarc(&y, [4])?).launch(own);
         assert_fails(read_only, Argument, &["`y`", "read-only"]);
         assert_fails(own.capture(|| add_one(&x, &mut y).launch(own)), Capture, &["borrowed"]);
-        assert_fails(Device::from_cudarc(&context.per_thread_stream()), Argument, &["per-thread"]);
 
         let other = CudaContext::new_non_primary(0, 0)?.default_stream();
         let foreign = other.alloc_zeros::<i32>(4)?;

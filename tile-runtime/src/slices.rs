@@ -184,14 +184,14 @@ impl Device {
     /// The GPU of a cudarc stream, with that as its default stream. It keeps the stream alive, and
     /// neither making nor dropping it waits.
     ///
-    /// It fails for a context other than the primary one, which `CudaContext::new` gives, and for
-    /// the per-thread stream.
+    /// Threads can share a device, so for the per-thread stream it keeps Tile's own. Work on slices is
+    /// ordered with cudarc's all the same. It fails for a context other than the primary one, which
+    /// `CudaContext::new` gives.
     pub fn from_cudarc(stream: &Arc<CudaStream>) -> Result<Device> {
-        if stream.cu_stream() as usize == PER_THREAD {
-            fail!(Argument, "threads can share a device, so it cannot adopt the per-thread stream");
-        }
-        let queue = queue_of(&Device::cuda(stream.context().ordinal())?, stream);
-        Ok(Device(Stream::around(queue.map_err(|error| error.within("the cudarc stream"))?)))
+        let own = Device::cuda(stream.context().ordinal())?;
+        let queue = queue_of(&own, stream).map_err(|error| error.within("the cudarc stream"))?;
+        let is_shared = stream.cu_stream() as usize != PER_THREAD;
+        Ok(if is_shared { Device(Stream::around(queue)) } else { own })
     }
 }
 

@@ -1,4 +1,4 @@
-//! SwiGLU as one kernel, on candle's own tensors and stream.
+//! SwiGLU as one kernel, on candle's own tensors.
 //!
 //! In this folder: `cargo run --release`, and with `--features cuda` on a GPU.
 
