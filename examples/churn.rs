@@ -36,9 +36,10 @@ fn main() -> tile::Result<()> {
         if done.is_multiple_of(count.div_ceil(REPORTS)) {
             assert_eq!(x.slice(..256).to_vec()?, [done as i32; 256]);
             print!("{done:>8} launches in {:5.1?}: host {}", start.elapsed(), resident());
-            if let Ok(gpu) = dev.gpu_info() {
-                let taken = gpu.memory_bytes - gpu.free_bytes;
-                print!(", GPU {} kB, of which pooled {} kB", taken >> 10, gpu.pooled_bytes >> 10);
+            if let Some(gpu) = dev.gpu_info() {
+                let now = dev.memory_use()?;
+                let taken = gpu.memory_bytes - now.free_bytes;
+                print!(", GPU {} kB, of which pooled {} kB", taken >> 10, now.pooled_bytes >> 10);
             }
             println!();
         }

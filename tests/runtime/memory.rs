@@ -142,16 +142,17 @@ fn a_bad_copy_names_its_cause_and_writes_nothing() {
 #[test]
 fn a_gpu_describes_itself() {
     alone(|dev| {
-        if !dev.is_gpu() {
-            assert_fails(dev.gpu_info(), Argument, &[&dev.name(), "no GPU"]);
+        assert_eq!(dev.gpu_info().is_some(), dev.is_gpu());
+        let Some(info) = dev.gpu_info() else {
+            assert_fails(dev.memory_use(), Argument, &[&dev.name(), "no GPU"]);
             return Ok(());
-        }
-        drop(dev.zeros::<u8, 1>([1 << 26])?);
-        let info = dev.gpu_info()?;
-        assert!(Device::gpu_count()? >= 1 && dev.to_string().contains(&info.model));
+        };
+        assert!(Device::gpu_count()? >= 1 && dev.to_string().contains(info.model));
         assert!(info.capability >= (7, 5) && info.cuda_version >= (11, 4), "{info:?}");
-        assert_eq!(info.pooled_bytes, 1 << 26);
-        assert!(info.free_bytes + info.pooled_bytes <= info.memory_bytes, "{info:?}");
+        drop(dev.zeros::<u8, 1>([1 << 26])?);
+        let now = dev.memory_use()?;
+        assert_eq!(now.pooled_bytes, 1 << 26);
+        assert!(now.free_bytes + now.pooled_bytes <= info.memory_bytes, "{now:?} of {info:?}");
         Ok(())
     });
 }

@@ -168,11 +168,6 @@ impl Device {
         self.id().to_string()
     }
 
-    /// The architecture that kernels are compiled for. The CPU has none.
-    pub fn target(&self) -> Option<Target> {
-        self.0.engine.target()
-    }
-
     /// Whether it is a real GPU.
     pub fn is_gpu(&self) -> bool {
         matches!(self.id(), DeviceId::Cuda(_))

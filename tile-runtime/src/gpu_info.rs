@@ -1,14 +1,14 @@
 //! What can be asked about the GPUs.
 
 use crate::error::fail;
-use crate::{Device, Result, cuda, pool};
+use crate::{Device, Result, Stream, cuda, pool};
 
-/// A GPU's make and memory, from [`Device::gpu_info`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A GPU's make, from [`Stream::gpu_info`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuInfo {
     /// Such as `NVIDIA H200`.
-    pub model: String,
+    pub model: &'static str,
     /// The compute capability: `(9, 0)` on Hopper.
     pub capability: (u32, u32),
     /// The newest CUDA that the driver supports, such as `(13, 0)`.
@@ -21,9 +21,15 @@ pub struct GpuInfo {
     pub l2_bytes: usize,
     /// All of its memory.
     pub memory_bytes: usize,
-    /// What no process had taken at the time of the call.
+}
+
+/// A GPU's memory at one moment, from [`Stream::memory_use`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// What no process has taken.
     pub free_bytes: usize,
-    /// What Tile had kept from dropped arrays. It does not count as free.
+    /// What Tile has kept from dropped arrays. It does not count as free.
     pub pooled_bytes: usize,
 }
 
@@ -33,23 +39,28 @@ impl Device {
     pub fn gpu_count() -> Result<usize> {
         cuda::gpu_count()
     }
+}
 
-    /// Asks the driver about this GPU, which may take milliseconds. It fails on any other device.
-    pub fn gpu_info(&self) -> Result<GpuInfo> {
-        let Some(gpu) = self.queue().map(|queue| queue.context) else {
-            fail!(Argument, "{} is no GPU", self.id());
-        };
+impl Stream {
+    /// Its GPU, if it has one. This does not call the driver.
+    pub fn gpu_info(&self) -> Option<GpuInfo> {
+        let gpu = self.queue()?.context;
         let version = gpu.driver_version() as u32;
-        Ok(GpuInfo {
-            model: gpu.model.clone(),
-            capability: gpu.rates()?.capability,
+        Some(GpuInfo {
+            model: &gpu.model,
+            capability: gpu.capability,
             cuda_version: (version / 1000, version % 1000 / 10),
             multiprocessors: gpu.multiprocessors,
             shared_bytes: gpu.max_shared_bytes,
             l2_bytes: gpu.l2_bytes,
             memory_bytes: gpu.memory_bytes,
-            free_bytes: gpu.free_bytes()?,
-            pooled_bytes: pool::held(self.id()),
         })
+    }
+
+    /// Asks the driver about the memory of its GPU. It fails on any other device.
+    pub fn memory_use(&self) -> Result<MemoryUse> {
+        let Some(queue) = self.queue() else { fail!(Argument, "{} is no GPU", self.id()) };
+        let free_bytes = queue.context.free_bytes()?;
+        Ok(MemoryUse { free_bytes, pooled_bytes: pool::held(self.id()) })
     }
 }

@@ -72,7 +72,7 @@ pub use compiled::{Compiled, Explanation};
 pub use device::{Checks, Device};
 pub use error::{Error, ErrorKind, Result};
 pub use export::Export;
-pub use gpu_info::GpuInfo;
+pub use gpu_info::{GpuInfo, MemoryUse};
 pub use graph::Graph;
 pub use launch::{Launch, LaunchPlan};
 pub use layout::Layout;

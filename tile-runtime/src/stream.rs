@@ -101,6 +101,11 @@ impl Stream {
         }
     }
 
+    /// The architecture that its kernels are compiled for. The CPU has none.
+    pub fn target(&self) -> Option<Target> {
+        self.engine.target()
+    }
+
     /// The model of its GPU, or else its device's name.
     pub(crate) fn card(&self) -> String {
         self.queue().map_or_else(|| self.id().to_string(), |queue| queue.context.model.clone())
