@@ -38,6 +38,16 @@ pub(crate) fn slots(stream: &Stream, programs: usize, width: usize) -> Result<Ar
     cleared(stream, HEAD + (programs + programs / (SLOTS - 1) + 1) * width)
 }
 
+/// How many elements past its own a program prefetches.
+///
+/// A program holds its tile in registers while it waits for the slowest load before its own. With
+/// every load coming from the L2 cache, it waits far less. On Hopper the gain is greatest at about a
+/// seventh of the cache, and is lost at a quarter.
+pub(crate) fn lead<T>(stream: &Stream) -> usize {
+    let bytes = stream.gpu_info().map_or(0, |gpu| gpu.l2_bytes / 7);
+    bytes / 4096 * 4096 / size_of::<T>()
+}
+
 /// The words that a value takes.
 pub(crate) fn width<A>() -> usize {
     size_of::<A>().div_ceil(4)

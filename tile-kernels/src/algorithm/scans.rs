@@ -1,6 +1,6 @@
 //! Scans in one pass over the data.
 
-use super::look_back::{prefix, publish, slots, take_turn, to_words, width};
+use super::look_back::{lead, prefix, publish, slots, take_turn, to_words, width};
 use crate::function::Transform;
 use crate::operator::Combine;
 use crate::{Item, Operator, Source};
@@ -27,12 +27,14 @@ fn scan_tiles<
     x: &Tensor<T, (N,)>,
     param: P,
     identity: A,
+    lead: usize,
     words: &mut [u64],
     out: &mut Tensor<U, (N,)>,
 ) {
     let turn = take_turn(words);
     let n = N::tile::<B>(turn * B);
     let own = F::apply(x.load(n - SHIFT), param).cast::<A>();
+    x.prefetch(n.start() + lead, B);
     // What lies past the end reaches no output.
     let own = if SHIFT > 0 { (n.index() > 0).select(own, identity) } else { own };
     let total = O::line(own);
@@ -52,7 +54,8 @@ fn shifted_scan<X: Source<1>, O: Operator<X::Item>>(
     let ((x, param), width) = (x.parts(), width::<O::State>());
     let mut words = slots(stream, x.len().div_ceil(TILE_WORDS / width), width)?;
     let kernel = scan_tiles::<_, _, X::Transform, _, O::Combine, _>;
-    kernel(&x, param, operator.identity(), &mut words, &mut out, shift).launch(stream)
+    kernel(&x, param, operator.identity(), lead::<X::Stored>(stream), &mut words, &mut out, shift)
+        .launch(stream)
 }
 
 /// `out[i]` is the fold of `x[..=i]`. It reads `x` once, and gives the same floats in every run.
@@ -87,7 +90,7 @@ mod tests {
         let (x, mut out) = (sim.zeros([TILE_WORDS])?, sim.zeros([TILE_WORDS])?);
         let kernel = scan_tiles::<f32, _, Cast<f32>, f32, Sum, f32>;
         let total =
-            kernel(&x, false, 0.0, &mut slots(&sim, 1, 1)?, &mut out, 0).simulate(&sim)?.total;
+            kernel(&x, false, 0.0, 0, &mut slots(&sim, 1, 1)?, &mut out, 0).simulate(&sim)?.total;
         for traffic in [total.global_loads, total.global_stores] {
             assert_eq!(traffic.requests_by_width[&16], TILE_WORDS as u64 / 128);
             assert!(traffic.bytes < 4 * TILE_WORDS as u64 + 64);

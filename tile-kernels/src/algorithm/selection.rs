@@ -1,6 +1,6 @@
 //! Keeps some elements, in order and in one pass. A program packs its own before it stores them.
 
-use super::look_back::{counts_before, publish, slots, take_turn, width};
+use super::look_back::{counts_before, lead, publish, slots, take_turn, width};
 use crate::function::{Cast, Transform};
 use crate::{Item, Source};
 use tile::Result;
@@ -32,6 +32,7 @@ fn compact<
     x: &Tensor<T, (N,)>,
     keep: Option<&Tensor<K, (N,)>>,
     param: P,
+    lead: usize,
     words: &mut [u64],
     kept: &mut Tensor<T, (Kept,)>,
     rest: Option<&mut Tensor<T, (Rest,)>>,
@@ -39,8 +40,13 @@ fn compact<
 ) {
     let (turn, i) = (take_turn(words), arange::<B>());
     let halves = [0, 1].map(|half| N::tile::<B>((2 * turn + half) * B));
+    let (loaded, ahead) = (halves.map(|n| (n, x.load(n))), halves[0].start() + lead);
+    x.prefetch(ahead, 2 * B);
+    if let Some(keep) = keep {
+        keep.prefetch(ahead, 2 * B);
+    }
     let (mut parts, mut total) = (Vec::new(), 0i64);
-    for (n, values) in halves.map(|n| (n, x.load(n))) {
+    for (n, values) in loaded {
         let is_kept = match keep {
             Some(keep) => F::apply(keep.load(n), param),
             None if UNIQUE => (values != x.load(n - 1)) | (n.index() == 0),
@@ -88,7 +94,8 @@ fn keep_flagged<T: Item, K: Source<1, Item = bool>>(
     let rest = rest.map(|rest| rest as _);
     let keep = Some(&keep as _).filter(|_| !x.is_same(&keep));
     let kernel = compact::<T, K::Stored, _, K::Transform>;
-    kernel(&x, keep, param, &mut words, &mut kept, rest, &mut count, false).launch(stream)
+    let lead = if keep.is_some() { lead::<(T, K::Stored)>(stream) } else { lead::<T>(stream) };
+    kernel(&x, keep, param, lead, &mut words, &mut kept, rest, &mut count, false).launch(stream)
 }
 
 /// Copies the elements for which `keep` is true to the start of `kept`, in order, and counts them.
@@ -126,6 +133,16 @@ pub fn unique<T: Item>(
     count: &mut impl RankedMut<i64, 0>,
 ) -> Result<()> {
     let mut words = slots(stream, programs::<T>(x.as_view().len()), 1)?;
-    compact::<_, bool, _, Cast<bool>>(x, None, false, &mut words, kept, None, count, true)
-        .launch(stream)
+    compact::<_, bool, _, Cast<bool>>(
+        x,
+        None,
+        false,
+        lead::<T>(stream),
+        &mut words,
+        kept,
+        None,
+        count,
+        true,
+    )
+    .launch(stream)
 }

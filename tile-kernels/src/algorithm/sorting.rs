@@ -14,6 +14,8 @@ use tile::prelude::*;
 pub(super) const DIGITS: usize = 256;
 /// The keys of a program.
 const TILE: usize = 4096;
+/// Each program looks back once, so larger ones are faster while two still fit a multiprocessor.
+const LARGE_TILE: usize = 6144;
 /// The most programs that count digits.
 pub(super) const MAX_COUNTERS: usize = 2048;
 /// The rows of the table that a program reads at once.
@@ -21,7 +23,7 @@ const WINDOW: usize = 8;
 /// A word of the table has a count in these low bits, and its stage above them. In pass `p`, stage
 /// `2 p + 1` is a tile's own count, and `2 p + 2` is where the next tile's run goes.
 const COUNT_BITS: u32 = 56;
-/// With up to this many keys, their places take 32-bit arithmetic. It is a multiple of the tile.
+/// Where all tiles end before this, places take 32-bit arithmetic.
 const NARROW_PLACES: usize = 1 << 30;
 
 type PerDigit<T> = Tile<T, (Size<DIGITS>,)>;
@@ -78,14 +80,15 @@ fn look_back<Rows: Dim>(table: &Table<Rows>, from: i64, stage: u8) -> PerDigit<u
 }
 
 /// Without `values`, the positions of the keys stand for them.
-#[tile::jit(grid = N.div_ceil(TILE), warps = 8)]
-#[tile::derive(NARROW = N <= NARROW_PLACES)]
+#[tile::jit(grid = N.div_ceil(B), warps = 8)]
+#[tile::derive(NARROW = N + B <= NARROW_PLACES)]
 fn sort_by_digit<
     K: Elem + Item,
     V: Item,
     N: Dim,
     Rows: Dim,
     const NARROW: bool,
+    const B: usize,
     const DESCENDING: bool,
 >(
     keys: &Tensor<K, (N,)>,
@@ -99,7 +102,7 @@ fn sort_by_digit<
     out_values: Option<&mut Tensor<V, (N,)>>,
 ) {
     let (turn, stage) = (take_turn(counter), 2 * byte + 1);
-    let (n, each) = (N::tile::<TILE>(turn * TILE), arange::<DIGITS>());
+    let (n, each) = (N::tile::<B>(turn * B), arange::<DIGITS>());
     let (own_mark, end_mark) = ((stage as u64) << COUNT_BITS, (stage as u64 + 1) << COUNT_BITS);
     let own = keys.load_or(n, last);
     let digits = digit(K::radix(own, DESCENDING), byte);
@@ -129,14 +132,24 @@ fn sort_by_digit<
         (first as i64 - starts as i64, digit(K::radix(sorted, DESCENDING), byte));
     // The keys past the end come last of all, where stores are dropped.
     let to = if NARROW {
-        ((shifts as i32).gather::<0>(digits) + arange::<TILE>() as i32) as i64 & (NARROW_PLACES - 1)
+        ((shifts as i32).gather::<0>(digits) + arange::<B>() as i32) as i64 & (NARROW_PLACES - 1)
     } else {
-        shifts.gather::<0>(digits) + arange::<TILE>()
+        shifts.gather::<0>(digits) + arange::<B>()
     };
     out_keys.store(to, sorted);
     if let (Some(out), Some(values)) = (out_values, values) {
         out.store(to, values);
     }
+}
+
+/// `value_bytes` is 0 without values.
+fn keys_of_a_program<K>(stream: &Stream, value_bytes: usize) -> usize {
+    // Wider keys would not fit the registers.
+    let fits = |target: Target| {
+        size_of::<K>() <= 4
+            && 2 * (size_of::<K>() + value_bytes + 1) * LARGE_TILE <= target.max_shared_bytes()
+    };
+    if stream.target().is_some_and(fits) { LARGE_TILE } else { TILE }
 }
 
 /// Keys, and the values that go with them if there are any.
@@ -159,7 +172,8 @@ pub(super) fn radix_sort<K: Item, V: Item>(
             return Err(refusal(format!("there are {len} keys, and {found} elements in {name}")));
         }
     }
-    let (descending, rows) = (order == Order::Descending, len.div_ceil(TILE) + 1);
+    let tile = keys_of_a_program::<K>(stream, out_values.as_ref().map_or(0, |_| size_of::<V>()));
+    let (descending, rows) = (order == Order::Descending, len.div_ceil(tile) + 1);
     let last = K::LAST[usize::from(descending)];
     let mut words = cleared(stream, (1 + passes + rows) * DIGITS)?;
     let (mut counters, rest) = words.split_at_mut(0, DIGITS);
@@ -190,6 +204,7 @@ pub(super) fn radix_sort<K: Item, V: Item>(
             &mut table,
             &mut to.0,
             to.1.as_mut().map(|values| values as _),
+            tile,
             descending,
         )
         .launch(stream)?;
@@ -245,8 +260,19 @@ mod tests {
         let (mut counter, mut table) = (sim.zeros([1])?, sim.zeros([2, DIGITS])?);
         let mut out = sim.zeros([TILE])?;
         let kernel = sort_by_digit::<u32, i64>;
-        let pass =
-            kernel(&keys, None, !0, 0, &mut counter, &totals, &mut table, &mut out, None, false);
+        let pass = kernel(
+            &keys,
+            None,
+            !0,
+            0,
+            &mut counter,
+            &totals,
+            &mut table,
+            &mut out,
+            None,
+            TILE,
+            false,
+        );
         let counters = pass.simulate(&sim)?;
         assert!(counters.is_fully_coalesced(), "{counters}");
         // The keys, the zeros that they replace, and twice 8 warps' counters, with a little to spare.

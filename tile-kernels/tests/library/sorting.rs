@@ -40,7 +40,7 @@ fn check_argsort<K: Item>(
 #[test]
 fn pairs_are_sorted_stably() {
     everywhere(|dev| {
-        for len in lengths(dev, 4200) {
+        for len in lengths(dev, 6300) {
             let keys = noise(len, |bits| bits as i32 & !0x7E7E_7E7E);
             let (origins, want) = sorted(&keys, Ord::cmp);
             let values = Vec::from_iter((0..len as i64).map(|i| i << 32 | i));
