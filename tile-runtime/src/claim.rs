@@ -48,14 +48,14 @@ impl<'a> Claim<'a> {
                 continue;
             }
             let mut users = lock(&buffer.users);
-            match (queue, buffer.lender()) {
-                (Some(queue), Some(lender)) => {
-                    // SAFETY: the buffer stays locked until the lease has ended.
-                    self.leases.push(unsafe { lender.lease(queue, writes) }?);
-                }
-                (Some(queue), None) if writes => users.add_writer(queue)?,
-                (Some(queue), None) => users.add_reader(queue)?,
-                (None, _) => users.finish(writes)?,
+            match queue {
+                Some(queue) if writes => users.add_writer(queue)?,
+                Some(queue) => users.add_reader(queue)?,
+                None => users.finish(writes)?,
+            }
+            if let (Some(queue), Some(lender)) = (queue, buffer.lender()) {
+                // SAFETY: the buffer stays locked until the lease has ended.
+                self.leases.push(unsafe { lender.lease(queue, writes) }?);
             }
             self.guards.push(users);
         }
