@@ -142,7 +142,7 @@ fn generate<T: Float>(
     bar.set_message("(checking)");
     let logits = sequence.logits.to_vec()?;
     ensure!(logits.iter().all(|x| x.is_finite()), "the logits are not finite: are the weights?");
-    let error = difference(&logits, &sequence.recompute(tokens.len() - 1)?);
+    let error = difference(&centred(&logits), &centred(&sequence.recompute(tokens.len() - 1)?));
     drop(bar);
     let limit = if size_of::<T>() == 2 { 5e-2 } else { 1e-4 };
     let finding =
@@ -153,6 +153,12 @@ fn generate<T: Float>(
         eprintln!("{rate:.1} tokens a second on {dev}");
     }
     Ok(Generated { tokens, logits, rate })
+}
+
+/// A shift of all logits changes no probability, and in `bf16` it is most of their error.
+fn centred(logits: &[f32]) -> Vec<f32> {
+    let mean = logits.iter().copied().map(f64::from).sum::<f64>() / logits.len() as f64;
+    logits.iter().map(|logit| logit - mean as f32).collect()
 }
 
 /// The largest difference of two logits, as a share of the range of the right ones.
