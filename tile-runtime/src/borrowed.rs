@@ -55,7 +55,6 @@ impl<T: Element, const R: usize> Borrowed<'_, T, R> {
         strides: [isize; R],
         mut loan: Loan,
     ) -> Result<Self> {
-        const { crate::array::assert_rank(R) };
         let (size, dense) = (size_of::<T>(), Layout::dense(&shape, size_of::<T>()));
         dense.check()?;
         let (mut layout, mut base) = (dense, 0);

@@ -220,7 +220,6 @@ impl Stream {
         slice: Arg<'a>,
         shape: [usize; R],
     ) -> Result<Borrowed<'a, T, R>> {
-        const { crate::array::assert_rank(R) };
         let Value::Lent(lent) = slice.0 else { fail!(Internal, "this is no slice of cudarc's") };
         // SAFETY: only the result reaches the buffer, and it holds the borrow.
         let (buffer, flat) =

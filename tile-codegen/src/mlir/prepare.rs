@@ -1,7 +1,7 @@
 //! Rewrites a kernel in the operations that the lowering knows.
 //!
-//! Afterwards there is no `Math` or `Prefetch`, an `Approx` is no sine, cosine or `tanh`, a `Dot` is exact, fp8 is
-//! only moved, and `f16` and `bf16` are only moved and cast.
+//! Afterwards there is no `Math` or `Prefetch`, an `Approx` is no sine, cosine or `tanh`, a `Dot` is
+//! exact, fp8 is only moved, and `f16` and `bf16` are only moved and cast.
 
 use tile_ir::expand::{Native, expand};
 use tile_ir::{ApproxOp, ElemType, Error, Kernel, MathOp, Op, Precision, Result, Rewriter, Values};

@@ -36,6 +36,7 @@ impl Handle {
 pub(super) struct Status(u32);
 
 impl Status {
+    #[inline]
     pub(super) fn is_ok(self) -> bool {
         self.0 == 0
     }
@@ -252,7 +253,7 @@ impl Driver {
         let status = unsafe {
             symbol::<unsafe extern "C" fn(*mut i32) -> Status>("cuDriverGetVersion")?(&mut version)
         };
-        if status.0 != 0 {
+        if !status.is_ok() {
             fail!(Device, "libcuda is a stub or is broken: it gives error {}", status.0);
         }
         require_version(version, OLDEST_DRIVER, "Tile")?;
@@ -267,7 +268,7 @@ impl Driver {
     /// Turns a status into a result. `doing` says what the call was for.
     #[inline]
     pub(super) fn check(&self, status: Status, doing: &str) -> Result<()> {
-        if status.0 == 0 { Ok(()) } else { Err(self.error(status, doing)) }
+        if status.is_ok() { Ok(()) } else { Err(self.error(status, doing)) }
     }
 
     #[cold]
@@ -275,7 +276,7 @@ impl Driver {
         let mut name = std::ptr::null();
         // SAFETY: the driver writes null or the address of a static string.
         let name = unsafe {
-            let known = (self.cuGetErrorName)(status, &mut name).0 == 0 && !name.is_null();
+            let known = (self.cuGetErrorName)(status, &mut name).is_ok() && !name.is_null();
             if known { CStr::from_ptr(name).to_string_lossy() } else { "an unknown error".into() }
         };
         let (kind, remark) = match status.0 {

@@ -7,7 +7,7 @@ use super::block::Block;
 use super::race::{Access, Hazard};
 use super::{Actor, Step, Stop};
 use crate::fault::FaultKind;
-use crate::memory::{read_cells, write_cells};
+use crate::memory::{Region, read_cells, write_cells};
 use crate::program::{SHARED_BASE, Space};
 
 /// A block that touches this much between barriers forgets its earlier global accesses, and can
@@ -119,10 +119,11 @@ impl<'a> Block<'a> {
         request.access.is_strong().then(|| lock.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    /// Fails unless a read of global memory would be in bounds.
-    pub fn check_readable(&self, request: Request) -> Step {
+    /// The region of global memory that a read lies in.
+    #[inline]
+    pub fn readable(&self, request: Request) -> Step<&'a Region<'a>> {
         let region = self.grid.memory.readable(request.address, request.len);
-        region.map(drop).ok_or_else(|| self.refuse_global(request))
+        region.ok_or_else(|| self.refuse_global(request))
     }
 
     /// Reads into `out`. The caller has checked the alignment.
@@ -133,8 +134,7 @@ impl<'a> Block<'a> {
             out.copy_from_slice(&self.shared[offset..offset + request.len]);
             return self.record(request, 0);
         }
-        let region = self.grid.memory.readable(request.address, request.len);
-        let region = region.ok_or_else(|| self.refuse_global(request))?;
+        let region = self.readable(request)?;
         if region.may_change() {
             self.record(request, 0)?;
             if non_coherent {

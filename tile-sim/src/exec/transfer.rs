@@ -105,7 +105,7 @@ impl Block<'_> {
     /// It moves nothing and races with nothing, but must keep to its tensor.
     pub fn prefetch(&mut self, warp: &Warp<'_>, issue: Issue, address: Address) -> Step {
         let requests = Requests::new(&warp.registers, issue, address, Access::Read, 1)?;
-        each_lane(issue.1).try_for_each(|lane| self.check_readable(requests.of(lane)))
+        each_lane(issue.1).try_for_each(|lane| self.readable(requests.of(lane)).map(drop))
     }
 
     pub fn store(
