@@ -22,7 +22,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 use tile::prelude::*;
-use workloads::{Visitor, Workload, suite};
+use workloads::{Matmul, Saxpy, Visitor, Workload, suite};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -69,9 +69,12 @@ fn run() -> Result<()> {
     }
     if options.latency {
         // This is also the first kernel of the process, which pays for starting the driver's compiler.
-        let took = measure::warm_launch(&dev)?;
-        println!("{:25} {took:10.2} us", "launch");
-        record(&options, "launch", took)?;
+        let plain = measure::warm_launch(&dev, Saxpy(1024))?;
+        let mapped = measure::warm_launch(&dev, Matmul { m: 128, n: 128, k: 64 })?;
+        for (key, took) in [("launch", plain), ("launch/tensor_maps", mapped)] {
+            println!("{key:25} {took:10.2} us");
+            record(&options, key, took)?;
+        }
     }
     let mut failed = Vec::new();
     for (done, name) in options.names.iter().enumerate() {

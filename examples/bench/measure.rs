@@ -2,7 +2,7 @@
 
 use crate::check::{Arrays, Case};
 use crate::others::Others;
-use crate::workloads::{Saxpy, Workload};
+use crate::workloads::Workload;
 use std::time::{Duration, Instant};
 use tile::Result;
 use tile::prelude::*;
@@ -87,8 +87,8 @@ pub fn cold_compile<W: Workload>(
 }
 
 /// The host's time for a launch of a tuned kernel, with the tuner's look-up and every check.
-pub fn warm_launch(dev: &Device) -> Result<f64> {
-    let case = Case::new(Saxpy(1024));
+pub fn warm_launch(dev: &Device, work: impl Workload) -> Result<f64> {
+    let case = Case::new(work);
     let mut arrays = case.upload(dev)?;
     let mut launch = || case.work.call(&mut arrays, |launch| launch.launch(dev));
     // As in the peers' loop, an untimed pass wakes the card and grows the driver's queue.

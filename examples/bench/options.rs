@@ -13,7 +13,7 @@ Tunes, checks and times each named workload on the GPU, or else all of them. `so
 `layer_norm@781` and `copy@3-0` name a row length or two offsets, and `lengths` a sweep of those.
 
   --json FILE     write {\"workload\": microseconds}
-  --latency       time a warm launch and cold compiles, as `launch` and `compile/NAME`
+  --latency       time warm launches and cold compiles: `launch`, `launch/tensor_maps`, `compile/NAME`
   --tuning        time the tuner, judge its winners, and time a later process's first launch
   --step NAME     one process of --tuning: `cold` or `warm`
   --sweep         also print the tuner's table
