@@ -9,35 +9,37 @@ the tolerance.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import gradients as G
 import torch
 import torch.nn.functional as F
-from liger_loss import cross_entropy_in_place
-from race import DEVICE, GPU, WORKLOADS, Race, error, main, size, verdict, workload
+from race import DEVICE, GPU, WORKLOADS, Race, Runner, error, main, size, verdict, workload
+from rivals.liger_loss import LigerCrossEntropy
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 BF, F16, F32, EPS = torch.bfloat16, torch.float16, torch.float32, 1e-6
 
 
-def randn(*shape, dtype=BF, times=1.0, plus=0.0):
+def randn(*shape: int, dtype: torch.dtype = BF, times: float = 1.0, plus: float = 0.0) -> Tensor:
     return torch.empty(*shape, dtype=dtype, device=DEVICE).normal_(plus, times)
 
 
-def compiled(function):
+def compiled(function: Runner) -> Runner:
     return torch.compile(function, dynamic=False)
 
 
-def liger():
+def liger() -> Any:
     import liger_kernel.ops
 
     return liger_kernel.ops
 
 
-def widened(tensors):
+def widened(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [t.float() if t.is_floating_point() else t for t in tensors]
 
 
@@ -46,14 +48,21 @@ class GradientRace(Race):
     forward_error: Callable[[], float] | None = None
 
 
-def both_ways(make, exact, forwards, frozen=(), spoiler=None, tolerance=0.02):
+def both_ways(
+    make: Callable[[], tuple[Tensor, ...]],
+    exact: Runner,
+    forwards: dict[str, Runner],
+    frozen: tuple[int, ...] = (),
+    spoiler: str | None = None,
+    tolerance: float = 0.02,
+) -> GradientRace:
     """`make` gives the inputs, then the output's gradient. `exact` and `forwards` take the inputs.
 
     The inputs at the positions `frozen` want no gradient. The runner `spoiler` overwrites its
     inputs, and so gets copies, which are made outside the timing.
     """
 
-    def step(forward, given):
+    def step(forward: Runner, given: Sequence[Tensor]) -> tuple[Tensor, ...]:
         *inputs, dy = given
         inputs = [
             t.detach().requires_grad_(t.is_floating_point() and i not in frozen)
@@ -62,23 +71,23 @@ def both_ways(make, exact, forwards, frozen=(), spoiler=None, tolerance=0.02):
         y = forward(*inputs)
         return y.detach(), *torch.autograd.grad(y, [t for t in inputs if t.requires_grad], dy)
 
-    def with_copies():
+    def with_copies() -> tuple[Tensor, ...]:
         given = make()
         return (*given, *(t.clone() for t in given)) if spoiler else given
 
-    def share(given, who=""):
+    def share(given: tuple[Tensor, ...], who: str = "") -> tuple[Tensor, ...]:
         half = len(given) // 2
         return given if not spoiler else given[half:] if who == spoiler else given[:half]
 
-    def runner(who):
+    def runner(who: str) -> Runner:
         return lambda *given: step(forwards[who], share(given, who))
 
-    def forward_error():
+    def forward_error() -> float:
         torch.manual_seed(0)
         inputs = make()[:-1]
         return error(forwards["tile"](*inputs), exact(*widened(inputs)))
 
-    def reference(*given):
+    def reference(*given: Tensor) -> tuple[Tensor, ...]:
         return step(exact, widened(share(given)))
 
     return GradientRace(
@@ -87,10 +96,10 @@ def both_ways(make, exact, forwards, frozen=(), spoiler=None, tolerance=0.02):
 
 
 @workload
-def swiglu():
+def swiglu() -> Race:
     shape = size((8192, 14336), (3, 1100))
 
-    def plain(gate, up):
+    def plain(gate: Tensor, up: Tensor) -> Tensor:
         return F.silu(gate) * up
 
     forwards = {
@@ -108,10 +117,10 @@ def swiglu():
 
 
 @workload
-def softmax():
+def softmax() -> Race:
     shape = size((16384, 4096), (5, 300))
 
-    def plain(x):
+    def plain(x: Tensor) -> Tensor:
         return x.softmax(1)
 
     forwards = {
@@ -123,17 +132,17 @@ def softmax():
     return both_ways(lambda: (randn(*shape, times=2), randn(*shape)), plain, forwards)
 
 
-def norm_inputs(rows, n, has_bias):
+def norm_inputs(rows: int, n: int, has_bias: bool) -> tuple[Tensor, ...]:
     """The output's gradient leans on `x` and on 1, so that the statistics' terms are large."""
     x = randn(rows, n, plus=0.5)
     return x, randn(n, times=0.3, plus=1), *([randn(n)] if has_bias else []), randn(rows, n) + x
 
 
 @workload
-def rms_norm():
+def rms_norm() -> Race:
     rows, n = size((16384, 4096), (7, 300))
 
-    def plain(x, w):
+    def plain(x: Tensor, w: Tensor) -> Tensor:
         return F.rms_norm(x, (n,), w, EPS)
 
     forwards = {
@@ -148,10 +157,10 @@ def rms_norm():
 
 
 @workload
-def layer_norm():
+def layer_norm() -> Race:
     rows, n = size((16384, 4096), (7, 300))
 
-    def plain(x, w, bias):
+    def plain(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
         return F.layer_norm(x, (n,), w, bias, EPS)
 
     forwards = {
@@ -163,34 +172,18 @@ def layer_norm():
     return both_ways(lambda: norm_inputs(rows, n, True), plain, forwards)
 
 
-class LigerCrossEntropy(torch.autograd.Function):
-    """Liger's two kernels, in place."""
-
-    @staticmethod
-    def forward(ctx, logits, labels):
-        loss = cross_entropy_in_place(logits, labels, "none")
-        ctx.save_for_backward(logits.detach())
-        return loss
-
-    @staticmethod
-    def backward(ctx, dy):
-        from liger_kernel.ops.cross_entropy import cross_entropy_backward
-
-        return cross_entropy_backward(*ctx.saved_tensors, dy, in_place=True), None
-
-
 @workload
-def cross_entropy():
+def cross_entropy() -> Race:
     rows, vocab = size((4096, 128256), (3, 9001))
 
-    def make():
+    def make() -> tuple[Tensor, ...]:
         return (
             randn(rows, vocab, times=4),
             torch.randint(vocab, (rows,), device=DEVICE),
             randn(rows, dtype=F32),
         )
 
-    def plain(logits, labels):
+    def plain(logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits.float(), labels, reduction="none")
 
     forwards = {
@@ -203,10 +196,10 @@ def cross_entropy():
 
 
 @workload
-def linear_gelu():
+def linear_gelu() -> Race:
     m, k, n = size((8192, 3072, 12288), (130, 72, 136))
 
-    def plain(x, w, bias):
+    def plain(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
         return F.gelu(F.linear(x, w, bias), approximate="tanh")
 
     forwards = {"tile": G.linear_gelu, "torch": plain, "inductor": compiled(plain)}
@@ -215,7 +208,7 @@ def linear_gelu():
     )
 
 
-def causal(q, k, v, slopes=None, cap=None):
+def causal(q: Tensor, k: Tensor, v: Tensor, slopes: Any = None, cap: float | None = None) -> Tensor:
     """Attention with all of its scores in memory."""
     at = torch.arange(q.shape[-2], device=q.device)
     distance, s = at - at[:, None], (q @ k.mT).float() * q.shape[-1] ** -0.5
@@ -224,18 +217,18 @@ def causal(q, k, v, slopes=None, cap=None):
     return s.masked_fill(distance > 0, -torch.inf).softmax(-1).to(v.dtype) @ v
 
 
-def causal_by_sequence(q, k, v, *rest):
+def causal_by_sequence(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Tensor:
     return torch.stack(
         [checkpoint(causal, *each, *rest, use_reentrant=False) for each in zip(q, k, v)]
     )
 
 
 @workload
-def attention():
+def attention() -> Race:
     shape = size((4, 16, 4096, 128), (1, 2, 150, 128))
 
-    def sdpa(backend):
-        def run(q, k, v):
+    def sdpa(backend: SDPBackend) -> Runner:
+        def run(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             with sdpa_kernel(backend if GPU else SDPBackend.MATH):
                 return F.scaled_dot_product_attention(q, k, v, is_causal=True)
 
@@ -250,13 +243,13 @@ def attention():
         attend, mask = flex(shape[2])
         forwards["inductor"] = lambda q, k, v: attend(q, k, v, block_mask=mask)
 
-    def make():
+    def make() -> tuple[Tensor, ...]:
         return randn(*shape, times=3), randn(*shape), randn(*shape), randn(*shape)
 
     return both_ways(make, causal_by_sequence, forwards)
 
 
-def flex(length):
+def flex(length: int) -> tuple[Runner, Any]:
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     return compiled(flex_attention), create_block_mask(
@@ -264,29 +257,29 @@ def flex(length):
     )
 
 
-def capped(learned):
+def capped(learned: bool) -> Race:
     """In f16, as eager PyTorch's scores are too coarse in bf16."""
     shape, cap = size((2, 16, 4096, 128), (1, 2, 150, 128)), 30.0
     _, heads, length, depth = shape
 
-    def make():
+    def make() -> tuple[Tensor, ...]:
         k, v, dy = (randn(*shape, dtype=F16) for _ in range(3))
         slopes = torch.logspace(-8 / heads, -8, heads, base=2, device=DEVICE)
         return randn(*shape, dtype=F16, times=4), k, v, slopes, dy
 
-    def flexible(q, k, v, slopes):
+    def flexible(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
         # Each score adds atomically to its slope's gradient. A slope for each key spreads those
         # additions out.
-        spread = slopes[:, None].expand(heads, length).contiguous() if learned else None
+        spread: Any = slopes[:, None].expand(heads, length).contiguous() if learned else None
 
-        def score(s, b, h, i, j):
+        def score(s: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
             return cap * torch.tanh(s / cap) + (spread[h, j] if learned else slopes[h]) * (j - i)
 
         return attend(q, k, v, score, mask)
 
     forwards = {
         "tile": lambda *inputs: G.capped_attention(*inputs, depth**-0.5, cap),
-        "torch": lambda *inputs: causal(*inputs, cap),
+        "torch": lambda q, k, v, slopes: causal(q, k, v, slopes, cap),
     }
     if GPU:
         attend, mask = flex(length)
@@ -300,20 +293,20 @@ def capped(learned):
 
 
 @workload
-def capped_attention():
+def capped_attention() -> Race:
     return capped(learned=True)
 
 
 @workload
-def capped_attention_fixed_slopes():
+def capped_attention_fixed_slopes() -> Race:
     return capped(learned=False)
 
 
 @workload
-def heat_step():
+def heat_step() -> Race:
     shape, rate = size((8192, 8192), (19, 150)), 0.2
 
-    def plain(u):
+    def plain(u: Tensor) -> Tensor:
         p = F.pad(u, (1, 1, 1, 1))
         return u + rate * (p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * u)
 
@@ -327,19 +320,19 @@ def heat_step():
 
 
 @workload
-def embedding():
+def embedding() -> Race:
     rows, vocab, d = size((16384, 32000, 4096), (21, 9, 300))
 
-    def make():
+    def make() -> tuple[Tensor, ...]:
         ids = (
             torch.rand(rows, device=DEVICE).square() * (vocab - 1)
         ).long()  # Some tokens are common.
         return randn(vocab, d), ids, randn(rows, d)
 
-    def plain(table, ids):
+    def plain(table: Tensor, ids: Tensor) -> Tensor:
         return F.embedding(ids, table)
 
-    def ligers(table, ids):
+    def ligers(table: Tensor, ids: Tensor) -> Tensor:
         from liger_kernel.ops.experimental.embedding import LigerEmbeddingFunction
 
         return LigerEmbeddingFunction.apply(table, ids)
@@ -354,24 +347,24 @@ def embedding():
 
 
 @workload
-def recurrence():
+def recurrence() -> Race:
     shape = size((8, 2048, 2048), (2, 70, 40))
 
-    def doubling(x, decay):
+    def doubling(x: Tensor, decay: Tensor) -> Tensor:
         h, gain, reach = x.float(), decay.float().exp(), 1
         while reach < shape[1]:
             h = h + gain * F.pad(h[:, :-reach], (0, 0, reach, 0))
             gain, reach = gain * F.pad(gain[:, :-reach], (0, 0, reach, 0)), reach * 2
         return h.to(x.dtype)
 
-    def stepping(x, decay):
+    def stepping(x: Tensor, decay: Tensor) -> Tensor:
         states = [torch.zeros_like(x[:, 0])]
         for push, gain in zip(x.unbind(1), decay.exp().unbind(1)):
             states.append(gain * states[-1] + push)
         return torch.stack(states[1:], 1)
 
-    def fla(name):
-        def run(x, decay):
+    def fla(name: str) -> Runner:
+        def run(x: Tensor, decay: Tensor) -> Tensor:
             import fla.ops.hgrn
 
             return getattr(fla.ops.hgrn, name)(x, decay)[0]
@@ -390,8 +383,9 @@ def recurrence():
     )
 
 
-def check_forward(name):
+def check_forward(name: str) -> bool:
     race = WORKLOADS[name]()
+    assert isinstance(race, GradientRace) and race.forward_error
     return verdict(name, "forward", race.tolerance, race.forward_error)
 
 

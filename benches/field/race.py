@@ -29,6 +29,7 @@ import argparse
 import contextlib
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -42,6 +43,10 @@ from typing import Any
 
 import torch
 
+# Left unset, torch.compile would point it elsewhere midway, and Triton would miss what other
+# processes compiled ahead.
+os.environ.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton/cache"))
+
 GPU = torch.cuda.is_available()
 DEVICE = "cuda" if GPU else "cpu"
 LAUNCHES, REPLAYS, ROUNDS, ROTATED_BYTES = 8, 7, 3, 200e6
@@ -49,12 +54,14 @@ COMPILING = ("triton", "inductor")  # Runners whose names start so are worth war
 WARMING_PROCESSES, WARMING_SECONDS = 12, 70
 WORKLOADS: dict[str, Callable[[], "Race"]] = {}
 
+Runner = Callable[..., Any]
+
 
 @dataclass
 class Race:
     make: Callable[[], tuple[Any, ...]]
-    reference: Callable[..., Any]
-    runners: dict[str, Callable[..., Any]]
+    reference: Runner
+    runners: dict[str, Runner]
     tolerance: float = 0.02  # Of the largest magnitude in the reference.
 
     def seeded(self) -> tuple[Any, ...]:

@@ -1,5 +1,7 @@
 """Liger's cross-entropy kernel without its wrapper, whose wait for the device no graph allows."""
 
+from typing import Any
+
 import torch
 
 
@@ -43,3 +45,19 @@ def cross_entropy_in_place(
         num_warps=32,
     )
     return loss
+
+
+class LigerCrossEntropy(torch.autograd.Function):
+    """Liger's two kernels, in place."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        loss = cross_entropy_in_place(logits, labels, "none")
+        ctx.save_for_backward(logits.detach())
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, dy: torch.Tensor) -> tuple[torch.Tensor, None]:
+        from liger_kernel.ops.cross_entropy import cross_entropy_backward
+
+        return cross_entropy_backward(*ctx.saved_tensors, dy, in_place=True), None

@@ -1,0 +1,1 @@
+"""The kernels that Tile races against, in Triton and CUDA C."""
