@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from peers import Field, read_tuned, row
-from suite import SUITE, candidates
+from suite import SUITE, candidates, precompile
 from summary import report
 from turns import Turns, parse_with_turns
 
@@ -78,6 +78,8 @@ def compare_latency(args: argparse.Namespace, results: dict[str, Rounds]) -> boo
 def compare_kernels(args: argparse.Namespace, results: dict[str, Rounds]) -> bool:
     pinned = ["--config", args.config] if args.config else []
     turns, tuned = Turns(args.bench, [*args.names, *pinned], args.rounds), read_tuned()
+    if args.precompile:
+        precompile(args.names or SUITE, tuned)
     current, peers, succeeded = "", None, True
     for name, ours in turns:
         if name != current:
@@ -110,6 +112,9 @@ def main() -> int:
     parser.add_argument("--latency", action="store_true", help="compare compiles and launches")
     parser.add_argument("--config", help="pin Tile's configuration, as for the benchmark")
     parser.add_argument("--json", type=Path, help="write the medians here, for summary.py")
+    parser.add_argument(
+        "--precompile", action="store_true", help="first compile the peers on all cores"
+    )
     args = parse_with_turns(parser)
     results: dict[str, Rounds] = defaultdict(Rounds)
     succeeded = (compare_latency if args.latency else compare_kernels)(args, results)

@@ -12,12 +12,14 @@ import torch
 import triton_kernels as tk
 import workloads
 from peers import Field
+from suite import precompile
 from triton import cdiv
 from turns import Turns, parse_with_turns
 from workloads import BF16, Workload, launch, randn, space
 
 ELEMENTS = 2**27
 SLACK = 16
+LAST_RECORD = Path(__file__).with_suffix(".json")
 
 
 def copy(source: int, target: int, elements: int) -> Workload:
@@ -34,13 +36,13 @@ def copy(source: int, target: int, elements: int) -> Workload:
 
 
 def point(name: str, elements: int = ELEMENTS) -> Workload:
-    """The workload that a name such as `softmax@781` describes."""
+    """The workload that a name such as `softmax@781` describes, with Triton as its only peer."""
     kernel, size = name.split("@")
     if kernel == "copy":
         source, target = map(int, size.split("-"))
         return copy(source, target, elements)
     work: Workload = getattr(workloads, kernel)(elements // int(size), int(size))
-    return work
+    return dataclasses.replace(work, libraries={})
 
 
 def main() -> int:
@@ -48,6 +50,8 @@ def main() -> int:
     parser.add_argument("record", type=Path, help="where to write both sides, in GB/s")
     parser.add_argument("names", nargs="*", default=["lengths"], help="points; default: all")
     args = parse_with_turns(parser)
+    if "lengths" in args.names:
+        precompile(json.loads(LAST_RECORD.read_text())["points"], {}, point)
     ceiling = workloads.negate(2**28)
     negate = round(ceiling.amount / min(Field(ceiling, []).times.values()) / 1e3)
     rates: dict[str, dict[str, int]] = {}
@@ -61,7 +65,7 @@ def main() -> int:
             if peers:
                 peers.time_again()
             else:
-                peers = Field(dataclasses.replace(work, libraries={}), work.space, rest=0)
+                peers = Field(work, work.space, rest=0)
             if peers.faults:
                 raise SystemExit(f"{name}: {peers.faults[0]}")
             times["tile"].append(ours)
