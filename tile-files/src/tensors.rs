@@ -6,7 +6,7 @@ use crate::{Stored, cannot, invalid};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -157,7 +157,7 @@ impl fmt::Debug for Safetensors {
 #[derive(Default)]
 pub struct SafetensorsWriter {
     tensors: BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>,
-    metadata: HashMap<String, String>,
+    metadata: BTreeMap<String, String>,
 }
 
 impl SafetensorsWriter {
@@ -207,7 +207,8 @@ impl SafetensorsWriter {
             ));
             end += bytes.len();
         }
-        let metadata = Some(self.metadata.clone()).filter(|metadata| !metadata.is_empty());
+        let metadata =
+            (!self.metadata.is_empty()).then(|| self.metadata.clone().into_iter().collect());
         let mut header = serde_json::to_vec(&Metadata::new(metadata, infos).map_err(invalid)?)?;
         header.resize(header.len().next_multiple_of(LENGTH_BYTES), b' ');
         let length = header.len() as u64;
