@@ -3,6 +3,7 @@
 #[path = "../runtime/child.rs"]
 mod child;
 mod display;
+mod loading;
 mod ordering;
 mod releases;
 #[allow(dead_code, reason = "the tests of exports use the rest")]

@@ -118,7 +118,6 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
 static const char *linked;
 int cuLinkAddData_v2(void *link, int kind, const char *text) { return (void)link, (void)kind, linked = text, 0; }
 int cuLinkComplete(void *link, const char **image, size_t *bytes) { return (void)link, *image = linked, *bytes = strlen(linked) + 1, 0; }
-int cuLibraryLoadData(void) { return 801; }
 
 int cuModuleLoadDataEx(void **module, const char *image, unsigned count, const int *options, void **values) {
     if (setting("STAND_IN_REFUSES_PTX", 0)) {
@@ -133,6 +132,13 @@ int cuModuleLoadDataEx(void **module, const char *image, unsigned count, const i
     fclose(file);
     return *module = ptx = strdup(image), 0;
 }
+
+/* A library is its one module, and is given no log. */
+int cuLibraryLoadData(void **library, const char *image) {
+    return setting("STAND_IN_REFUSES_LIBRARIES", 0) ? 801 : cuModuleLoadDataEx(library, image, 0, NULL, NULL);
+}
+int cuLibraryGetModule(void **module, void *library) { return *module = library, 0; }
+int cuLibraryUnload(void) { return 0; }
 
 int cuModuleGetFunction(void **function, void *module, const char *name) {
     record("entry %s\n", name);

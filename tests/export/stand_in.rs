@@ -20,17 +20,19 @@ pub fn with_stand_in(test: impl FnOnce(&StandIn) -> Result<()>) {
     with_stand_in_as(&[], test);
 }
 
-/// The same, with some of the variables that `driver.c` reads.
-pub fn with_stand_in_as(settings: &[(&str, &str)], test: impl FnOnce(&StandIn) -> Result<()>) {
+/// The same, with some of the variables that `driver.c` reads. The parent gets what the child printed.
+pub fn with_stand_in_as(
+    settings: &[(&str, &str)],
+    test: impl FnOnce(&StandIn) -> Result<()>,
+) -> Option<String> {
     if let Ok(folder) = env::var(FOLDER) {
         in_child(&variables(&folder, settings), || test(&StandIn(folder.clone().into())));
-        return;
+        return None;
     }
     if !cfg!(target_os = "linux") || Command::new("cc").arg("--version").output().is_err() {
         // The harness would hide what `eprintln!` says.
-        return io::stderr()
-            .write_all(b"launcher test skipped: it needs Linux and `cc`\n")
-            .unwrap();
+        io::stderr().write_all(b"launcher test skipped: it needs Linux and `cc`\n").unwrap();
+        return None;
     }
     let folder = tempfile::tempdir().unwrap();
     // Whatever else the runtime looks up succeeds and does nothing.
@@ -42,7 +44,7 @@ pub fn with_stand_in_as(settings: &[(&str, &str)], test: impl FnOnce(&StandIn) -
     fs::write(folder.path().join("driver.c"), [driver, &rest].concat()).unwrap();
     cc(folder.path(), &["-shared", "-fPIC", "driver.c", "-o", "libcuda.so"]);
     fs::hard_link(folder.path().join("libcuda.so"), folder.path().join("libcuda.so.1")).unwrap();
-    in_child(&variables(folder.path().to_str().unwrap(), settings), || Ok(()));
+    in_child(&variables(folder.path().to_str().unwrap(), settings), || Ok(()))
 }
 
 fn variables<'a>(folder: &'a str, settings: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
