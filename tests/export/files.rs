@@ -70,6 +70,7 @@ fn a_damaged_or_newer_manifest_is_an_error_with_its_line() -> Result<()> {
         assert_fails(load(&good[..end]), ErrorKind::File, "manifest.toml: line ");
     }
     assert_eq!(load(&good.replace('\n', "\r\n"))?, export);
+    assert_eq!(load(&good.replace(" = ", "=").replace(",\n", ", # a row\n"))?, export);
 
     fs::write(folder.path().join("tile_matmul.ptx"), &export.ptx()[1..]).unwrap();
     assert_fails(Export::load(&folder), ErrorKind::File, "tile_matmul.ptx: it is not the PTX");

@@ -1,7 +1,8 @@
 //! Downloads from the Hugging Face hub.
 //!
-//! It is one request through `ureq`. The `hf-hub` crate would add an async runtime and the Xet
-//! client to the build of every application.
+//! It is one request through `ureq`. The `hf-hub` crate would add an async runtime and the Xet client
+//! to the build of every application. Its releases before 1.0 do without those, but have no timeouts,
+//! and ignore the system's certificates.
 
 use anyhow::{Context, Result};
 use std::env::var_os;

@@ -30,8 +30,9 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     format!("[{}]", Vec::from_iter(items).join(", "))
 }
 
-/// All that the checksum covers. Version 1 takes it over this very layout, so that is written out here
-/// and not left to a serializer, whose next release may change it.
+/// All that the checksum covers. Version 1 takes it over this very layout, in which a reader prints the
+/// values again, so that a manifest may be reformatted. A serializer's layout would need a new version,
+/// whose C headers would not compile beside those that users have saved.
 pub(super) fn body(manifest: &Manifest) -> String {
     let Manifest { arguments, threads, shared_bytes, persistent, .. } = manifest;
     let value = |value: Value| quoted(&value.text(arguments));

@@ -3,6 +3,8 @@
 //! NVTX is only a protocol. A profiler names its own library in `NVTX_INJECTION64_PATH`. The program
 //! calls that library's `InitializeInjectionNvtx2`, which asks for tables of function slots and fills
 //! them in. The numbers and layouts here are those of `nvtxTypes.h`, version 3.
+//!
+//! NVIDIA's `nvtx` crate needs a C compiler and libclang to build, which a user of Tile need not have.
 
 use crate::environment;
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
