@@ -130,3 +130,10 @@ pub fn print(arguments: TokenStream) -> TokenStream {
     let arguments = parse_macro_input!(arguments with Punctuated::parse_terminated);
     print::expand(arguments).unwrap_or_else(Error::into_compile_error).into()
 }
+
+/// Calls the named macro with the list of knobs. Only the runtime uses it.
+#[doc(hidden)]
+#[proc_macro]
+pub fn with_knobs(callback: TokenStream) -> TokenStream {
+    kernel::knobs::pass_to(&parse_macro_input!(callback)).into()
+}

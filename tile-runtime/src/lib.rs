@@ -14,6 +14,7 @@ mod error;
 
 mod checks;
 mod environment;
+mod knobs;
 mod message;
 mod table;
 

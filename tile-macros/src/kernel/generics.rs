@@ -153,12 +153,12 @@ impl Generics {
                 attributes.key = every_size(&values, params);
             }
         }
-        for Knob { name, class, default, automatic, least_open_sizes, .. } in knobs::all() {
+        for Knob { name, class, default, alternatives, least_open_sizes, .. } in knobs::all() {
             let name = Ident::new(name, Span::call_site());
-            let automatic =
-                automatic.filter(|_| attributes.is_automatic && open.len() >= least_open_sizes);
-            let candidates = remove(&mut attributes.candidates, &name).or(automatic);
-            let candidates = candidates.unwrap_or_else(|| parse_quote!([#default]));
+            let is_tuned = attributes.is_automatic && open.len() >= least_open_sizes;
+            let alternatives = if is_tuned { alternatives } else { &[] };
+            let candidates = remove(&mut attributes.candidates, &name)
+                .unwrap_or_else(|| parse_quote!([#default #(, #alternatives)*]));
             fields.push(Field { name, class, candidates });
         }
         if let Some((name, _)) = attributes.candidates.iter().chain(&attributes.derived).next() {

@@ -8,7 +8,7 @@
 mod attributes;
 mod config;
 mod generics;
-mod knobs;
+pub(crate) mod knobs;
 mod launcher;
 mod listed;
 mod params;

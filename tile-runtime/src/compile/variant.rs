@@ -11,15 +11,11 @@ use crate::cuda::Function;
 use crate::device::stream::Engine;
 use crate::error::fail;
 use crate::files::disk::Slot;
-use crate::{Error, ErrorKind, Result, Stream, environment, lock};
+use crate::{Error, ErrorKind, Result, Stream, environment, knobs, lock};
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, GridFacts, MAX_PROGRAMS, Options, Output, Target};
 use tile_ir::debug::Log;
 use tile_ir::{Generic, Id, Kernel, Request};
-
-/// A block has at most 1024 threads.
-const MAX_WARPS: usize = 32;
-const MAX_STAGES: usize = 8;
 
 /// A verified kernel, and all that its code depends on but the device.
 pub(crate) struct Variant {
@@ -46,19 +42,6 @@ impl Optimized {
     pub(crate) fn has_log(&self) -> bool {
         self.log.is_some()
     }
-}
-
-/// Fails on every device for what no GPU could run.
-#[inline]
-pub(crate) fn check_options(options: &Options) -> Result<()> {
-    let Options { warps, stages, .. } = *options;
-    if !warps.is_power_of_two() || warps > MAX_WARPS {
-        fail!(Argument, "`warps` is {warps}, and must be a power of two from 1 to {MAX_WARPS}");
-    }
-    if !(1..=MAX_STAGES).contains(&stages) {
-        fail!(Argument, "`stages` is {stages}, and must be from 1 to {MAX_STAGES}");
-    }
-    Ok(())
 }
 
 impl Variant {
@@ -122,10 +105,9 @@ impl Variant {
         self
     }
 
-    /// The value of each `const` parameter, then the options.
+    /// The value of each `const` parameter, then those of the knobs.
     pub(crate) fn settings(&self) -> Vec<(&'static str, usize)> {
-        let options = [("warps", self.options.warps), ("stages", self.options.stages)];
-        [&self.constants[..], &options].concat()
+        self.constants.iter().copied().chain(knobs::settings(&self.options)).collect()
     }
 
     /// Checks a launch's extents, and gives its grid: `given`, or else what the body says. An empty

@@ -5,12 +5,12 @@
 use crate::backend::execute::Job;
 use crate::backend::operands::Operands;
 use crate::backend::program::Program;
-use crate::compile::variant::{Variant, check_options};
+use crate::compile::variant::Variant;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Key;
-use crate::kernel::config::Knobs;
 use crate::kernel::definition::Evaluated;
 use crate::kernel::log;
+use crate::knobs::{self, Knobs};
 use crate::{Result, Stream};
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,18 +26,16 @@ pub(crate) struct Traced {
 /// The compiler's options for a configuration on a stream's device.
 #[inline]
 pub(crate) fn options(bound: &Bound, config: &[usize], stream: Option<&Stream>) -> Result<Options> {
-    let Knobs { schedule, warps, stages } = Knobs::of(config);
+    let knobs = Knobs::of(config);
     let gpu = stream.and_then(Stream::queue).map(|queue| queue.context);
     let options = Options {
-        warps,
-        stages,
-        schedule: schedule.unwrap_or_default(),
-        may_fall_back: schedule.is_none() && !bound.definition().names_schedule,
+        may_fall_back: !knobs.pins_schedule() && !bound.definition().names_schedule,
         watchdog: crate::environment::watchdog(),
         max_shared_bytes: gpu.map(|gpu| gpu.max_shared_bytes.min(gpu.target.max_shared_bytes())),
         max_ptx_version: gpu.map(|gpu| gpu.max_ptx_version),
+        ..knobs.options()
     };
-    check_options(&options).map(|()| options)
+    knobs::check(&options).map(|()| options)
 }
 
 /// Checks a launch's extents, and gives its grid unless that is empty. Lists get their programs here.

@@ -1,7 +1,8 @@
 //! What `#[tile::jit]` tells the runtime about a kernel. Only its expansions use this.
 
-pub use super::config::{Config, ShowConfig, Sizes, schedule};
+pub use super::config::{Config, ShowConfig, Sizes};
 pub use crate::kernel::cache::Cache;
+pub use crate::knobs::schedule;
 // Unlike `TypeId::of` it takes a closure that borrows, which the library can then refuse in its own words.
 pub use typeid::of as type_id;
 

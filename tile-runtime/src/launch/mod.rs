@@ -16,8 +16,8 @@ use crate::interop::cudarc;
 use crate::kernel::bind::{Bound, name_of};
 use crate::kernel::cache;
 use crate::kernel::call;
-use crate::kernel::config::Knobs;
 use crate::kernel::definition::{Config, Definition, Instance, ShowConfig, Sizes};
+use crate::knobs::{Knob, Knobs};
 use crate::launch::recent::Given;
 use crate::memory::claim::Claim;
 use crate::profile::{self, Subject};
@@ -43,6 +43,21 @@ struct Call<'a> {
     instance: Instance,
     args: SmallVec<[Arg<'a>; 16]>,
     pinned: Option<Sizes>,
+}
+
+/// A method for each knob, such as [`Launch::warps`].
+macro_rules! pinning_methods {
+    ($(#[$doc:meta] $name:ident: $ty:ty $(, if $is_valid:expr, $words:literal)?;)*) => {$(
+        #[doc = concat!(
+            "Pins the configuration given so far, or else the default one, with this value for `",
+            stringify!($name),
+            "`.\n\n",
+        )]
+        #[$doc]
+        pub fn $name(self, $name: $ty) -> Self {
+            self.pin(|knobs| knobs.$name = $name.pinned())
+        }
+    )*};
 }
 
 impl<'a, C: Config> Launch<'a, C> {
@@ -74,24 +89,7 @@ impl<'a, C: Config> Launch<'a, C> {
         self
     }
 
-    /// Pins the configuration given so far, or else the default one, with this many warps for each
-    /// program: a power of two up to 32.
-    pub fn warps(self, warps: usize) -> Self {
-        self.pin(|knobs| knobs.warps = warps)
-    }
-
-    /// Pins the configuration given so far, or else the default one, with this many stages in the
-    /// pipeline that feeds a loop's `dot`: from 1 to 8.
-    pub fn stages(self, stages: usize) -> Self {
-        self.pin(|knobs| knobs.stages = stages)
-    }
-
-    /// Pins which of Hopper's techniques the compiler uses, such as warp specialisation and ping-pong,
-    /// as [`Launch::warps`] pins the warps. A kernel that does not fit under this schedule then fails,
-    /// and does not take a simpler one.
-    pub fn schedule(self, schedule: crate::Schedule) -> Self {
-        self.pin(|knobs| knobs.schedule = Some(schedule))
-    }
+    tile_macros::with_knobs!(pinning_methods);
 
     fn pin(mut self, change: impl FnOnce(&mut Knobs)) -> Self {
         let config = self.call.pinned.get_or_insert_with(|| C::default().to_sizes());

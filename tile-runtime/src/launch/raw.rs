@@ -3,7 +3,7 @@
 use crate::backend::execute::{Extras, Job};
 use crate::backend::operands::{Operands, Tensor};
 use crate::backend::program::Program;
-use crate::compile::variant::{Variant, check_options};
+use crate::compile::variant::Variant;
 use crate::device::capture;
 use crate::error::fail;
 use crate::memory::buffer::Buffer;
@@ -17,7 +17,7 @@ use tile_sim::Counters;
 /// A kernel's arguments, each list in the order of its signature.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
-    /// The warps and stages.
+    /// The compiler's options.
     pub options: Options,
     /// The programs on each axis. With `None` the kernel's own grid decides.
     pub grid: Option<[usize; 3]>,
@@ -86,7 +86,7 @@ pub fn load<'a>(
     buffers: &[Vec<u8>],
 ) -> Result<Option<Loaded<'a>>> {
     capture::refuse_in_capture("a bare kernel")?;
-    check_options(&launch.options)?;
+    crate::knobs::check(&launch.options)?;
     tile_ir::verify(kernel)?;
     let signature = &kernel.signature;
     let wanted = [signature.dims.len(), signature.scalars.len(), signature.tensors.len()];
