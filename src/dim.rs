@@ -114,12 +114,12 @@ fn extent(param: usize) -> Raw {
     Raw::op(Op::Extent(dim(param)), &[])
 }
 
-fn nonzero(side: usize) -> usize {
-    if side == 0 {
-        trace::fail("a tile cannot have a side of 0: use 1 or more");
+fn nonzero(size: usize) -> usize {
+    if size == 0 {
+        trace::fail("a tile cannot have an axis of size 0: use 1 or more");
     }
-    trace::with(|trace| trace.check_size(&[side]));
-    side
+    trace::with(|trace| trace.check_size(&[size]));
+    size
 }
 
 fn program_start(param: usize, tile: usize, axis: usize) -> Raw {

@@ -83,7 +83,7 @@ impl Place {
         Place { parts: vec![Part { index, extent, is_span, after: 0 }], ..Place::of(index) }
     }
 
-    /// With the next tensor axis, whose sides come after these.
+    /// With the next tensor axis, whose sizes come after these.
     fn then(mut self, next: Place) -> Place {
         self.indices.iter_mut().chain(&mut self.masks).for_each(|part| part.1 += next.rank);
         self.parts.iter_mut().for_each(|part| part.after += next.rank);
@@ -91,7 +91,7 @@ impl Place {
         Place { rank, ..self.beside(next) }
     }
 
-    /// With the next tensor axis, whose sides broadcast with these.
+    /// With the next tensor axis, whose sizes broadcast with these.
     fn beside(mut self, next: Place) -> Place {
         self.indices.extend(next.indices);
         self.masks.extend(next.masks);
@@ -129,7 +129,7 @@ impl Place {
         operands.push(mask.unwrap_or_else(|| Raw::int(ElemType::Bool, 1)));
         let mut shape = vec![1; self.rank];
         for operand in &operands {
-            shape.iter_mut().zip(operand.shape()).for_each(|(side, own)| *side = own.max(*side));
+            shape.iter_mut().zip(operand.shape()).for_each(|(size, own)| *size = own.max(*size));
         }
         trace::with(|trace| trace.check_size(&shape));
         operands.extend(values.iter().map(|value| value.with_rank(self.rank, 0)));
@@ -138,7 +138,7 @@ impl Place {
 }
 
 /// What indexes the one tensor axis `A`: an integer, an integer scalar or tile, a [`Span`] along it,
-/// or `..` if its size is `const`. A scalar drops the axis, and the others give their own sides.
+/// or `..` if its size is `const`. A scalar drops the axis, and the others give their own sizes.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot index the axis `{A}`",
     label = "expected an integer, an integer tile or a span along `{A}`",
@@ -146,7 +146,7 @@ impl Place {
     note = "`..` takes only an axis of `const` size; on a `Dim`, write `N::whole::<B>()` or loop over `N::tiles::<B>()`"
 )]
 pub trait Along<A>: Copy {
-    /// The sides that it gives.
+    /// The sizes that it gives.
     type Shape: Shape;
     #[doc(hidden)]
     fn along(self) -> Place;

@@ -104,7 +104,7 @@ pub mod bounds {
 #[doc(hidden)]
 pub mod __rt {
     pub use crate::debug::print;
-    pub use crate::flow::steps::{Items, Trips};
+    pub use crate::flow::steps::{Items, Iterations};
     pub use crate::flow::value::Parts;
     pub use crate::flow::{Carried, Join, Keep, Probe, Slots, change_capture, exit, never_returns};
     pub use crate::host::rt::*;

@@ -7,13 +7,13 @@ use crate::tile::{Fill, Tile, TileOf, Within};
 use crate::trace::{self, Raw};
 use tile_ir::{ElemType, Op};
 
-/// The side of `S` on an axis.
-type Side<S, const AXIS: usize> = <S as HasAxis<AXIS>>::Side;
+/// The size of `S` on an axis.
+type SizeOn<S, const AXIS: usize> = <S as HasAxis<AXIS>>::Side;
 
-/// Two sides of a tile that are the same.
+/// Two sizes of a tile that are the same.
 #[diagnostic::on_unimplemented(
-    message = "expected a side of `{A}`, found `{Self}`",
-    note = "write `.reshape()` to give a tile other sides"
+    message = "expected an axis of size `{A}`, found `{Self}`",
+    note = "write `.reshape()` to give a tile other sizes"
 )]
 pub trait SameSide<A> {}
 
@@ -27,7 +27,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(reshape(self.raw(), &R::sides()))
     }
 
-    /// Repeats the sides of [`One`], and adds axes in front, to make the shape `R`.
+    /// Repeats the axes of size [`One`], and adds axes in front, to make the shape `R`.
     #[track_caller]
     pub fn broadcast<R: Shape>(self) -> Tile<T, R>
     where
@@ -36,7 +36,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(self.raw().broadcast(&R::sides()))
     }
 
-    /// Drops an axis whose side is [`One`].
+    /// Drops an axis whose size is [`One`].
     #[track_caller]
     pub fn squeeze<const AXIS: usize>(self) -> Tile<T, S::Without>
     where
@@ -45,7 +45,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         self.reshape()
     }
 
-    /// Adds an axis whose side is [`One`].
+    /// Adds an axis whose size is [`One`].
     #[track_caller]
     pub fn unsqueeze<const AXIS: usize>(self) -> Tile<T, <S as Insert<AXIS>>::Output>
     where
@@ -72,7 +72,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(self.raw().slice(AXIS, start, B::side()))
     }
 
-    /// This tile, then another, along an axis. `B` names the side that they make together.
+    /// This tile, then another, along an axis. `B` names the size that they make together.
     #[track_caller]
     pub fn concat<const AXIS: usize, B: Axis>(self, other: impl TileOf<T>) -> Tile<T, S::With<B>>
     where
@@ -81,7 +81,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(concat(self.raw(), other.any_shape(), AXIS, B::side()))
     }
 
-    /// Pairs two tiles' elements along a new last axis of side 2.
+    /// Pairs two tiles' elements along a new last axis of size 2.
     #[track_caller]
     pub fn join(self, other: Self) -> Tile<T, <S as Append<(Size<2>,)>>::Output>
     where
@@ -90,7 +90,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         Tile::new(join(self.raw(), other.0))
     }
 
-    /// The two tiles along a last axis of side 2. It undoes `join`.
+    /// The two tiles along a last axis of size 2. It undoes `join`.
     #[track_caller]
     pub fn split(self) -> (Tile<T, S::Rest>, Tile<T, S::Rest>)
     where
@@ -100,7 +100,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         (Tile::new(first), Tile::new(second))
     }
 
-    /// Takes elements from the two tiles in turn along the last axis. `B` names its doubled side.
+    /// Takes elements from the two tiles in turn along the last axis. `B` names its doubled size.
     #[track_caller]
     pub fn interleave<B: Axis>(self, other: Self) -> Tile<T, S::With<B>>
     where
@@ -200,12 +200,12 @@ pub trait Gather<I, R>: Sized {
     type Shape;
 
     /// Picks along an axis: `y[.., i, ..] = self[.., index[.., i, ..], ..]`, or zero where the index is
-    /// out of range. `index` has the same rank, and on the other axes the same sides or [`One`].
+    /// out of range. `index` has the same rank, and on the other axes the same sizes or [`One`].
     #[allow(clippy::type_complexity)]
     fn gather<const AXIS: usize>(
         self,
         index: Tile<I, R>,
-    ) -> Tile<Self::Elem, <Self::Shape as HasAxis<AXIS>>::With<Side<R, AXIS>>>
+    ) -> Tile<Self::Elem, <Self::Shape as HasAxis<AXIS>>::With<SizeOn<R, AXIS>>>
     where
         Self::Shape: HasAxis<AXIS>,
         R: HasAxis<AXIS>;
@@ -216,7 +216,7 @@ impl<T: Elem, S: Shape, I: Int, R> Gather<I, R> for Tile<T, S> {
     type Shape = S;
 
     #[track_caller]
-    fn gather<const AXIS: usize>(self, index: Tile<I, R>) -> Tile<T, S::With<Side<R, AXIS>>>
+    fn gather<const AXIS: usize>(self, index: Tile<I, R>) -> Tile<T, S::With<SizeOn<R, AXIS>>>
     where
         S: HasAxis<AXIS>,
         R: HasAxis<AXIS>,
@@ -257,7 +257,7 @@ impl<T: Elem, A: Axis, B: Axis, C: Axis> Tile<T, (A, B, C)> {
     #[allow(clippy::type_complexity)]
     pub fn permute<const I: usize, const J: usize, const K: usize>(
         self,
-    ) -> Tile<T, (Side<(A, B, C), I>, Side<(A, B, C), J>, Side<(A, B, C), K>)>
+    ) -> Tile<T, (SizeOn<(A, B, C), I>, SizeOn<(A, B, C), J>, SizeOn<(A, B, C), K>)>
     where
         (A, B, C): HasAxis<I> + HasAxis<J> + HasAxis<K>,
     {
@@ -274,10 +274,10 @@ impl<T: Elem, A: Axis, B: Axis, C: Axis, D: Axis> Tile<T, (A, B, C, D)> {
     ) -> Tile<
         T,
         (
-            Side<(A, B, C, D), I>,
-            Side<(A, B, C, D), J>,
-            Side<(A, B, C, D), K>,
-            Side<(A, B, C, D), L>,
+            SizeOn<(A, B, C, D), I>,
+            SizeOn<(A, B, C, D), J>,
+            SizeOn<(A, B, C, D), K>,
+            SizeOn<(A, B, C, D), L>,
         ),
     >
     where
@@ -312,9 +312,9 @@ fn transpose(x: Raw) -> Raw {
 
 fn concat(a: Raw, b: Raw, axis: usize, named: usize) -> Raw {
     let both = Raw::op(Op::Concat { axis }, &[a, b]);
-    let side = both.shape()[axis];
-    if side != named {
-        trace::fail(format!("these tiles make a side of {side}, not {named}: name that size"));
+    let size = both.shape()[axis];
+    if size != named {
+        trace::fail(format!("these tiles make an axis of {size}, not {named}: name that size"));
     }
     both
 }
@@ -336,8 +336,8 @@ fn unstack(x: Raw) -> Vec<Raw> {
 
 fn stack(parts: &[Raw], shape: &[usize]) -> Raw {
     if parts.len() != shape[0] || parts.is_empty() {
-        let (count, side) = (parts.len(), shape[0]);
-        trace::fail(format!("{count} tiles make a side of {count}, not {side}: name that size"));
+        let (count, size) = (parts.len(), shape[0]);
+        trace::fail(format!("{count} tiles make an axis of {count}, not {size}: name that size"));
     }
     if let [part] = parts {
         return part.reshape(shape);
@@ -348,9 +348,9 @@ fn stack(parts: &[Raw], shape: &[usize]) -> Raw {
 }
 
 fn flip(x: Raw, axis: usize) -> Raw {
-    let side = x.shape()[axis];
-    let (positions, last) = (Raw::positions(&x.shape(), axis), Raw::index(side - 1));
-    gather(x, if side.is_power_of_two() { positions ^ last } else { last - positions }, axis)
+    let size = x.shape()[axis];
+    let (positions, last) = (Raw::positions(&x.shape(), axis), Raw::index(size - 1));
+    gather(x, if size.is_power_of_two() { positions ^ last } else { last - positions }, axis)
 }
 
 pub(crate) fn gather(x: Raw, index: Raw, axis: usize) -> Raw {
@@ -365,7 +365,7 @@ pub(crate) fn gather(x: Raw, index: Raw, axis: usize) -> Raw {
     Raw::op(Op::Gather { axis }, &[x, index])
 }
 
-/// The index and the values broadcast to the base's other sides.
+/// The index and the values broadcast to the base's other sizes.
 fn scatter(base: Raw, index: Raw, values: Raw, axis: usize, add: bool) -> Raw {
     let mut shape = base.shape();
     let parts = [index, values].map(|part| part.with_rank(shape.len(), 0));

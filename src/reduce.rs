@@ -9,7 +9,7 @@ use crate::tile::{SameElem, Tile};
 use crate::trace::{Raw, with_closure};
 use tile_ir::{BinaryOp, CompareOp, ElemType, MathOp, Op};
 
-/// A reduced axis stays, with the side [`One`](crate::One), so that the result broadcasts back. A tile
+/// A reduced axis stays, with the size [`One`](crate::One), so that the result broadcasts back. A tile
 /// of rank 1 gives a scalar.
 impl<T: Elem, S: Shape> Tile<T, S> {
     /// The sum along an axis, in any order. Floats narrower than `f32` are summed in `f32`.

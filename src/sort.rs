@@ -54,7 +54,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         (Tile::new(values), Tile::new(index))
     }
 
-    /// Sorts an axis that already rises and then falls, or falls and then rises. Its side must be a
+    /// Sorts an axis that already rises and then falls, or falls and then rises. Its size must be a
     /// power of two.
     #[track_caller]
     pub fn bitonic_merge<const AXIS: usize>(self, order: Order) -> Self
@@ -73,9 +73,9 @@ fn sort(x: Raw, axis: usize, order: Order) -> Raw {
 }
 
 fn first(x: Raw, axis: usize, order: Order, count: usize) -> [Raw; 2] {
-    let side = x.shape()[axis];
-    if count > side {
-        trace::fail(format!("a side of {side} has no {count} greatest: ask for fewer"));
+    let size = x.shape()[axis];
+    if count > size {
+        trace::fail(format!("an axis of {size} has no {count} greatest: ask for fewer"));
     }
     let mut network = Network::new(x, axis, order, true);
     network.sort();
@@ -85,13 +85,13 @@ fn first(x: Raw, axis: usize, order: Order, count: usize) -> [Raw; 2] {
 }
 
 fn merge(x: Raw, axis: usize, order: Order) -> Raw {
-    let side = x.shape()[axis];
-    if !side.is_power_of_two() {
-        trace::fail(format!("`bitonic_merge` takes a power of two, not {side}: write `sort`"));
+    let size = x.shape()[axis];
+    if !size.is_power_of_two() {
+        trace::fail(format!("`bitonic_merge` takes a power of two, not {size}: write `sort`"));
     }
     let mut network = Network::new(x.overhang(OverhangOp::Refuse, axis, &[]), axis, order, false);
-    network.merge(side);
-    network.values(side)
+    network.merge(size);
+    network.values(size)
 }
 
 struct Network {

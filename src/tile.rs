@@ -149,7 +149,7 @@ impl<T, S: Broadcast<X::Shape>, X: Term<Kind: TileOf<T>>> Operand<T, S> for X {
 /// A shape that broadcasts to exactly `S`.
 #[diagnostic::on_unimplemented(
     message = "a tile shaped `{Self}` does not fit a place shaped `{S}`",
-    label = "sides match by name, from the last",
+    label = "sizes match by name, from the last",
     note = "use `.t()` to swap two axes, a reduction and `.squeeze()` to drop one, or `.reshape()` to rename one"
 )]
 pub trait Within<S> {}
@@ -185,7 +185,7 @@ pub trait SameSize<T> {}
 #[diagnostic::do_not_recommend]
 impl<T: Elem, U: Elem<Bits: SameElem<T::Bits>>> SameSize<T> for U {}
 
-/// 0, 1, 2 and so on, up to the side `A`.
+/// 0, 1, 2 and so on, up to the size `A`.
 #[track_caller]
 pub fn arange<A: Axis>() -> Tile<i64, (A,)> {
     trace::here();

@@ -1,6 +1,6 @@
 //! Exports a tuned matmul, runs it from `run.c`, and times that beside Tile's own launch.
 //!
-//! `cargo run --release --example export -- 4096` takes matrices of that side. Without a GPU or a C
+//! `cargo run --release --example export -- 4096` takes matrices of that size. Without a GPU or a C
 //! compiler it only exports.
 
 use std::error::Error;
@@ -41,8 +41,8 @@ fn run(command: &mut Command) -> Result<String, Box<dyn Error>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     // `cargo test` may pass words of its own.
-    let side = std::env::args().nth(1).and_then(|word| word.parse().ok()).unwrap_or(512usize);
-    let (dev, folder, shape) = (Device::best()?, tempfile::tempdir()?, [side, side]);
+    let size = std::env::args().nth(1).and_then(|word| word.parse().ok()).unwrap_or(512usize);
+    let (dev, folder, shape) = (Device::best()?, tempfile::tempdir()?, [size, size]);
     let exported = folder.path().join("matmul");
 
     let has_cc = Command::new("cc").arg("--version").output().is_ok();
@@ -58,7 +58,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let values =
-        Vec::from_iter((0..side * side).map(|at| bf16::from_f32((at % 251) as f32 / 125.0 - 1.0)));
+        Vec::from_iter((0..size * size).map(|at| bf16::from_f32((at % 251) as f32 / 125.0 - 1.0)));
     let (a, b, mut c) =
         (dev.upload(&values, shape)?, dev.upload(&values, shape)?, dev.zeros(shape)?);
     let tuned = matmul(&a, &b, &mut c).prepare(&dev)?;
@@ -78,7 +78,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     ];
     run(Command::new("cc").args(words).current_dir(&folder))?;
 
-    // Each side warms up with one batch and times the next. The rounds alternate, and the median counts.
+    // Each program warms up with one batch and times the next. The rounds alternate, and the
+    // median counts.
     let (mut native, mut from_c) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         let mut batch = || {
@@ -90,7 +91,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         native.push(end.since(&start)?.as_secs_f64() * 1e6 / f64::from(LAUNCHES));
 
         let mut program = Command::new(folder.path().join("run"));
-        program.args([side.to_string(), LAUNCHES.to_string()]).current_dir(&folder);
+        program.args([size.to_string(), LAUNCHES.to_string()]).current_dir(&folder);
         from_c.push(run(&mut program)?.trim().parse()?);
     }
     let [native, from_c] = [native, from_c].map(|mut times| {
@@ -99,7 +100,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     });
     assert!(fs::read(folder.path().join("output"))? == bytes(&c.to_vec()?), "the results differ");
     println!(
-        "{side}^3 on {} with {tuned}: equal results; {native:.2} us from Rust, {from_c:.2} us from C, \
+        "{size}^3 on {} with {tuned}: equal results; {native:.2} us from Rust, {from_c:.2} us from C, \
          a ratio of {:.3}",
         dev.name(),
         from_c / native

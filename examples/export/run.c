@@ -1,4 +1,4 @@
-/* `run SIDE LAUNCHES` squares the bf16 matrix in the file `input` on the first GPU, writes the file
+/* `run SIZE LAUNCHES` squares the bf16 matrix in the file `input` on the first GPU, writes the file
  * `output`, and prints the microseconds of one launch. */
 #include "matmul/tile_matmul.h"
 #include <stdio.h>
@@ -31,9 +31,9 @@ static tile_error error;
 
 int main(int count, char **words) {
     CHECK(count != 3);
-    int64_t side = atoll(words[1]);
+    int64_t size = atoll(words[1]);
     int launches = atoi(words[2]), device;
-    size_t bytes = (size_t)(side * side) * 2;
+    size_t bytes = (size_t)(size * size) * 2;
     void *host = malloc(bytes), *context, *stream, *events[2];
     FILE *input = fopen("input", "rb"), *output = fopen("output", "wb");
     CHECK(!host || !input || !output || fread(host, 1, bytes, input) != bytes);
@@ -43,7 +43,7 @@ int main(int count, char **words) {
     CHECK(cuDevicePrimaryCtxRetain(&context, device));
     CHECK(cuCtxSetCurrent(context));
     CHECK(cuStreamCreate(&stream, 0));
-    tile_tensor a = {0, TILE_BF16, 2, {side, side}, {side, 1}}, b = a, c = a;
+    tile_tensor a = {0, TILE_BF16, 2, {size, size}, {size, 1}}, b = a, c = a;
     CHECK(cuMemAlloc_v2(&a.address, bytes));
     CHECK(cuMemAlloc_v2(&b.address, bytes));
     CHECK(cuMemAlloc_v2(&c.address, bytes));

@@ -30,7 +30,7 @@ pub fn int4_matmul<
     out: &mut Tensor<bf16, (M, N)>,
 ) {
     let (m, n) = (M::program_tile::<BM>(0), N::program_tile::<BN>(1));
-    // The product is transposed, so that the few rows of `x` are the short side of the `dot`.
+    // The product is transposed, so that the few rows of `x` are the short axis of the `dot`.
     let mut acc = zeros::<f32, (BN, BM)>();
     for g in 0..G::len() {
         let (bytes, k) = (w.load((n, g, ..)).cast::<u32>(), K::tile::<B>(g * 2 * B));

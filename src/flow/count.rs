@@ -1,8 +1,8 @@
 //! The arithmetic of a counted loop.
 //!
 //! The device counts in `i64`, up to an end that it leaves out. Mostly that counter can be the item. In
-//! `a..=i64::MAX`, or in a range of `u64`, it cannot: such a loop counts its trips from 0, and computes
-//! each item from that number.
+//! `a..=i64::MAX`, or in a range of `u64`, it cannot: such a loop counts its iterations from 0, and
+//! computes each item from that number.
 
 use crate::trace::{self, Raw};
 use tile_ir::{BinaryOp, CompareOp, ElemType};
@@ -159,7 +159,7 @@ impl Count {
 
     pub fn counter(self) -> Counter {
         let counter = self.signed_end().and_then(|end| self.count_items(end));
-        counter.unwrap_or_else(|| self.count_trips())
+        counter.unwrap_or_else(|| self.count_iterations())
     }
 
     /// An `i64` past the last item, if one can serve.
@@ -194,7 +194,7 @@ impl Count {
         Some(Counter { bounds: [start, end, signed(stride)], item, is_usize, is_short })
     }
 
-    fn count_trips(self) -> Counter {
+    fn count_iterations(self) -> Counter {
         let Count { start, end, step, is_closed, .. } = self;
         let (zero, one) = (start.like(0), start.like(1));
         let mut runs = if is_closed { !is_below(end, start) } else { is_below(start, end) };
@@ -203,17 +203,19 @@ impl Count {
             runs = runs & is_below(start, until);
             reach = reach.binary(BinaryOp::Min, until - start - one);
         }
-        let (mut first, mut stride, mut last_trip) = (start, step, quotient(reach, step, false));
+        let (mut first, mut stride, mut last_iteration) =
+            (start, step, quotient(reach, step, false));
         runs = runs & step.compare(CompareOp::Gt, zero);
         if let Some(step_back) = self.step_back {
-            (first, stride) = (start + last_trip * step, zero - step * step_back);
-            last_trip = quotient(last_trip, step_back, false);
+            (first, stride) = (start + last_iteration * step, zero - step * step_back);
+            last_iteration = quotient(last_iteration, step_back, false);
             runs = runs & step_back.compare(CompareOp::Gt, zero);
         }
-        // No loop lives to see 2^63 trips.
-        let trips = last_trip.marked(true).binary(BinaryOp::Min, one.like(FAR * 2 - 2)) + one;
+        // No loop lives to see 2^63 iterations.
+        let iterations =
+            last_iteration.marked(true).binary(BinaryOp::Min, one.like(FAR * 2 - 2)) + one;
         Counter {
-            bounds: [zero, runs.select(trips, zero).marked(false), one],
+            bounds: [zero, runs.select(iterations, zero).marked(false), one],
             item: Item::Scaled { first, stride },
             is_usize: self.is_usize || start.is_usize || end.is_usize,
             is_short: true,
@@ -231,7 +233,7 @@ impl Counter {
         item.marked(self.is_usize)
     }
 
-    /// How many trips came before.
+    /// How many iterations came before.
     pub fn number(self, counter: Raw) -> Raw {
         let [start, _, step] = self.bounds;
         quotient(counter - start, step, self.is_short)

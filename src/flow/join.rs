@@ -26,14 +26,14 @@ enum Kind {
     /// A compile-time `if`.
     Known(bool),
     /// A run-time `if`: the arm being traced, and the last that reached its end.
-    Branch { side: bool, arrived: bool, condition: Raw },
+    Branch { arm: bool, arrived: bool, condition: Raw },
     /// A function, a labelled block or an unrolled loop.
     Block,
     /// A run-time loop.
     Loop(Head),
 }
 
-/// What a run-time loop knows at the start of a trip.
+/// What a run-time loop knows at the start of an iteration.
 struct Head {
     counter: Option<Raw>,
     /// The place kept for the `Set` of the first values.
@@ -52,9 +52,9 @@ struct State {
     /// The variables as they were on entry.
     entry: Snapshot,
     exit: Meeting,
-    /// The end of the current trip of a loop.
-    trip: Option<Meeting>,
-    /// Whether the last trip reached its end.
+    /// The end of the current iteration of a loop.
+    iteration: Option<Meeting>,
+    /// Whether the last iteration reached its end.
     continues: bool,
     /// Why the join must not turn out to be a run-time one.
     objection: Option<String>,
@@ -70,7 +70,7 @@ impl Drop for State {
         let is_met = |meeting: &Meeting| !meeting.arrivals.is_empty();
         let has_other_paths = match self.kind {
             Kind::Known(_) => false,
-            Kind::Block => is_met(&self.exit) || self.trip.as_ref().is_some_and(is_met),
+            Kind::Block => is_met(&self.exit) || self.iteration.as_ref().is_some_and(is_met),
             Kind::Branch { .. } | Kind::Loop(_) => true,
         };
         if has_other_paths && !self.is_closed && !std::thread::panicking() {
@@ -114,9 +114,9 @@ impl<V> Join<V> {
         self.state.watch(name, ty, is_frozen);
     }
 
-    /// Whether to trace the arm that runs when the condition is `side`.
-    pub fn enter(&mut self, side: bool, vars: &mut [Carried]) -> bool {
-        self.state.enter(side, vars)
+    /// Whether to trace the arm that runs when the condition is `arm`.
+    pub fn enter(&mut self, arm: bool, vars: &mut [Carried]) -> bool {
+        self.state.enter(arm, vars)
     }
 
     /// The end of an arm or a block.
@@ -140,34 +140,34 @@ impl<V> Join<V> {
         items
     }
 
-    /// Starts a trip whose item writes through `now`.
+    /// Starts an iteration whose item writes through `now`.
     pub fn open_slots(&mut self, slots: &mut Slots, now: &mut [Carried]) {
         slots.open(&mut self.state.exit.arrivals, now);
     }
 
-    /// Ends that trip.
+    /// Ends that iteration.
     pub fn close_slots(&mut self, slots: &mut Slots, now: &mut [Carried]) {
         slots.close(&mut self.state.exit.arrivals, now);
     }
 
     /// The start of a loop's body.
-    pub fn open_trip(&mut self) {
-        self.state.open_trip();
+    pub fn open_iteration(&mut self) {
+        self.state.open_iteration();
     }
 
     /// The end of a loop's body.
-    pub fn end_trip(&mut self, (): (), vars: &mut [Carried]) {
-        self.state.end_trip(vars, false);
+    pub fn end_iteration(&mut self, (): (), vars: &mut [Carried]) {
+        self.state.end_iteration(vars, false);
     }
 
     /// `continue`.
-    pub fn skip_trip(&mut self, (): (), vars: &mut [Carried]) {
-        self.state.end_trip(vars, true);
+    pub fn skip_iteration(&mut self, (): (), vars: &mut [Carried]) {
+        self.state.end_iteration(vars, true);
     }
 
-    /// Whether to trace another trip.
-    pub fn close_trip(&mut self, vars: &mut [Carried]) -> bool {
-        self.state.close_trip(vars)
+    /// Whether to trace another iteration.
+    pub fn close_iteration(&mut self, vars: &mut [Carried]) -> bool {
+        self.state.close_iteration(vars)
     }
 
     /// `None` if no path arrived, which makes the code that follows unreachable.
@@ -200,7 +200,7 @@ impl State {
             loc,
             entry,
             exit,
-            trip: None,
+            iteration: None,
             continues: true,
             objection: None,
             borrows_iterator: false,
@@ -219,10 +219,10 @@ impl State {
     #[track_caller]
     fn branch(decision: Decision, vars: &mut [Carried]) -> State {
         let condition = match decision {
-            Decision::Known(side) => return State::new(Kind::Known(side), vars),
+            Decision::Known(taken) => return State::new(Kind::Known(taken), vars),
             Decision::Device(condition) => condition,
         };
-        let mut state = State::new(Kind::Branch { side: true, arrived: true, condition }, vars);
+        let mut state = State::new(Kind::Branch { arm: true, arrived: true, condition }, vars);
         state.with(|state, trace| {
             let condition = trace.value(condition);
             state.exit.opening = trace.open(Construct::If { condition, only: None });
@@ -265,7 +265,7 @@ impl State {
         self.objection = hidden::in_variable(name, ty, is_frozen).or(self.objection.take());
     }
 
-    /// Refuses an iterator that has changed something on behalf of a trip that may not run.
+    /// Refuses an iterator that has changed something on behalf of an iteration that may not run.
     fn check_advance(&self, trace: &Trace) {
         if self.exit.arrivals.is_empty() {
             return;
@@ -292,8 +292,8 @@ impl State {
 
     fn enter(&mut self, arm: bool, vars: &mut [Carried]) -> bool {
         match &mut self.kind {
-            Kind::Known(side) => return *side == arm,
-            Kind::Branch { side, .. } => *side = arm,
+            Kind::Known(taken) => return *taken == arm,
+            Kind::Branch { arm: current, .. } => *current = arm,
             _ => {}
         }
         let now = Snapshot::of(vars);
@@ -312,7 +312,7 @@ impl State {
     fn arrive(&mut self, result: Carried, vars: &mut [Carried], jumps: bool) {
         match &mut self.kind {
             Kind::Known(_) => return,
-            Kind::Branch { side, arrived, .. } => *arrived = *side,
+            Kind::Branch { arm, arrived, .. } => *arrived = *arm,
             _ => {}
         }
         let (vars, result) = (Snapshot::of(vars), Snapshot::of(&mut [result]));
@@ -328,21 +328,21 @@ impl State {
         if let Kind::Loop(head) = &self.kind { head.counter } else { None }
     }
 
-    fn open_trip(&mut self) {
+    fn open_iteration(&mut self) {
         self.with(|state, trace| {
             trace.count();
             state.check_advance(trace);
-            state.trip = Some(Meeting::new(trace));
+            state.iteration = Some(Meeting::new(trace));
         });
     }
 
-    fn end_trip(&mut self, vars: &mut [Carried], jumps: bool) {
+    fn end_iteration(&mut self, vars: &mut [Carried], jumps: bool) {
         let vars = Snapshot::of(vars);
         self.with(|state, trace| {
-            let trip = state.trip.as_mut().expect("a trip is open");
-            trip.arrivals.push(Arrival::record(trace, vars, Snapshot::default()));
+            let iteration = state.iteration.as_mut().expect("an iteration is open");
+            iteration.arrivals.push(Arrival::record(trace, vars, Snapshot::default()));
             if jumps {
-                trace.event(Event::Jump(trip.label));
+                trace.event(Event::Jump(iteration.label));
             }
         });
     }
@@ -360,19 +360,19 @@ impl State {
         true
     }
 
-    fn close_trip(&mut self, vars: &mut [Carried]) -> bool {
-        let trip = self.trip.take().expect("a trip is open");
-        self.continues = !trip.arrivals.is_empty();
+    fn close_iteration(&mut self, vars: &mut [Carried]) -> bool {
+        let iteration = self.iteration.take().expect("an iteration is open");
+        self.continues = !iteration.arrivals.is_empty();
         let is_run_time = self.with(|state, trace| {
             trace.record.changed_capture = None;
-            state.end_block(&trip, trace)
+            state.end_block(&iteration, trace)
         });
         if let Kind::Loop(head) = &mut self.kind {
-            head.repeats = trip.arrivals;
+            head.repeats = iteration.arrivals;
             return false;
         }
         if is_run_time {
-            self.merge_vars(&trip, vars);
+            self.merge_vars(&iteration, vars);
         }
         self.continues
     }

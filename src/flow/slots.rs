@@ -2,18 +2,18 @@
 //!
 //! A run-time `break` must leave the later places as they were. The iterator borrows `v`, so the loop
 //! cannot carry that. It keeps each item instead, and gives every path that leaves it a value for all of
-//! them: the last for the trips before, the present one for its own, and the first for those to come.
+//! them: the last for the iterations before, the present one for its own, and the first for those to come.
 
 use super::meeting::{Arrival, Carried, Snapshot};
 use super::value::Value;
 
-/// The items of the trips so far.
+/// The items of the iterations so far.
 #[derive(Default)]
 pub struct Slots<'a> {
     kept: Vec<(&'static str, Box<dyn Value + 'a>)>,
-    /// What they held when their trips ended.
+    /// What they held when their iterations ended.
     last: Snapshot,
-    /// How many paths had left the loop when this trip started.
+    /// How many paths had left the loop when this iteration started.
     earlier: usize,
 }
 
@@ -30,7 +30,7 @@ impl<'a> Slots<'a> {
         self.last.append(&last);
     }
 
-    /// Keeps an item whose trip has ended.
+    /// Keeps an item whose iteration has ended.
     pub fn keep<V: Value + ?Sized>(&mut self, name: &'static str, slot: &'a mut V) {
         self.kept.push((name, Box::new(slot)));
     }

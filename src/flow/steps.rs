@@ -27,7 +27,7 @@ pub enum Plan {
     note = "a tile's elements are worked on all at once: use its operators, `reduce` or `scan`"
 )]
 pub trait Iterate {
-    /// When its trips are decided.
+    /// When its iterations are decided.
     type Time;
     #[doc(hidden)]
     type Items: Items;
@@ -83,7 +83,7 @@ pub fn unroll<I: IntoIterator>(items: I) -> I::IntoIter {
 }
 
 /// The head of a `loop` or a `while`, which is decided at the time `M`.
-pub struct Trips<M>(pub M);
+pub struct Iterations<M>(pub M);
 
 /// A time at which a loop without a counter can run.
 pub trait Time {
@@ -100,7 +100,7 @@ impl Time for RunTime {
 }
 
 #[diagnostic::do_not_recommend]
-impl<M: Time> Iterate for Trips<M> {
+impl<M: Time> Iterate for Iterations<M> {
     type Time = M;
     type Items = Plain<iter::Repeat<()>>;
     fn plan(self) -> (M, Plan, Self::Items) {

@@ -36,11 +36,11 @@ pub trait Flag {
     fn get() -> bool;
 }
 
-/// One side of a tile, which any [`Block`] can be.
+/// The size of a tile along one axis, which any [`Block`] can be.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot be the side of a tile",
+    message = "`{Self}` cannot be a size of a tile",
     label = "not known while the kernel is compiled",
-    note = "a side is a `const` parameter or a number; cut a `Dim` into tiles with `program_tile`, `tiles` or `whole`"
+    note = "a tile's size is a `const` parameter or a number; cut a `Dim` into tiles with `program_tile`, `tiles` or `whole`"
 )]
 pub trait Axis: Block {
     /// Its length.
@@ -50,12 +50,12 @@ pub trait Axis: Block {
 /// The shape of a tile: a tuple of up to four [`Axis`] types. A scalar's is `()`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not the shape of a tile",
-    note = "write a tuple of up to four sides, such as `(B,)`, `(BM, BN)` or `shape![BM, 64]`"
+    note = "write a tuple of up to four sizes, such as `(B,)`, `(BM, BN)` or `shape![BM, 64]`"
 )]
 pub trait Shape:
     Copy + RefUnwindSafe + UnwindSafe + Broadcast<Self, Output = Self> + Broadcast<(), Output = Self>
 {
-    /// The length of each side.
+    /// The size along each axis.
     fn sides() -> Vec<usize>;
 }
 
@@ -63,7 +63,7 @@ pub trait Shape:
 #[derive(Clone, Copy, Debug)]
 pub struct Size<const N: usize>;
 
-/// The size 1, as the side that broadcasts. In a kernel, `1` means this.
+/// The size 1, which broadcasts. In a kernel, `1` means this.
 #[derive(Clone, Copy, Debug)]
 pub struct One;
 

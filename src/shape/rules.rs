@@ -2,14 +2,14 @@
 
 use super::{Axis, NotOne, One, Shape};
 
-/// Two sides that broadcast: they are the same, or one is [`One`].
+/// Two sizes that broadcast: they are the same, or one is [`One`].
 #[diagnostic::on_unimplemented(
-    message = "the tile sides `{Self}` and `{R}` do not match",
-    label = "sides match by name, from the last",
-    note = "use `.t()` to swap two axes, `.col()` or `.row()` to add a side that broadcasts, or `.reshape()` to rename one"
+    message = "the tile sizes `{Self}` and `{R}` do not match",
+    label = "sizes match by name, from the last",
+    note = "use `.t()` to swap two axes, `.col()` or `.row()` to add an axis that broadcasts, or `.reshape()` to rename one"
 )]
 pub trait Meet<R> {
-    /// The side of the result.
+    /// The size of the result.
     type Output: Axis;
 }
 
@@ -31,8 +31,8 @@ impl<B: Axis> Meet<B> for One {
 /// Two shapes that broadcast. They align at their last axis, as in NumPy.
 #[diagnostic::on_unimplemented(
     message = "the shapes `{Self}` and `{R}` do not broadcast",
-    label = "sides match by name, from the last",
-    note = "use `.t()` to swap two axes, `.col()` or `.row()` to add a side that broadcasts, or `.reshape()` to rename one"
+    label = "sizes match by name, from the last",
+    note = "use `.t()` to swap two axes, `.col()` or `.row()` to add an axis that broadcasts, or `.reshape()` to rename one"
 )]
 pub trait Broadcast<R> {
     /// The shape of the result.
@@ -43,7 +43,7 @@ impl<S: Shape> Broadcast<S> for () {
     type Output = S;
 }
 
-/// The sides that only the left shape has, those that only the right has, then the pairs that meet.
+/// The sizes that only the left shape has, those that only the right has, then the pairs that meet.
 macro_rules! broadcast {
     ([$($L:ident)*] [$($R:ident)*] $($A:ident ~ $X:ident)*) => {
         #[diagnostic::do_not_recommend]
@@ -82,13 +82,13 @@ broadcast!([] [] A~W B~X C~Y D~Z);
     note = "write a number below the tile's rank"
 )]
 pub trait HasAxis<const AXIS: usize>: Shape {
-    /// The side on that axis.
+    /// The size on that axis.
     type Side: Axis;
-    /// The shape with another side there.
+    /// The shape with another size there.
     type With<X: Axis>: Shape;
     /// The shape without it.
     type Without: Shape;
-    /// The shape after a reduction: the side is [`One`], so that the result broadcasts back, except
+    /// The shape after a reduction: the size is [`One`], so that the result broadcasts back, except
     /// that rank 1 gives a scalar.
     type Reduced: Shape;
 }
@@ -101,7 +101,7 @@ impl<A: Axis> HasAxis<0> for (A,) {
     type Reduced = ();
 }
 
-/// The sides before the axis, and those after it.
+/// The sizes before the axis, and those after it.
 macro_rules! has_axis {
     ($axis:literal: [$($L:ident)*] [$($R:ident)*]) => {
         #[diagnostic::do_not_recommend]
@@ -129,7 +129,7 @@ has_axis!(3: [A B C] []);
     note = "write a number from 0 to the tile's rank; a tile has at most four axes"
 )]
 pub trait Insert<const AXIS: usize>: Shape {
-    /// The shape with a side of [`One`] there.
+    /// The shape with an axis of size [`One`] there.
     type Output: Shape;
 }
 
@@ -152,9 +152,9 @@ insert!(1: [A] [B C]);
 insert!(2: [A B] [C]);
 insert!(3: [A B C] []);
 
-/// A shape followed by the sides of another. This builds the shape of a load from its indices.
+/// A shape followed by the sizes of another. This builds the shape of a load from its indices.
 #[diagnostic::on_unimplemented(
-    message = "the sides `{Self}` and `{R}` make a tile of more than four axes",
+    message = "the sizes `{Self}` and `{R}` make a tile of more than four axes",
     note = "index the other axes with scalars"
 )]
 pub trait Append<R> {
@@ -192,11 +192,11 @@ append!([A B C] [W]);
     note = "give a scalar an axis with `.unsqueeze::<0>()`"
 )]
 pub trait Last: Shape {
-    /// The last side.
+    /// The last size.
     type Side: Axis;
-    /// The other sides.
+    /// The other sizes.
     type Rest: Shape;
-    /// The shape with another last side.
+    /// The shape with another last size.
     type With<X: Axis>: Shape;
 }
 

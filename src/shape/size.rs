@@ -1,6 +1,6 @@
 //! Sizes computed from others. In a kernel, `arange::<{ B * 2 }>()` means `Times<B, Size<2>>`.
 //!
-//! Sides agree by name, so `Over<Times<B, Size<2>>, Size<2>>` is not `B`: `reshape` renames a side.
+//! Sizes agree by name, so `Over<Times<B, Size<2>>, Size<2>>` is not `B`: `reshape` renames a size.
 
 use super::{Block, NotOne, Size};
 use crate::trace;

@@ -56,6 +56,6 @@ pub(crate) struct Record {
     pub labels: usize,
     /// The loops, and the positions among the values that they carry, that become a `usize`.
     pub carried_usizes: Vec<(Label, usize)>,
-    /// A variable that a closure has changed since the last trip of a loop ended.
+    /// A variable that a closure has changed since the last iteration of a loop ended.
     pub changed_capture: Option<&'static str>,
 }

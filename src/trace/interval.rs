@@ -56,7 +56,7 @@ impl Trace {
             Op::Const(constant) => constant.as_int().map(|known| (known, known)),
             Op::Extent(_) => Some((0, i64::MAX.into())),
             Op::ProgramId(_) | Op::NumPrograms(_) => Some((0, PROGRAMS)),
-            Op::Arange(side) => Some((0, side as i128 - 1)),
+            Op::Arange(size) => Some((0, size as i128 - 1)),
             Op::Reshape(_) | Op::Broadcast(_) | Op::Permute(_) => Some(operand(0)),
             Op::Cast(_) if !kernel.elem(inst.args[0]).is_float() => Some(operand(0)),
             Op::Unary(UnaryOp::Not) if is_bool => {

@@ -25,7 +25,7 @@ use tile_ir::{
     SourceFile, Table, Type, Value, ValueData, Values,
 };
 
-/// The most operations and unrolled trips that a kernel holds.
+/// The most operations and unrolled iterations that a kernel holds.
 const MAX_OPERATIONS: usize = 200_000;
 /// How deep run-time branches and loops nest. Later passes may add a few regions of their own.
 const MAX_NESTING: usize = tile_ir::MAX_DEPTH - 4;
@@ -60,7 +60,7 @@ pub fn trace(request: &Request, body: fn()) -> tile_ir::Result<Kernel> {
     trace_knowing(request, body, Vec::new())
 }
 
-/// Starts again if a loop turns out to carry a `usize` that its first trip took for an `i64`.
+/// Starts again if a loop turns out to carry a `usize` that its first iteration took for an `i64`.
 fn trace_knowing(
     request: &Request,
     body: fn(),
@@ -206,7 +206,7 @@ impl Trace {
 
     /// Refuses a tile that is too large, before anything is built for it.
     pub fn check_size(&self, shape: &[usize]) {
-        let count = shape.iter().fold(1usize, |count, &side| count.saturating_mul(side));
+        let count = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
         if count > MAX_TILE_ELEMENTS {
             let remedy = format!("use a tile smaller than {shape:?}, and loop over the rest");
             let resource = "elements in one tile";

@@ -50,14 +50,14 @@ impl Raw {
         Raw::int(ElemType::I64, value as i128)
     }
 
-    /// The position along one axis of `shape`, with sides of 1 on the other axes.
+    /// The position along one axis of `shape`, with sizes of 1 on the other axes.
     pub(crate) fn positions(shape: &[usize], axis: usize) -> Raw {
-        let mut sides = vec![1; shape.len()];
-        sides[axis] = shape[axis];
-        Raw::op(Op::Arange(shape[axis]), &[]).reshape(&sides)
+        let mut sizes = vec![1; shape.len()];
+        sizes[axis] = shape[axis];
+        Raw::op(Op::Arange(shape[axis]), &[]).reshape(&sizes)
     }
 
-    /// Gives all that are not scalars one rank, by sides of 1 in front.
+    /// Gives all that are not scalars one rank, by axes of size 1 in front.
     pub(crate) fn align(args: &[Raw]) -> Vec<Raw> {
         let rank = args.iter().map(|arg| arg.shape().len()).max().unwrap_or(0);
         args.iter().map(|arg| arg.with_rank(rank, 0)).collect()
@@ -68,7 +68,7 @@ impl Raw {
         Raw::op(op, &Raw::align(args))
     }
 
-    /// Adds `after` sides of 1 behind, and as many in front as `rank` needs. A scalar stays one.
+    /// Adds `after` axes of size 1 behind, and as many in front as `rank` needs. A scalar stays one.
     pub(crate) fn with_rank(self, rank: usize, after: usize) -> Raw {
         let shape = self.shape();
         if shape.is_empty() {
@@ -182,7 +182,7 @@ impl Raw {
         self.overhang(OverhangOp::Like, 0, &[other])
     }
 
-    /// Folds an axis by a commutative operation. Its side becomes 1.
+    /// Folds an axis by a commutative operation. Its size becomes 1.
     pub(crate) fn reduce(self, op: BinaryOp, axis: usize) -> Raw {
         let reduce = Op::Reduce { axis, commutative: true };
         with_closure(reduce, &[self], 2, &mut |pair| vec![pair[0].binary(op, pair[1])])[0]

@@ -2,7 +2,7 @@
 //! macro's expansion does, since a macro takes no program made at run time.
 
 use crate::bench::*;
-use tile::__rt::{Carried, Items, Join, Trips, exit};
+use tile::__rt::{Carried, Items, Iterations, Join, exit};
 use tile::bounds::{Carries, Compare, Condition, Iterate, RunTime};
 use tile::prelude::*;
 
@@ -150,7 +150,7 @@ impl Tracer {
                 return self.close(depth);
             }
             Statement::Break(depth) => self.joins[depth].jump(RunTime.give(()), vars!(self, depth)),
-            Statement::Continue(depth) => self.joins[depth].skip_trip((), vars!(self, depth)),
+            Statement::Continue(depth) => self.joins[depth].skip_iteration((), vars!(self, depth)),
             Statement::Exit => exit(()),
         }
         matches!(statement, Statement::Mix(..) | Statement::Copy(..))
@@ -172,21 +172,21 @@ impl Tracer {
         let plan = match kind {
             Repeat::Counted => tile::Steps::range(0, trips, false).plan().1,
             Repeat::Unrolled => [(); 2].plan().1,
-            Repeat::Forever => Trips(RunTime).plan().1,
+            Repeat::Forever => Iterations(RunTime).plan().1,
         };
         self.left.push(trips);
         let join = Join::repeat(plan, vars!(self, depth));
         self.joins.push(join);
         for () in [(); 2].plan().2.items(None) {
-            self.joins[depth].open_trip();
+            self.joins[depth].open_iteration();
             if let Repeat::Forever = kind {
                 self.branch(Compare::lt(&self.left[depth], &1), &[Statement::Break(depth)], &[]);
                 self.left[depth] -= 1;
             }
             if self.body(body) {
-                self.joins[depth].end_trip((), vars!(self, depth));
+                self.joins[depth].end_iteration((), vars!(self, depth));
             }
-            if !self.joins[depth].close_trip(vars!(self, depth)) {
+            if !self.joins[depth].close_iteration(vars!(self, depth)) {
                 break;
             }
         }

@@ -299,7 +299,7 @@ refused! {
         arange::<8>().slice::<0, 4>(6); // here
     }
 
-    Kernel a_concatenation_is_named_rightly(x, n) says "a side of 16, not 12" {
+    Kernel a_concatenation_is_named_rightly(x, n) says "an axis of 16, not 12" {
         arange::<8>().concat::<0, 12>(arange::<8>()); // here
     }
 

@@ -79,22 +79,22 @@ fn upload<T: Stored, const R: usize>(
 
 /// Cuts a shape into blocks of at most `max_len` elements, which follow on in row-major order.
 ///
-/// For `[2, 3, 4]` and 10 the sides are `[1, 2, 4]`: whole inner axes, part of one, and then 1.
+/// For `[2, 3, 4]` and 10 the sizes are `[1, 2, 4]`: whole inner axes, part of one, and then 1.
 fn blocks<const R: usize>(
     shape: [usize; R],
     max_len: usize,
 ) -> impl Iterator<Item = [Range<usize>; R]> {
-    let (mut sides, mut room) = ([1; R], max_len);
+    let (mut sizes, mut room) = ([1; R], max_len);
     for axis in (0..R).rev() {
-        sides[axis] = shape[axis].min(room).max(1);
-        room /= sides[axis];
+        sizes[axis] = shape[axis].min(room).max(1);
+        room /= sizes[axis];
     }
-    let counts: [usize; R] = from_fn(|axis| shape[axis].div_ceil(sides[axis]));
+    let counts: [usize; R] = from_fn(|axis| shape[axis].div_ceil(sizes[axis]));
     let total = if shape.contains(&0) { 0 } else { counts.iter().product() };
     (0..total).map(move |number| {
         from_fn(|axis| {
             let position = number / counts[axis + 1..].iter().product::<usize>() % counts[axis];
-            position * sides[axis]..shape[axis].min((position + 1) * sides[axis])
+            position * sizes[axis]..shape[axis].min((position + 1) * sizes[axis])
         })
     })
 }

@@ -80,6 +80,6 @@ pub(crate) fn tile_count<N: Dim, B: Block>() -> Scalar<i64> {
 }
 
 /// The least power of two that covers an extent, but at most `most`, which is one too.
-pub(crate) fn side(extent: usize, most: usize) -> usize {
+pub(crate) fn tile_size(extent: usize, most: usize) -> usize {
     extent.min(most).next_power_of_two()
 }

@@ -13,11 +13,11 @@ use syn::{Expr, GenericArgument, ItemFn, Result, Stmt, parse_quote_spanned};
 pub(crate) fn unbrace(argument: &mut GenericArgument) {
     let GenericArgument::Const(Expr::Block(block)) = argument else { return };
     let [Stmt::Expr(Expr::Tuple(tuple), None)] = &block.block.stmts[..] else { return };
-    let sides = tuple.elems.iter().map(|side| match side {
-        Expr::Path(_) | Expr::Lit(_) | Expr::Block(_) | Expr::Group(_) => side.to_token_stream(),
+    let sizes = tuple.elems.iter().map(|size| match size {
+        Expr::Path(_) | Expr::Lit(_) | Expr::Block(_) | Expr::Group(_) => size.to_token_stream(),
         arithmetic => quote!({ #arithmetic }),
     });
-    *argument = parse_quote_spanned!(tuple.span()=> ::tile::shape![#(#sides),*]);
+    *argument = parse_quote_spanned!(tuple.span()=> ::tile::shape![#(#sizes),*]);
 }
 
 /// Parses the function under an attribute, also if rustc has refused a shape in it.

@@ -44,7 +44,7 @@ impl Structurer<'_> {
     }
 
     /// Opens a loop's region and builds its body. Gives the counter, if it has one.
-    fn trip(
+    fn iteration(
         &mut self,
         counter: Option<Value>,
         slots: &[Slot],
@@ -56,7 +56,7 @@ impl Structurer<'_> {
         let (own, carried) = params.split_at(params.len() - slots.len());
         self.bind(counter.as_slice(), own);
         for (&slot, &param) in slots.iter().zip(carried) {
-            // No flag is raised when a trip starts.
+            // No flag is raised when an iteration starts.
             if let Slot::Var(_) = slot {
                 self.set(slot, Held::Value(param));
             }
@@ -74,7 +74,7 @@ impl Structurer<'_> {
         body: Range<usize>,
     ) -> Result<(Values, Flow)> {
         let mark = self.undo.len();
-        let (_, flow) = self.trip(Some(counter), slots, body)?;
+        let (_, flow) = self.iteration(Some(counter), slots, body)?;
         let yields = self.snapshot(slots);
         let region = self.b.close(&yields);
         self.rewind(mark);
@@ -108,7 +108,7 @@ impl Structurer<'_> {
         body: Range<usize>,
     ) -> Result<(Values, Flow)> {
         let mark = self.undo.len();
-        let (counter, flow) = self.trip(counted.map(|(_, counter)| counter), slots, body)?;
+        let (counter, flow) = self.iteration(counted.map(|(_, counter)| counter), slots, body)?;
         let mut head = match self.jumped(&flow.escapes) {
             Held::Known(jumped) => vec![self.b.int(ElemType::Bool, (!jumped).into())],
             Held::Value(jumped) => vec![self.not(jumped)],

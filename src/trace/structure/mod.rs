@@ -287,8 +287,7 @@ impl Structurer<'_> {
                     self.record.events[arm.clone()].iter().any(|e| matches!(e, Event::Jump(_)))
                 };
                 // If one arm jumps away, the rest belongs in the other, and needs no guard.
-                let host =
-                    only.map(|side| usize::from(!side)).filter(|host| jumps(&arms[1 - host]));
+                let host = only.map(|arm| usize::from(!arm)).filter(|host| jumps(&arms[1 - host]));
                 let (mut arms, mut end) = (arms.map(|arm| Vec::from([arm])), end);
                 if let Some(host) = host {
                     end = rest[0].end;

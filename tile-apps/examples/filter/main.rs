@@ -85,7 +85,7 @@ fn run(dev: &Device, Args { input, output, filter }: &Args) -> Result<()> {
     let (image, tick) = (&mut picture.image, || bar.inc(1));
     let shape @ [height, width, _] =
         [image.height(), image.width(), image.color().channel_count().into()]
-            .map(|side| side as usize);
+            .map(|size| size as usize);
     let narrow = |pixels: &mut [u8]| apply(dev, *filter, pixels, shape, u8::MAX, &tick);
     let wide = |pixels: &mut [u16]| apply(dev, *filter, pixels, shape, u16::MAX, &tick);
     let error = match image {

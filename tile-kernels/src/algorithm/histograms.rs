@@ -1,6 +1,6 @@
 //! Counts elements by bin. With few bins, a program counts its own before it adds them to the output.
 
-use crate::axes::side;
+use crate::axes::tile_size;
 use crate::function::Transform;
 use crate::refusal::refusal;
 use crate::{Item, Source, array};
@@ -46,7 +46,7 @@ fn bin<U: Item, S: Shape>(x: Tile<U, S>, low: Option<f64>, high: f64, bins: i64)
 }
 
 #[tile::jit(warps = 8)]
-#[tile::derive(B = TILE_BYTES / size_of::<T>(), OWN = side(Bins.max(256), 2 * MAX_OWN_BINS))]
+#[tile::derive(B = TILE_BYTES / size_of::<T>(), OWN = tile_size(Bins.max(256), 2 * MAX_OWN_BINS))]
 fn count_bins<
     T: Item,
     P: Elem + Item,

@@ -67,13 +67,13 @@ fn fold<X: Source<1>, I: Int, O: Operator<X::Item>>(
             "`out` has {found} elements, and {len} in {segments} segments give {wanted} results"
         )));
     }
-    let (side, warps) = match len / segments.max(1) {
+    let (tile, warps) = match len / segments.max(1) {
         ..=64 => (32, 1),
         65..=2048 => (256, 1),
         _ => (4096, 8),
     };
     let kernel = fold_segments::<_, _, X::Transform, _, O::Combine, _, _>;
-    let launch = kernel(&x, param, &offsets, operator.identity(), &mut out, side, scans);
+    let launch = kernel(&x, param, &offsets, operator.identity(), &mut out, tile, scans);
     launch.warps(warps).launch(stream)
 }
 

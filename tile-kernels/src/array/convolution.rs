@@ -1,7 +1,7 @@
 //! Convolution as a matrix product of filters and patches, which are gathered as they are needed.
 
 use crate::Item;
-use crate::axes::side;
+use crate::axes::tile_size;
 use crate::refusal::{refusal, shape_of};
 use tile::Result;
 use tile::argument::{Ranked, RankedMut};
@@ -68,7 +68,7 @@ impl Convolution {
 }
 
 #[tile::jit(grid = (N * Y * X).div_ceil(BP) * K.div_ceil(BK), BP = 128, BT = 16)]
-#[tile::derive(BK = side(K.max(16), 64))]
+#[tile::derive(BK = tile_size(K.max(16), 64))]
 fn convolve<
     T: Item<Wide: Accumulates<T>>,
     N: Dim,

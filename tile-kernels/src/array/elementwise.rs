@@ -1,6 +1,6 @@
 //! Element-wise work with broadcasting. One kernel does it all, on up to three inputs.
 
-use crate::axes::{Axes, RANK, counting, padded, position, side, tile_count};
+use crate::axes::{Axes, RANK, counting, padded, position, tile_count, tile_size};
 use crate::function::{Pure, Transform, User};
 use crate::refusal::shape_of;
 use crate::{Item, Map, Source};
@@ -10,8 +10,8 @@ use tile::argument::{Ranked, RankedMut};
 use tile::prelude::*;
 
 const TILE: usize = 2048;
-/// The side of a tile whose operands run along different axes.
-const TRANSPOSED_SIDE: usize = 64;
+/// The height and width of a tile whose operands run along different axes.
+const TRANSPOSED_SIZE: usize = 64;
 
 /// Makes an output of each input, of what the output held, and of one run-time value.
 trait Function<X, Y, Z, P, U> {
@@ -122,7 +122,7 @@ fn each_element<
     out.store(at, new);
 }
 
-/// An order of the axes that ends in the tile's two, and the tile's sides.
+/// An order of the axes that ends in the tile's two, and the tile's sizes.
 fn tiling(shape: [usize; RANK], strides: &[[isize; RANK]]) -> ([usize; RANK], [usize; 2]) {
     let last = RANK - 1;
     let fastest = |strides: &[isize; RANK]| {
@@ -134,14 +134,14 @@ fn tiling(shape: [usize; RANK], strides: &[[isize; RANK]]) -> ([usize; RANK], [u
         .is_some_and(|axis| strides.iter().any(|own| own[last] != 0 && fastest(own) == Some(axis)));
     let width = match shape[..last].iter().all(|&extent| extent == 1) {
         true => TILE,
-        false => side(shape[last], if is_transposed { TRANSPOSED_SIDE } else { TILE }),
+        false => tile_size(shape[last], if is_transposed { TRANSPOSED_SIZE } else { TILE }),
     };
     let most = if is_transposed { 2 * TILE } else { TILE } / width;
     let fullest = (0..last).max_by_key(|&axis| shape[axis].min(most)).unwrap_or(0);
     let rows = crossing.filter(|_| is_transposed).unwrap_or(fullest);
     let mut order = std::array::from_fn(|axis| axis);
     order.swap(rows, last - 1);
-    (order, [side(shape[rows], most), width])
+    (order, [tile_size(shape[rows], most), width])
 }
 
 /// An input, repeated to the shape of an output.

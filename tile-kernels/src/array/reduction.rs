@@ -1,7 +1,7 @@
 //! Reductions along one axis. A long axis with few results is cut into parts, which a second launch
 //! folds. The cuts depend on the shape and strides alone, so float sums are the same in every run.
 
-use crate::axes::{Axes, RANK, counting, padded, position, side, tile_count};
+use crate::axes::{Axes, RANK, counting, padded, position, tile_count, tile_size};
 use crate::function::{Cast, Transform};
 use crate::operator::Combine;
 use crate::refusal::{refusal, shape_of};
@@ -15,7 +15,7 @@ const TILE: usize = 8192;
 /// An axis is cut into no more parts than make this many programs.
 const PROGRAMS: usize = 16384;
 /// The tiles of the shortest part.
-const MIN_TRIPS: usize = 2;
+const MIN_ITERATIONS: usize = 2;
 
 #[tile::jit(grid = A * B * C * D * M.div_ceil(BM) * Parts, warps = 8)]
 #[tile::derive(COUNTING = counting([A, B, C, D, M.div_ceil(BM), Parts]))]
@@ -40,14 +40,14 @@ fn fold_parts<
     x: &Tensor<T, (A, B, C, D, M, K)>,
     param: P,
     identity: S,
-    trips: usize,
+    iterations: usize,
     out: &mut Tensor<U, (A, B, C, D, M, Parts)>,
 ) {
     let grid = [A::len(), B::len(), C::len(), D::len(), tile_count::<M, BM>(), Parts::len()];
     let [a, b, c, d, m, part] = position(grid, COUNTING);
-    let (m, start) = (M::tile::<BM>(m * BM), part * trips * BK);
+    let (m, start) = (M::tile::<BM>(m * BM), part * iterations * BK);
     let mut total = full::<S, (BM, One)>(identity);
-    for k in K::tiles::<BK>().from(start).until(start + trips * BK) {
+    for k in K::tiles::<BK>().from(start).until(start + iterations * BK) {
         let own = F::apply(x.load((a, b, c, d, m, k)), param).cast::<S>();
         total = O::each(total, O::rows(own));
     }
@@ -78,17 +78,17 @@ fn search_parts<
     x: &Tensor<T, (A, B, C, D, M, K)>,
     origins: Option<&Tensor<i64, (A, B, C, D, M, K)>>,
     param: P,
-    trips: usize,
+    iterations: usize,
     radixes: Option<&mut Tensor<W, (A, B, C, D, M, Parts)>>,
     out: &mut Tensor<i64, (A, B, C, D, M, Parts)>,
 ) {
     let grid = [A::len(), B::len(), C::len(), D::len(), tile_count::<M, BM>(), Parts::len()];
     let [a, b, c, d, m, part] = position(grid, COUNTING);
-    let (m, start) = (M::tile::<BM>(m * BM), part * trips * BK);
+    let (m, start) = (M::tile::<BM>(m * BM), part * iterations * BK);
     let worst = !zeros::<W, ()>();
     let mut best = full::<W, (BM,)>(worst);
     let mut found = full::<i64, (BM,)>((K::len() > 0).select(start, -1));
-    for k in K::tiles::<BK>().from(start).until(start + trips * BK) {
+    for k in K::tiles::<BK>().from(start).until(start + iterations * BK) {
         let radix = U::radix(F::apply(x.load((a, b, c, d, m, k)), param), GREATEST);
         let (least, at) = radix.amin_with_index::<1>();
         found = (least.squeeze::<1>() < best).select(k.start() + at.squeeze::<1>(), found);
@@ -107,7 +107,7 @@ fn search_parts<
 struct Cut {
     tile: [usize; 2],
     /// The tiles of each part.
-    trips: usize,
+    iterations: usize,
     /// The shape of the parts' results.
     parts: [usize; RANK],
 }
@@ -116,19 +116,19 @@ impl Cut {
     fn new(shape: [usize; RANK], strides: [isize; RANK], may_split: bool) -> Cut {
         let ([.., rows, len], [.., across, along]) = (shape, strides.map(isize::unsigned_abs));
         let tile = if rows > 1 && across < along {
-            let height = side(rows, 128);
-            [height, side(len, TILE / 2 / height)]
+            let height = tile_size(rows, 128);
+            [height, tile_size(len, TILE / 2 / height)]
         } else {
-            let width = side(len.max(if rows > 1 { 1 } else { 256 }), TILE);
-            [side(rows, (TILE / 2 / width).clamp(1, 256)), width]
+            let width = tile_size(len.max(if rows > 1 { 1 } else { 256 }), TILE);
+            [tile_size(rows, (TILE / 2 / width).clamp(1, 256)), width]
         };
         let programs = shape[..RANK - 2].iter().product::<usize>() * rows.div_ceil(tile[0]);
         let most = if may_split { (PROGRAMS / programs.max(1)).max(1) } else { 1 };
         let tiles = len.div_ceil(tile[1]).max(1);
-        let trips = tiles.div_ceil(most).max(MIN_TRIPS);
+        let iterations = tiles.div_ceil(most).max(MIN_ITERATIONS);
         let mut parts = shape;
-        parts[RANK - 1] = tiles.div_ceil(trips);
-        Cut { tile, trips, parts }
+        parts[RANK - 1] = tiles.div_ceil(iterations);
+        Cut { tile, iterations, parts }
     }
 
     fn is_whole(&self) -> bool {
@@ -173,17 +173,19 @@ pub fn reduce_axis<X: Source<R>, O: Operator<X::Item>, const R: usize, const Q: 
 ) -> Result<()> {
     let ((x, param), identity) = (x.parts(), operator.identity());
     let (x, mut out) = arranged(x, axis, out.as_view_mut())?;
-    let cut @ Cut { tile: [rows, width], trips, parts } = Cut::new(x.shape(), x.strides(), true);
+    let cut @ Cut { tile: [rows, width], iterations, parts } =
+        Cut::new(x.shape(), x.strides(), true);
     if cut.is_whole() {
         let kernel = fold_parts::<_, _, X::Transform, _, O::Combine, _>;
-        return kernel(&x, param, identity, trips, &mut out, rows, width).launch(stream);
+        return kernel(&x, param, identity, iterations, &mut out, rows, width).launch(stream);
     }
     let mut parts = stream.scratch::<O::State, RANK>(parts)?;
     let kernel = fold_parts::<_, _, X::Transform, _, O::Combine, _>;
-    kernel(&x, param, identity, trips, &mut parts.view_mut(), rows, width).launch(stream)?;
-    let Cut { tile: [rows, width], trips, .. } = Cut::new(parts.shape(), parts.strides(), false);
+    kernel(&x, param, identity, iterations, &mut parts.view_mut(), rows, width).launch(stream)?;
+    let Cut { tile: [rows, width], iterations, .. } =
+        Cut::new(parts.shape(), parts.strides(), false);
     let kernel = fold_parts::<_, _, Cast<O::State>, _, O::Combine, _>;
-    kernel(&parts.view(), false, identity, trips, &mut out, rows, width).launch(stream)
+    kernel(&parts.view(), false, identity, iterations, &mut out, rows, width).launch(stream)
 }
 
 fn search_axis<X: Source<R>, const R: usize, const Q: usize>(
@@ -195,19 +197,20 @@ fn search_axis<X: Source<R>, const R: usize, const Q: usize>(
 ) -> Result<()> {
     let (x, param) = x.parts();
     let (x, mut out) = arranged(x, axis, out)?;
-    let cut @ Cut { tile: [rows, width], trips, parts } = Cut::new(x.shape(), x.strides(), true);
+    let cut @ Cut { tile: [rows, width], iterations, parts } =
+        Cut::new(x.shape(), x.strides(), true);
     if cut.is_whole() {
         let kernel = search_parts::<_, _, X::Transform, _, _>;
-        return kernel(&x, None, param, trips, None, &mut out, rows, width, greatest)
+        return kernel(&x, None, param, iterations, None, &mut out, rows, width, greatest)
             .launch(stream);
     }
     let (mut radixes, mut origins) = (stream.scratch(parts)?, stream.scratch(parts)?);
     let (kernel, found) = (search_parts::<_, _, X::Transform, _, _>, &mut origins.view_mut());
-    kernel(&x, None, param, trips, Some(&mut radixes), found, rows, width, greatest)
+    kernel(&x, None, param, iterations, Some(&mut radixes), found, rows, width, greatest)
         .launch(stream)?;
-    let Cut { tile: [rows, width], trips, .. } = Cut::new(parts, origins.strides(), false);
+    let Cut { tile: [rows, width], iterations, .. } = Cut::new(parts, origins.strides(), false);
     let kernel = search_parts::<_, _, Cast<<X::Item as Item>::Word>, _, _>;
-    kernel(&radixes.view(), Some(&origins), false, trips, None, &mut out, rows, width, false)
+    kernel(&radixes.view(), Some(&origins), false, iterations, None, &mut out, rows, width, false)
         .launch(stream)
 }
 

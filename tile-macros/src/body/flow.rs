@@ -164,7 +164,7 @@ impl Body {
         self.region = outer;
         let Names { join, mode, vars } = names;
         let arrive = if kind == Kind::Loop {
-            quote_spanned!(span=> #join.end_trip(__value, #vars!()))
+            quote_spanned!(span=> #join.end_iteration(__value, #vars!()))
         } else {
             let result = give(mode, span);
             quote_spanned!(span=> #join.arrive(#result, #vars!()))
@@ -347,7 +347,7 @@ impl Body {
             (Kind::Function(Exit::Program), _) => {
                 quote_spanned!(span=> ::tile::__rt::exit(__value))
             }
-            (_, "continue") => quote_spanned!(span=> #join.skip_trip(__value, #vars!())),
+            (_, "continue") => quote_spanned!(span=> #join.skip_iteration(__value, #vars!())),
             _ => {
                 let result = give(mode, span);
                 quote_spanned!(span=> #join.jump(#result, #vars!()))

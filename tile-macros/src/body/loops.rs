@@ -12,7 +12,7 @@ use syn::{Expr, ExprWhile, Ident, Label, Pat, RangeLimits, parse_quote, parse_qu
 /// The methods that a run-time range has.
 const STEPPING: [&str; 5] = ["step_by", "rev", "enumerate", "from", "until"];
 
-/// How a loop gets its trips.
+/// How a loop gets its iterations.
 pub(super) enum Head {
     For(Box<(Pat, Expr)>),
     /// Decided when its condition is, whose mode has this name.
@@ -78,7 +78,7 @@ fn stage_range(head: &mut Expr) -> bool {
 }
 
 /// Makes a loop carry the places that it writes through its items, besides the variables in `carried`.
-/// Gives what goes before the loop, at the start of a trip, at its end, and after the loop.
+/// Gives what goes before the loop, at the start of an iteration, at its end, and after the loop.
 fn carry_slots(slots: &[Ident], carried: &TokenStream, names: &Names) -> [TokenStream; 4] {
     let Names { join, vars, .. } = names;
     let (kept, labels) =
@@ -118,10 +118,10 @@ impl Body {
             }
             Head::While(timing) => {
                 setup = quote!(let #timing = ::core::default::Default::default(););
-                quote!(::tile::__rt::Trips(#timing))
+                quote!(::tile::__rt::Iterations(#timing))
             }
-            Head::WhileLet => quote!(::tile::__rt::Trips(::tile::bounds::CompileTime)),
-            Head::Forever => quote!(::tile::__rt::Trips(::tile::bounds::RunTime)),
+            Head::WhileLet => quote!(::tile::__rt::Iterations(::tile::bounds::CompileTime)),
+            Head::Forever => quote!(::tile::__rt::Iterations(::tile::bounds::RunTime)),
         };
         let (mark, names) = (self.scope.mark(), self.names(span));
         self.bind(&mut pat, false);
@@ -135,13 +135,15 @@ impl Body {
         let Names { join, mode, vars } = &names;
         let mut iterator =
             quote_spanned!(span=> ::tile::__rt::Items::items(__items, #join.counter()));
-        let [mut before, mut trip_start, mut trip_end, mut after] = [(); 4].map(|()| quote!());
+        let [mut before, mut iteration_start, mut iteration_end, mut after] =
+            [(); 4].map(|()| quote!());
         if may_unroll && target.jumps > 0 {
             let (slots, others) = self.scope.items(mark, inside, &borrowed);
             if !slots.is_empty() {
-                [before, trip_start, trip_end, after] = carry_slots(&slots, &carried, &names);
+                [before, iteration_start, iteration_end, after] =
+                    carry_slots(&slots, &carried, &names);
             }
-            trip_start.extend(self.watch(&others, &names));
+            iteration_start.extend(self.watch(&others, &names));
             iterator = quote_spanned!(span=> #join.watch_items(#iterator));
         }
         // An unrolled loop that is jumped to carries like a run-time one: the jump may be run-time.
@@ -168,11 +170,11 @@ impl Body {
                 #watch
                 #before
                 for #pat in #iterator {
-                    #join.open_trip();
-                    #trip_start
+                    #join.open_iteration();
+                    #iteration_start
                     #region
-                    let __goes_on = #join.close_trip(#vars!());
-                    #trip_end
+                    let __goes_on = #join.close_iteration(#vars!());
+                    #iteration_end
                     if !__goes_on { break; }
                 }
                 #after

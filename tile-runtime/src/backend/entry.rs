@@ -18,11 +18,11 @@ impl MapShape {
             rank: map.axes.len(),
             ..MapShape::default()
         };
-        for (at, (&axis, &side)) in map.axes.iter().zip(&map.sides).enumerate() {
+        for (at, (&axis, &size)) in map.axes.iter().zip(&map.sides).enumerate() {
             shape.extents[at] = tensor.layout.shape()[axis] as u64;
             shape.strides_bytes[at] =
                 tensor.layout.strides()[axis] as u64 * u64::from(shape.elem_bytes);
-            shape.sides[at] = side as u32;
+            shape.box_sizes[at] = size as u32;
         }
         shape
     }

@@ -184,7 +184,7 @@ unsafe fn sim_memory<'m>(operands: &Operands, names: &[String]) -> Memory<'m> {
 }
 
 fn sim_tensor_map(shape: &MapShape) -> Result<[u64; MAP_WORDS]> {
-    let MapShape { address, elem_bytes, rank, extents, strides_bytes, sides, .. } = *shape;
+    let MapShape { address, elem_bytes, rank, extents, strides_bytes, box_sizes, .. } = *shape;
     let swizzle = tile_sim::Swizzle::from_bytes(shape.swizzle_bytes);
     let swizzle =
         swizzle.ok_or_else(|| ErrorKind::Internal.error("a tensor map has no such swizzle"))?;
@@ -193,7 +193,7 @@ fn sim_tensor_map(shape: &MapShape) -> Result<[u64; MAP_WORDS]> {
         elem_bytes,
         &extents[..rank],
         &strides_bytes[1..rank],
-        &sides[..rank],
+        &box_sizes[..rank],
         swizzle,
     );
     let bytes = map.map_err(sim_error)?.encode();

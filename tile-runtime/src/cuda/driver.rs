@@ -57,7 +57,7 @@ type EncodeTensorMap = unsafe extern "C" fn(
     address: u64,
     extents: *const u64,
     strides_bytes: *const u64,
-    sides: *const u32,
+    box_sizes: *const u32,
     steps: *const u32,
     interleave: u32,
     swizzle: u32,

@@ -19,7 +19,7 @@ pub(crate) struct MapShape {
     /// The first is the element's size, which no encoder takes.
     pub(crate) strides_bytes: [u64; 5],
     /// The size of the box that one TMA copy moves.
-    pub(crate) sides: [u32; 5],
+    pub(crate) box_sizes: [u32; 5],
 }
 
 const REMEMBERED: usize = 32;
@@ -66,7 +66,7 @@ impl Context {
                 shape.address,
                 shape.extents.as_ptr(),
                 shape.strides_bytes[1..].as_ptr(),
-                shape.sides.as_ptr(),
+                shape.box_sizes.as_ptr(),
                 [1; 5].as_ptr(),
                 NOT_INTERLEAVED,
                 swizzle,

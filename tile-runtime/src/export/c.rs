@@ -276,7 +276,10 @@ impl<'a> Launcher<'a> {
         format!("if ({fails})\n    return {refusal};")
     }
 
-    fn encode(&self, (at, Map { tensor, axes, sides, swizzle_bytes }): (usize, &Map)) -> String {
+    fn encode(
+        &self,
+        (at, Map { tensor, axes, box_sizes, swizzle_bytes }): (usize, &Map),
+    ) -> String {
         let Argument { name, elem, .. } = &self.manifest.arguments[*tensor];
         format!(
             "TRY(encode(&maps[{at}], &{}, {}, {}, (const int[]){{{}}}, (const uint32_t[]){{{}}}, \
@@ -285,7 +288,7 @@ impl<'a> Launcher<'a> {
             elem.bytes(),
             axes.len(),
             joined(axes),
-            joined(sides),
+            joined(box_sizes),
             literal(&format!("encoding a tensor map of `{name}`")),
         )
     }

@@ -54,7 +54,7 @@ pub(super) fn describe(
     let maps = output.maps.iter().map(|map| Map {
         tensor: call.tensors[map.tensor.index()],
         axes: map.axes.clone(),
-        sides: map.sides.iter().map(|&side| side as u32).collect(),
+        box_sizes: map.sides.iter().map(|&size| size as u32).collect(),
         swizzle_bytes: map.swizzle_bytes as u32,
     });
     let manifest = Manifest {

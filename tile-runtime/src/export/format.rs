@@ -64,10 +64,10 @@ pub(super) fn body(manifest: &Manifest) -> String {
         let rest = axes.map(|axes| format!(", axes = {axes}, written = {written}"));
         format!("name = {}, type = \"{elem}\"{}", quoted(name), rest.unwrap_or_default())
     };
-    let map = |Map { tensor, axes, sides, swizzle_bytes }: &Map| {
+    let map = |Map { tensor, axes, box_sizes, swizzle_bytes }: &Map| {
         let tensor = quoted(&arguments[*tensor].name);
         format!(
-            "tensor = {tensor}, axes = {axes:?}, sides = {sides:?}, swizzle_bytes = {swizzle_bytes}"
+            "tensor = {tensor}, axes = {axes:?}, sides = {box_sizes:?}, swizzle_bytes = {swizzle_bytes}"
         )
     };
     let check = |check: &Check| {

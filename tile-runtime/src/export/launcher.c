@@ -27,7 +27,7 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    void *stream, void **params, void **extra);
 int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, void *address, const uint64_t *extents,
-                           const uint64_t *strides_bytes, const uint32_t *sides, const uint32_t *steps,
+                           const uint64_t *strides_bytes, const uint32_t *box_sizes, const uint32_t *steps,
                            int interleave, int swizzle, int promotion, int fill);
 
 enum {
@@ -300,8 +300,8 @@ HELPER int64_t f64_bits(double value) {
 
 /* Launching */
 
-static int64_t tiles(int64_t extent, int64_t side) {
-    return extent / side + (extent % side != 0);
+static int64_t tiles(int64_t extent, int64_t tile) {
+    return extent / tile + (extent % tile != 0);
 }
 
 #if MAPS > 0
@@ -310,7 +310,7 @@ typedef struct {
 } tensor_map;
 
 static tile_status encode(tensor_map *map, const tile_tensor *tensor, int elem_bytes, uint32_t rank,
-                          const int *axes, const uint32_t *sides, int swizzle_bytes, const char *doing,
+                          const int *axes, const uint32_t *box_sizes, int swizzle_bytes, const char *doing,
                           tile_error *error) {
     static const uint32_t steps[5] = {1, 1, 1, 1, 1};
     uint64_t extents[5] = {0}, strides_bytes[5] = {0};
@@ -321,7 +321,8 @@ static tile_status encode(tensor_map *map, const tile_tensor *tensor, int elem_b
         strides_bytes[at] = (uint64_t)tensor->strides[axes[at]] * (uint64_t)elem_bytes;
     }
     return driver(cuTensorMapEncodeTiled(map, type, rank, (void *)(uintptr_t)tensor->address, extents,
-                                         strides_bytes + 1, sides, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                         strides_bytes + 1, box_sizes, steps,
+                                         CU_TENSOR_MAP_INTERLEAVE_NONE,
                                          swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                   doing, error);

@@ -52,7 +52,7 @@ pub(super) struct Argument {
 pub(super) struct Map {
     pub(super) tensor: usize,
     pub(super) axes: Vec<usize>,
-    pub(super) sides: Vec<u32>,
+    pub(super) box_sizes: Vec<u32>,
     pub(super) swizzle_bytes: u32,
 }
 

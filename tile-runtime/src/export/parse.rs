@@ -182,11 +182,11 @@ impl Reader<'_> {
         })?;
         let last = self.arguments[tensor].rank() as i64 - 1;
         let axes = self.list(&row.axes, 2..=5)?;
-        let sides = self.list(&row.sides, axes.len()..=axes.len())?;
+        let sizes = self.list(&row.sides, axes.len()..=axes.len())?;
         Ok(Map {
             tensor,
             axes: each(axes, |axis| Ok(self.number(axis, 0..=last)? as usize))?,
-            sides: each(sides, |side| self.number(side, 1..=256))?,
+            box_sizes: each(sizes, |size| self.number(size, 1..=256))?,
             swizzle_bytes: self.number(&row.swizzle_bytes, 32..=128)?,
         })
     }

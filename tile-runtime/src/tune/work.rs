@@ -90,11 +90,11 @@ impl Counter<'_> {
             if let Some(access) = kernel.access(inst).filter(|_| !is_hint) {
                 let place = [access.indices, &[access.mask]].concat();
                 self.data_steers_accesses |= is_steered || self.any_loaded(&place);
-                let trips = |cut: &Option<Cut>| {
+                let iterations = |cut: &Option<Cut>| {
                     cut.map_or(f64::MAX, |cut| cut.extent.div_ceil(cut.tile) as f64)
                 };
                 let elements = kernel.common_shape(&place).iter().product::<usize>() as f64;
-                let most = cuts.iter().map(trips).fold(elements, |a, b| (a * b).min(f64::MAX));
+                let most = cuts.iter().map(iterations).fold(elements, |a, b| (a * b).min(f64::MAX));
                 let [read, written] = &mut self.accessed[access.tensor.index()];
                 let (reads, writes) = match inst.op {
                     Op::Atomic { op, .. } => {
@@ -144,28 +144,28 @@ impl Counter<'_> {
 
     /// The flops of all runs of a dot, without those on the part of a tile that overhangs.
     fn dot_flops(&self, dot: &Inst, cuts: &[Option<Cut>]) -> Option<f64> {
-        let mut sides = self.kernel.shape(dot.args[2]).to_vec();
-        sides.push(*self.kernel.shape(dot.args[0]).last()?);
+        let mut sizes = self.kernel.shape(dot.args[2]).to_vec();
+        sizes.push(*self.kernel.shape(dot.args[0]).last()?);
         let dims = &self.operands.dims;
-        let divides_all = |&side: &usize| dims.iter().all(|extent| extent % side == 0);
+        let divides_all = |&size: &usize| dims.iter().all(|extent| extent % size == 0);
         let mut limits = self.kernel.limits.iter();
-        if self.has_manual_grid && !sides.iter().all(divides_all)
+        if self.has_manual_grid && !sizes.iter().all(divides_all)
             || limits.any(|limit| dims[limit.dim.index()] < limit.max)
         {
             return None;
         }
-        let mut flops = 2.0 * sides.iter().product::<usize>() as f64;
+        let mut flops = 2.0 * sizes.iter().product::<usize>() as f64;
         for cut in cuts {
             let Cut { extent, tile } = (*cut)?;
             if extent % tile != 0 {
-                sides.swap_remove(sides.iter().position(|&side| side == tile)?);
+                sizes.swap_remove(sizes.iter().position(|&size| size == tile)?);
             }
             flops *= extent as f64 / tile as f64;
         }
         // The other dimensions are padded unless they fit an axis.
         let extents = self.operands.tensors.iter().flat_map(|tensor| tensor.layout.shape());
-        let fits = |side: &usize| extents.clone().any(|extent| extent % side == 0);
-        sides.iter().all(fits).then_some(flops)
+        let fits = |size: &usize| extents.clone().any(|extent| extent % size == 0);
+        sizes.iter().all(fits).then_some(flops)
     }
 }
 
