@@ -91,6 +91,7 @@ fn a_file_reads_the_same_however_it_was_saved() -> Result<()> {
         FILE.replace('\n', "\r\n"),
         format!("\u{feff}{FILE}"),
         FILE.replace('\n', "  # a comment\n"),
+        FILE.replace("x: i32", "x:\u{a0}i32"),
         FILE.replace("kernel = \"side\"\ncard = \"cpu\"", "card='cpu'\n\tkernel = 'side'"),
         FILE.replace("config = { B = 32, warps = 8 }", "[winner.config]\nwarps = 8\nB = 0x20"),
     ] {
@@ -111,6 +112,7 @@ fn a_damaged_or_newer_file_names_its_line_and_is_not_overwritten() -> Result<()>
         ("key = [8]", "<<<<<<< HEAD", "line 7: "),
         ("B = 64", "B = -1", "line 15: expected a whole number"),
         ("key = [1024]", "", "line 10: missing field `key`"),
+        ("key = [8]", "key =\u{a0}[8]", "The line holds U+00A0: type a plain space"),
         ("key = [8]", "keys = [8]", "line 7: unknown field `keys`"),
     ] {
         let text = FILE.replace(old, new);

@@ -16,6 +16,11 @@ struct Header {
     version: Option<Spanned<usize>>,
 }
 
+/// Whether it only looks like a space, as the no-break spaces do in text copied from a web page.
+pub(crate) fn is_unusual_space(c: char) -> bool {
+    c.is_whitespace() && !c.is_ascii()
+}
+
 impl<'a> Source<'a> {
     /// Parses a file that must have one of these versions. `what` names its kind.
     pub(crate) fn open<T: DeserializeOwned>(
@@ -38,13 +43,23 @@ impl<'a> Source<'a> {
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(self.0)
-            .map_err(|error| self.error(error.span().map_or(0, |span| span.start), error.message()))
+        toml::from_str(self.0).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let mut line = self.0.lines().nth(self.line(at) - 1).unwrap_or_default().chars();
+            let hint = line.find(|&c| is_unusual_space(c)).map(|space| {
+                format!(". The line holds U+{:04X}: type a plain space there", u32::from(space))
+            });
+            self.error(at, format_args!("{}{}", error.message(), hint.unwrap_or_default()))
+        })
+    }
+
+    /// The line of a byte, from 1.
+    fn line(&self, at: usize) -> usize {
+        1 + self.0.bytes().take(at).filter(|&byte| byte == b'\n').count()
     }
 
     pub(crate) fn error(&self, at: usize, message: impl fmt::Display) -> Error {
-        let line = 1 + self.0.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        ErrorKind::File.error(format_args!("line {line}: {message}"))
+        ErrorKind::File.error(format_args!("line {}: {message}", self.line(at)))
     }
 
     /// What `read` makes of a value, or else an error that says what was wanted there.

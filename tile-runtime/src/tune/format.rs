@@ -4,7 +4,7 @@
 
 use super::subject::Subject;
 use crate::Result;
-use crate::files::toml_text::Source;
+use crate::files::toml_text::{Source, is_unusual_space};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -61,6 +61,10 @@ impl From<Winner> for Entry {
     fn from(winner: Winner) -> Entry {
         let Winner { kernel, module, card, arguments, types, constants, layouts, key, config } =
             winner;
+        // An entry would otherwise match no launch, for a reason that nobody can see.
+        let [card, arguments, types, constants, layouts] =
+            [card, arguments, types, constants, layouts]
+                .map(|text| text.replace(is_unusual_space, " "));
         let subject = Subject { kernel, module, card, arguments, types, constants, layouts, key };
         Entry { subject, config }
     }
