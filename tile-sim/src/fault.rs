@@ -43,7 +43,7 @@ pub enum FaultKind {
     /// Two threads of one block did so in global memory.
     GlobalRace,
     /// An access to the destination of an asynchronous copy before its wait, a write to its source,
-    /// or an exit that leaves a TMA copy running.
+    /// or an exit that leaves a TMA copy running, or a `cp.async` that an mbarrier tracks.
     CopyInFlight,
     /// An access to the registers of a `wgmma` before its wait, or a write to its shared memory.
     ProductInFlight,

@@ -151,7 +151,7 @@ impl<'a> Block<'a> {
             warps.iter().try_for_each(check_not_stuck)?;
             match find_path(warps, |path| path.state == State::AtBarrier) {
                 Some((arrived, _)) => self.pass_barrier(warps, arrived)?,
-                None => return self.check_finished(),
+                None => return self.check_finished(warps),
             }
         }
     }

@@ -3,20 +3,25 @@
 //! The bytes move at once, but until the copying thread has waited, nobody may touch the destination
 //! or write the source. From then on it counts as that thread's write, so other threads still need a
 //! barrier.
+//!
+//! An mbarrier can track copies too. They are then complete for each thread that is ordered after a
+//! wait for that phase, and stay in flight for all others, the copying thread included.
 
 use std::collections::VecDeque;
 
 use super::access::Request;
 use super::block::{Block, Warp};
 use super::ledger::{Effect, End, Operation};
+use super::order::Event;
 use super::race::Access;
 use super::transfer::{Issue, Requests};
 use super::{Step, each_lane};
 use crate::fault::FaultKind;
-use crate::program::{Address, CopyLength, SHARED_BASE};
+use crate::program::{Address, CopyLength};
 
 struct AsyncCopy {
     group: u64,
+    issue: Event,
     target: Request,
     /// Its read, if that is of memory which the launch can write.
     source: Option<Operation>,
@@ -74,10 +79,11 @@ impl Block<'_> {
             let mut source = None;
             if len > 0 {
                 read.check_alignment()?;
-                let read = Request { len, ..read };
+                let read = Request { len, access: Access::CopySource, ..read };
                 self.read(read, false, &mut data[..len])?;
                 if self.readable(read)?.may_change() {
-                    let operation = self.ledger.issue(read.actor, Effect::CopyRead, End::Open);
+                    let operation =
+                        self.ledger.issue(&self.order, read.actor, Effect::CopyRead, End::Open);
                     self.record_async(read, *source.insert(operation))?;
                 }
             }
@@ -85,6 +91,7 @@ impl Block<'_> {
             let queue = &mut warp.copies[lane];
             queue.in_flight.push_back(AsyncCopy {
                 group: queue.committed_groups,
+                issue: self.order.event(write.actor, write.actor.lane_bit()),
                 target: write,
                 source,
             });
@@ -100,11 +107,23 @@ impl Block<'_> {
         for lane in each_lane(lanes) {
             let CopyQueue { in_flight, committed_groups } = &mut warp.copies[lane];
             let done = in_flight.partition_point(|copy| copy.group + pending < *committed_groups);
-            for AsyncCopy { target, source, .. } in in_flight.drain(..done) {
-                self.ledger
-                    .land(&self.order, ((target.address - SHARED_BASE) as usize, target.len));
+            for AsyncCopy { issue, target, source, .. } in in_flight.drain(..done) {
+                self.ledger.land(&self.order, issue, target);
                 source.into_iter().for_each(|source| self.ledger.finish(&self.order, source));
             }
         }
+    }
+
+    /// Faults if a block whose threads have all exited leaves a copy that an mbarrier tracks and
+    /// nobody has waited for.
+    pub fn check_copies_finished(&self, warps: &[Warp<'_>]) -> Step {
+        let queues = warps.iter().flat_map(|warp| &warp.copies);
+        // A phase that tracks a copy also tracks the earlier ones of its thread.
+        let is_tracked = |copy: &&AsyncCopy| self.is_tracked(copy.issue);
+        let mut latest = queues.filter_map(|queue| queue.in_flight.iter().rfind(is_tracked));
+        latest.find(|copy| !self.order.is_observed(copy.issue)).map_or(Ok(()), |copy| {
+            let message = "the block exits, and no thread has waited for this cp.async";
+            Err(copy.target.actor.fault(FaultKind::CopyInFlight, message, None))
+        })
     }
 }

@@ -6,8 +6,12 @@
 //!
 //! TMA and `wgmma` use the async proxy. They need a proxy fence after any ordinary access that they
 //! conflict with, be it a read or a write. Their own completion includes the fence the other way.
+//! For `wgmma`, and after a `cp.async` that an mbarrier tracks, any thread in the chain of
+//! synchronisation may execute the fence. Otherwise the thread that made the access must.
 //!
 //! All of shared memory is kept. Global memory is kept only where asynchronous copies can reach it.
+
+use std::num::NonZeroU32;
 
 use rustc_hash::FxHashMap;
 
@@ -55,6 +59,7 @@ struct Issued {
     actor: Actor,
     effect: Effect,
     end: End,
+    time: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,12 +79,53 @@ struct Entry {
     pc: u32,
     /// For an operation, its index instead.
     time: u32,
+    /// When the `cp.async` that makes this access was issued.
+    copied_at: Option<NonZeroU32>,
 }
 
 impl Entry {
     fn new(kind: Kind, actor: Actor, bytes: u16, time: u32) -> Entry {
         let (warp, pc) = (actor.warp() as u8, actor.pc as u32);
-        Entry { kind, warp, bytes, lanes: actor.lane_bit(), pc, time }
+        let is_copy = matches!(kind, Kind::Thread(Access::Copy | Access::CopySource));
+        let copied_at = NonZeroU32::new(time).filter(|_| is_copy);
+        Entry { kind, warp, bytes, lanes: actor.lane_bit(), pc, time, copied_at }
+    }
+
+    /// The issue of its `cp.async`, if `thread` knows from an mbarrier that the copy is complete.
+    #[inline]
+    fn observed_copy(&self, order: &Order, thread: usize) -> Option<Event> {
+        let copy = Event { time: self.copied_at?.get(), ..self.event() };
+        order.has_observed(copy, thread).then_some(copy)
+    }
+
+    /// Checks that a proxy fence lies between this ordinary access and `new`, of the async proxy.
+    fn check_fenced(&self, order: &Order, space: Space, new: &Entry) -> Result<(), Hazard> {
+        let (kind, thread) = (AsyncFence::Proxy(space), new.actor().thread);
+        let mut other = self.actor();
+        // A fence by the issuer of a copy means nothing until it has waited for the copy.
+        if self.access() != Access::Copy {
+            let Some(unfenced) = order.unfenced(kind, self.event(), thread) else { return Ok(()) };
+            other.thread = unfenced;
+            if new.kind == Kind::Async(Effect::ProductRead)
+                && order.is_fenced_by_any(kind, self.event(), thread)
+            {
+                return Ok(());
+            }
+        }
+        let copy = self.observed_copy(order, thread);
+        if copy.is_some_and(|copy| order.is_copy_fenced(kind, copy, thread)) {
+            return Ok(());
+        }
+        let complaint = if copy.is_some() {
+            "follows a cp.async, with no `fence.proxy.async` after the wait for its mbarrier"
+        } else if new.kind == Kind::Async(Effect::ProductRead) {
+            "follows an ordinary write, with no `fence.proxy.async` ordered between them"
+        } else if self.access().writes() {
+            "follows an ordinary write, with no `fence.proxy.async` by the writer between them"
+        } else {
+            "follows an ordinary read, with no `fence.proxy.async` by the reader between them"
+        };
+        Err(Hazard::Other(FaultKind::MissingProxyFence, complaint, other))
     }
 
     fn event(&self) -> Event {
@@ -119,16 +165,6 @@ fn byte_mask(offset: usize, len: usize) -> u16 {
     (((1u32 << len) - 1) << (offset % WORD_BYTES)) as u16
 }
 
-#[cold]
-fn missing_proxy_fence(other: Actor, earlier: Access) -> Hazard {
-    let complaint = if earlier.writes() {
-        "follows an ordinary write, with no `fence.proxy.async` by the writer between them"
-    } else {
-        "follows an ordinary read, with no `fence.proxy.async` by the reader between them"
-    };
-    Hazard::Other(FaultKind::MissingProxyFence, complaint, other)
-}
-
 impl Issued {
     #[inline]
     fn check_ended(&self, order: &Order, thread: usize) -> Result<(), Hazard> {
@@ -137,7 +173,8 @@ impl Issued {
             End::Waited(time) => order.precedes((self.actor.thread, time), thread),
             End::Phase { barrier, phase } => order.known_phases(thread, barrier) > phase,
         };
-        if has_ended {
+        let issue = Event { time: self.time, ..order.event(self.actor, self.actor.lane_bit()) };
+        if has_ended || (self.effect == Effect::CopyRead && order.has_observed(issue, thread)) {
             return Ok(());
         }
         let complaint = match self.effect {
@@ -188,8 +225,8 @@ impl Ledger {
         !self.global.is_empty()
     }
 
-    pub fn issue(&mut self, actor: Actor, effect: Effect, end: End) -> Operation {
-        self.operations.push(Issued { actor, effect, end });
+    pub fn issue(&mut self, order: &Order, actor: Actor, effect: Effect, end: End) -> Operation {
+        self.operations.push(Issued { actor, effect, end, time: order.event(actor, 0).time });
         Operation(self.operations.len() as u32 - 1)
     }
 
@@ -250,10 +287,15 @@ impl Ledger {
         word.written &= !bytes;
     }
 
-    /// Turns the `cp.async` into these bytes into a plain write that its thread makes now.
-    pub fn land(&mut self, order: &Order, (offset, len): (usize, usize)) {
+    /// Turns what is left of the `cp.async` issued at `copy` into a plain write that its thread
+    /// makes now. Threads that observed the copy through an mbarrier may have overwritten it.
+    pub fn land(&mut self, order: &Order, copy: Event, target: Request) {
+        let (_, offset) = place(target);
         for entry in &mut self.shared[offset / WORD_BYTES].entries {
-            if (entry.kind, entry.bytes) == (Kind::Thread(Access::Copy), byte_mask(offset, len)) {
+            if entry.kind == Kind::Thread(Access::Copy)
+                && entry.bytes & byte_mask(offset, target.len) != 0
+                && entry.event() == copy
+            {
                 entry.kind = Kind::Thread(Access::Write);
                 entry.time = order.event(entry.actor(), 0).time;
             }
@@ -285,6 +327,11 @@ impl Ledger {
             let mut is_rival = false;
             if old.access().conflicts_with(access) {
                 match old.kind {
+                    Kind::Thread(_) if old.observed_copy(order, thread).is_some() => {
+                        if changes_proxy {
+                            old.check_fenced(order, space, &new)?;
+                        }
+                    }
                     Kind::Thread(Access::Copy) => return Err(Hazard::InFlight(old.actor())),
                     Kind::Thread(earlier) => {
                         let by = |thread| Actor { thread, ..old.actor() };
@@ -293,11 +340,8 @@ impl Ledger {
                                 return Err(Hazard::Race(by(other), earlier));
                             }
                             is_rival = true;
-                        } else if changes_proxy
-                            && let Some(other) =
-                                order.unfenced(AsyncFence::Proxy(space), old.event(), thread)
-                        {
-                            return Err(missing_proxy_fence(by(other), earlier));
+                        } else if changes_proxy {
+                            old.check_fenced(order, space, &new)?;
                         }
                     }
                     Kind::Async(_) => {
@@ -317,7 +361,9 @@ impl Ledger {
                 is_merged = true;
             } else if is_alike && old.bytes & !new.bytes == 0 {
                 old.lanes &= !new.lanes;
-            } else if old.kind == Kind::Thread(Access::Read) && order.is_retired(old.time) {
+            } else if matches!(old.kind, Kind::Thread(Access::Read | Access::CopySource))
+                && order.is_retired(old.time)
+            {
                 old.lanes = 0;
             }
             has_garbage |= old.bytes == 0 || old.lanes == 0;

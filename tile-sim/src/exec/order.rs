@@ -4,7 +4,11 @@
 //! retires everything before it. A warp barrier joins small clocks within the warp. Named barriers
 //! and mbarriers pass vector clocks from those who arrive to those who wait; such a clock also
 //! counts the completed phases of each barrier that its holder knows of.
+//!
+//! The arrival of `cp.async.mbarrier.arrive` passes on less: that its thread's earlier copies are
+//! complete, and how far threads have run. It makes no ordinary access visible.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -15,19 +19,51 @@ use crate::fault::FaultKind;
 use crate::program::WARP_LANES;
 use crate::program::hopper::AsyncFence;
 
+/// How many of a warp's latest proxy fences can stand for other threads' accesses. Each holds a clock.
+const MAX_RELAYS: usize = 256;
+
 /// What some lanes of one warp did at one time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Event {
     pub warp: usize,
     pub lanes: u32,
     pub time: u32,
 }
 
-/// For each thread, the time before which its events are known; for each barrier, its phases.
+impl Event {
+    fn threads(self) -> impl Iterator<Item = usize> {
+        each_lane(self.lanes).map(move |lane| self.warp * WARP_LANES + lane)
+    }
+}
+
+/// What a thread or a barrier knows of the block's past.
 #[derive(Clone, Default)]
 pub(super) struct Clock {
+    /// For each thread, the time before which its events are known.
     times: Vec<u32>,
+    /// For each thread, the time before which the `cp.async` that it issued are complete.
+    copies: Vec<u32>,
+    /// For each thread, a time that it has reached, although its accesses may not be visible.
+    reached: Vec<u32>,
+    /// For each barrier, how many phases are complete.
     phases: Vec<u32>,
+}
+
+/// A proxy fence as a link in a chain of synchronisation, with what its lanes knew at the time.
+struct Relay {
+    fence: Event,
+    last_block_barrier: u32,
+    warp_clock: [u32; WARP_LANES],
+    clock: Rc<Clock>,
+}
+
+impl Relay {
+    fn follows(&self, thread: usize, time: u32) -> bool {
+        let is_own_warp = thread / WARP_LANES == self.fence.warp;
+        time < self.last_block_barrier
+            || (is_own_warp && time < self.warp_clock[thread % WARP_LANES])
+            || time < self.clock.time(thread)
+    }
 }
 
 fn raise(values: &mut Vec<u32>, start: usize, floors: &[u32]) {
@@ -40,6 +76,8 @@ fn raise(values: &mut Vec<u32>, start: usize, floors: &[u32]) {
 impl Clock {
     fn join(&mut self, other: &Clock) {
         raise(&mut self.times, 0, &other.times);
+        raise(&mut self.copies, 0, &other.copies);
+        raise(&mut self.reached, 0, &other.reached);
         raise(&mut self.phases, 0, &other.phases);
     }
 
@@ -51,9 +89,17 @@ impl Clock {
         self.times.get(thread).copied().unwrap_or(0)
     }
 
-    /// Whether the clock is later than the event in at least one of its lanes.
+    /// Whether the `cp.async` issued at `copy` are complete.
+    pub fn has_copies(&self, copy: Event) -> bool {
+        copy.threads().all(|thread| self.copies.get(thread).is_some_and(|&time| copy.time < time))
+    }
+
+    /// Whether at least one lane of the event is known to have run past it.
     pub fn follows_any(&self, event: Event) -> bool {
-        each_lane(event.lanes).any(|lane| event.time < self.time(event.warp * WARP_LANES + lane))
+        event.threads().any(|thread| {
+            let reached = self.reached.get(thread).copied().unwrap_or(0);
+            event.time < reached.max(self.time(thread))
+        })
     }
 }
 
@@ -68,6 +114,8 @@ pub(super) struct Order {
     clocks: Vec<Rc<Clock>>,
     /// Each warp's fences of each kind, oldest first.
     fences: FxHashMap<(usize, AsyncFence), Vec<Event>>,
+    /// Each warp's latest proxy fences for each state space, oldest first.
+    relays: FxHashMap<(usize, AsyncFence), VecDeque<Relay>>,
 }
 
 impl Order {
@@ -77,6 +125,7 @@ impl Order {
         self.clocks.clear();
         self.clocks.resize(threads.next_multiple_of(WARP_LANES), Rc::default());
         self.fences.clear();
+        self.relays.clear();
     }
 
     fn tick(&mut self, actor: Actor) -> Step {
@@ -161,6 +210,32 @@ impl Order {
         Ok(())
     }
 
+    /// Adds to `clock` that the copies which `actor` has issued are complete.
+    pub fn release_copies(&mut self, actor: Actor, clock: &mut Clock) -> Step {
+        self.tick(actor)?;
+        raise(&mut clock.copies, actor.thread, &[self.now]);
+        Ok(())
+    }
+
+    /// Adds to `clock` how far `actor` knows threads to have run, but none of their accesses.
+    pub fn release_progress(&self, actor: Actor, clock: &mut Clock) {
+        let (first, known) = (actor.warp() * WARP_LANES, &self.clocks[actor.thread]);
+        raise(&mut clock.reached, first, &self.warp_knowledge(first, actor.lane_bit()));
+        raise(&mut clock.reached, 0, &known.times);
+        raise(&mut clock.reached, 0, &known.reached);
+    }
+
+    /// Whether thread `later` follows an mbarrier phase that tracked the `cp.async` issued at `copy`.
+    #[inline]
+    pub fn has_observed(&self, copy: Event, later: usize) -> bool {
+        self.clocks[later].has_copies(copy)
+    }
+
+    /// Whether any thread does.
+    pub fn is_observed(&self, copy: Event) -> bool {
+        (0..self.clocks.len()).any(|thread| self.has_observed(copy, thread))
+    }
+
     /// Orders what `lanes` of a warp do next after all that `clock` knows.
     pub fn acquire(&mut self, warp: usize, mut lanes: u32, clock: &Clock) {
         while lanes != 0 {
@@ -207,16 +282,75 @@ impl Order {
     /// A thread of the event that is not ordered before thread `later`.
     #[inline]
     pub fn unordered(&self, event: Event, later: usize) -> Option<usize> {
-        let mut threads = each_lane(event.lanes).map(|lane| event.warp * WARP_LANES + lane);
-        threads.find(|&thread| !self.precedes((thread, event.time), later))
+        event.threads().find(|&thread| !self.precedes((thread, event.time), later))
     }
 
     pub fn fence(&mut self, actor: Actor, lanes: u32, kinds: &[AsyncFence]) -> Step {
         let fence = self.event(actor, lanes);
-        kinds
-            .iter()
-            .for_each(|&kind| self.fences.entry((fence.warp, kind)).or_default().push(fence));
+        for &kind in kinds {
+            self.fences.entry((fence.warp, kind)).or_default().push(fence);
+            if let AsyncFence::Proxy(_) = kind {
+                self.add_relays(kind, fence);
+            }
+        }
         self.tick(actor)
+    }
+
+    /// Records a proxy fence once for each set of its lanes that know the same.
+    fn add_relays(&mut self, kind: AsyncFence, fence: Event) {
+        let (first, mut left) = (fence.warp * WARP_LANES, fence.lanes);
+        while left != 0 {
+            let leader = first + left.trailing_zeros() as usize;
+            let warp_clock = self.warp_clocks.get(leader);
+            let lanes = each_lane(self.like_first(fence.warp, left))
+                .filter(|lane| self.warp_clocks.get(first + lane) == warp_clock)
+                .fold(0, |all, lane| all | (1 << lane));
+            left &= !lanes;
+            let relays = self.relays.entry((fence.warp, kind)).or_default();
+            if relays.len() == MAX_RELAYS {
+                relays.pop_front();
+            }
+            relays.push_back(Relay {
+                fence: Event { lanes, ..fence },
+                last_block_barrier: self.last_block_barrier,
+                warp_clock: warp_clock.copied().unwrap_or_default(),
+                clock: self.clocks[leader].clone(),
+            });
+        }
+    }
+
+    /// Whether a fence since `time`, which `covers` accepts, happens before thread `later`.
+    fn has_relay(
+        &self,
+        kind: AsyncFence,
+        time: u32,
+        later: usize,
+        covers: impl Fn(&Relay) -> bool,
+    ) -> bool {
+        // The fence is most often in the warp of `later`, so that is searched first.
+        let (own, warps) = (later / WARP_LANES, self.clocks.len() / WARP_LANES);
+        let logs = (own..warps).chain(0..own).filter_map(|warp| self.relays.get(&(warp, kind)));
+        logs.flat_map(|log| log.iter().rev().take_while(|relay| time <= relay.fence.time)).any(
+            |relay @ Relay { fence, .. }| {
+                covers(relay)
+                    && fence.threads().any(|thread| self.precedes((thread, fence.time), later))
+            },
+        )
+    }
+
+    /// Whether any thread has executed such a fence after the event and before thread `later`.
+    pub fn is_fenced_by_any(&self, kind: AsyncFence, event: Event, later: usize) -> bool {
+        event.threads().all(|thread| {
+            let lane = Event { lanes: 1 << (thread % WARP_LANES), ..event };
+            self.unfenced(kind, lane, later).is_none()
+                || self.has_relay(kind, event.time, later, |it| it.follows(thread, event.time))
+        })
+    }
+
+    /// Whether any thread has executed such a fence after it observed the `cp.async` issued at
+    /// `copy`, and before thread `later`.
+    pub fn is_copy_fenced(&self, kind: AsyncFence, copy: Event, later: usize) -> bool {
+        self.has_relay(kind, copy.time, later, |relay| relay.clock.has_copies(copy))
     }
 
     /// A thread of the event that has not executed such a fence between it and thread `later`.

@@ -7,7 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Actor;
-use super::order::Order;
+use super::order::{Event, Order};
 use crate::fault::FaultKind;
 use crate::program::{PC_BITS, WARP_LANES};
 
@@ -15,6 +15,8 @@ use crate::program::{PC_BITS, WARP_LANES};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Access {
     StrongRead,
+    /// The read of a `cp.async`, which an mbarrier can order without ordering its thread.
+    CopySource,
     Read,
     StrongWrite,
     Atomic,
@@ -24,8 +26,9 @@ pub(super) enum Access {
 }
 
 impl Access {
-    const ALL: [Access; 6] = [
+    const ALL: [Access; 7] = [
         Access::StrongRead,
+        Access::CopySource,
         Access::Read,
         Access::StrongWrite,
         Access::Atomic,
@@ -38,7 +41,7 @@ impl Access {
     }
 
     pub fn reads(self) -> bool {
-        matches!(self, Access::StrongRead | Access::Read | Access::Atomic)
+        matches!(self, Access::StrongRead | Access::CopySource | Access::Read | Access::Atomic)
     }
 
     pub fn is_strong(self) -> bool {
@@ -51,7 +54,7 @@ impl Access {
 
     pub fn noun(self) -> &'static str {
         match self {
-            Access::StrongRead | Access::Read => "read",
+            Access::StrongRead | Access::CopySource | Access::Read => "read",
             Access::StrongWrite | Access::Write => "write",
             Access::Atomic => "atomic update",
             Access::Copy => "asynchronous copy",
@@ -77,7 +80,10 @@ impl Stamp {
 
     #[inline]
     fn precedes(self, order: &Order, later: Stamp) -> bool {
+        let copy =
+            || Event { warp: self.warp(), lanes: self.actor().lane_bit(), time: self.time() };
         order.precedes((self.thread(), self.time()), later.thread())
+            || (self.access() == Access::CopySource && order.has_observed(copy(), later.thread()))
     }
 
     fn time(self) -> u32 {

@@ -72,6 +72,18 @@ impl<'a> Body<'a, '_> {
         }))
     }
 
+    /// `cp.async.mbarrier.arrive`, whose `.mbarrier` has been taken.
+    pub fn copy_arrival(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
+        require(opcode, &["async", "arrive", "b64"])?;
+        let increments = !opcode.flag("noinc");
+        if opcode.flag("shared::cluster") || space(opcode)? != Space::Shared {
+            return Err(format!("{}: it must name `.shared::cta`", opcode.unsupported()));
+        }
+        opcode.needs(80, (7, 0));
+        opcode.finish()?;
+        Ok(Hopper::ArriveAfterCopies { barrier: self.address(Space::Shared)?, increments }.into())
+    }
+
     fn next_word(&mut self) -> Result<Slot, String> {
         self.comma()?.source(Type::U32, false)
     }

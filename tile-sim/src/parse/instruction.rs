@@ -26,6 +26,7 @@ impl<'a> Body<'a, '_> {
             "st" => self.store(opcode),
             "atom" | "red" => self.atomic(opcode),
             "cp" if opcode.flag("bulk") => self.bulk_copy(opcode),
+            "cp" if opcode.flag("mbarrier") => self.copy_arrival(opcode),
             "cp" => self.copy_async(opcode),
             "fence" | "membar" => self.fence(opcode),
             "shfl" => self.shuffle(opcode),

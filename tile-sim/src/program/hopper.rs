@@ -63,6 +63,12 @@ pub(crate) enum Hopper {
         count: Option<Slot>,
         bytes: Slot,
     },
+    /// Arrives once the thread's earlier `cp.async` are complete. With `increments`, the phase first
+    /// awaits one more arrival, so this one is not among those of the barrier's initial count.
+    ArriveAfterCopies {
+        barrier: Address,
+        increments: bool,
+    },
     TryWait {
         dst: Destination,
         barrier: Address,

@@ -24,6 +24,8 @@ const MAX_COUNT: u64 = (1 << 20) - 1;
 #[derive(Default)]
 struct Phase {
     arrivals: Vec<(Actor, Event)>,
+    /// Each `cp.async.mbarrier.arrive` that raised the pending count.
+    increments: Vec<(Actor, Event)>,
     has_copies: bool,
 }
 
@@ -74,17 +76,37 @@ impl Mbarrier {
             let last = self.phases[0].arrivals.last().map(|arrival| arrival.0);
             return Err(misuse(actor, self.address, &complaint, last));
         }
-        let is_safe = |wait: Event| order.is_retired(wait.time) || self.gathered.follows_any(wait);
+        let is_safe =
+            |event: Event| order.is_retired(event.time) || self.gathered.follows_any(event);
         if let Some(&(waiter, _)) = self.waits.iter().find(|wait| !is_safe(wait.1)) {
             return Err(self.overtaken(waiter, Some(actor)));
+        }
+        if let Some(&(late, _)) = self.phases[0].increments.iter().find(|it| !is_safe(it.1)) {
+            let complaint = "can end its phase before this raises the pending count: no arrival of \
+                that phase follows it";
+            return Err(misuse(late, self.address, complaint, Some(actor)));
         }
         self.waits.clear();
         (self.phase, self.pending) = (self.phase + 1, self.expected);
         self.phases.rotate_right(1);
         self.phases[0].arrivals.clear();
+        self.phases[0].increments.clear();
         self.phases[0].has_copies = false;
         self.gathered.learn_phases(self.number, self.phase);
         self.completed.clone_from(&self.gathered);
+        Ok(())
+    }
+
+    fn count_arrivals(&mut self, order: &Order, actor: Actor, count: u64) -> Step {
+        if !(1..=self.pending).contains(&count) {
+            let Mbarrier { pending, bytes, .. } = self;
+            let complaint = format!(
+                "gets {count} arrivals in a phase that lacks {pending} arrivals and {bytes} bytes"
+            );
+            return Err(misuse(actor, self.address, &complaint, None));
+        }
+        self.pending -= count;
+        self.phases[0].arrivals.push((actor, order.event(actor, actor.lane_bit())));
         Ok(())
     }
 
@@ -185,19 +207,38 @@ impl Block<'_> {
             return Err(misuse(actor, address, &format!("cannot expect {bytes} more bytes"), None));
         }
         if let Some(count) = count {
-            if !(1..=barrier.pending).contains(&count) {
-                let Mbarrier { pending, bytes, .. } = barrier;
-                let complaint = format!(
-                    "gets {count} arrivals in a phase that lacks {pending} arrivals and {bytes} bytes"
-                );
-                return Err(misuse(actor, address, &complaint, None));
-            }
-            barrier.pending -= count;
-            barrier.phases[0].arrivals.push((actor, self.order.event(actor, actor.lane_bit())));
+            barrier.count_arrivals(&self.order, actor, count)?;
             self.order.release(actor, actor.lane_bit(), &mut barrier.gathered)?;
         }
         self.roles.has_signalled = true;
         barrier.settle(&self.order, actor)
+    }
+
+    /// Makes the current phase track the thread's earlier `cp.async`.
+    pub(super) fn arrive_after_copies(
+        &mut self,
+        actor: Actor,
+        address: u64,
+        increments: bool,
+    ) -> Step {
+        let barrier = self.roles.mbarriers.get(&self.order, actor, address)?;
+        barrier.phases[0].has_copies = true;
+        let issue = self.order.event(actor, actor.lane_bit());
+        self.order.release_copies(actor, &mut barrier.gathered)?;
+        if increments {
+            // The increment and its arrival cancel, so the phase cannot end here.
+            barrier.phases[0].increments.push((actor, issue));
+            return Ok(());
+        }
+        barrier.count_arrivals(&self.order, actor, 1)?;
+        self.order.release_progress(actor, &mut barrier.gathered);
+        self.roles.has_signalled = true;
+        barrier.settle(&self.order, actor)
+    }
+
+    /// Whether an mbarrier tracks the `cp.async` issued at `copy`.
+    pub(in crate::exec) fn is_tracked(&self, copy: Event) -> bool {
+        self.roles.mbarriers.all.iter().any(|barrier| barrier.gathered.has_copies(copy))
     }
 
     /// The end of a copy that is issued now and completes on the barrier.

@@ -121,6 +121,9 @@ impl Block<'_> {
                 let arrivals = arrivals.as_ref().map(count).transpose()?;
                 self.arrive(actor, address(barrier)?, arrivals, count(bytes)?)
             }
+            Hopper::ArriveAfterCopies { barrier, increments } => {
+                self.arrive_after_copies(actor, address(barrier)?, *increments)
+            }
             Hopper::PrefetchMap { map } => self.tensor_map(actor, address(map)?).map(drop),
             Hopper::LoadTensor { to, from, barrier } => {
                 let tile = self.tile(registers, actor, from, address(to)?)?;
@@ -215,8 +218,9 @@ impl Block<'_> {
     }
 
     /// Faults if a block whose threads have all exited leaves work unfinished.
-    pub fn check_finished(&self) -> Step {
+    pub fn check_finished(&self, warps: &[Warp<'_>]) -> Step {
         self.roles.warpgroups.check_finished()?;
+        self.check_copies_finished(warps)?;
         self.check_loads_finished()?;
         self.check_stores_finished()
     }

@@ -213,7 +213,7 @@ impl Block<'_> {
         operands: [u64; 3],
     ) -> Step {
         let (Warp { registers, products, .. }, form) = (warp, &product.form);
-        let operation = self.ledger.issue(actor, Effect::ProductRead, End::Open);
+        let operation = self.ledger.issue(&self.order, actor, Effect::ProductRead, End::Open);
         products.hold(actor, product, operation)?;
         let [a, b, sums] = &mut products.matrices;
         let panel = |side: usize, ty, first, count| {

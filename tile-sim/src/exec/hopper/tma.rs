@@ -114,7 +114,7 @@ impl Block<'_> {
     pub(super) fn load_tensor(&mut self, actor: Actor, tile: &Tile, barrier: u64) -> Step {
         let end = self.end_of_copy(actor, barrier)?;
         let [source, target] = [Effect::TensorLoadRead, Effect::TensorLoadWrite]
-            .map(|effect| self.ledger.issue(actor, effect, end));
+            .map(|effect| self.ledger.issue(&self.order, actor, effect, end));
         let mut read = 0;
         for (shared, address, len) in tile.words() {
             let mut data = [0; WORD_BYTES];
@@ -137,7 +137,7 @@ impl Block<'_> {
             return Err(actor.fault(FaultKind::InvalidOperand, message, None));
         }
         let [source, target] = [Effect::TensorStoreRead, Effect::TensorStoreWrite]
-            .map(|effect| self.ledger.issue(actor, effect, End::Open));
+            .map(|effect| self.ledger.issue(&self.order, actor, effect, End::Open));
         let (access, mut written) = (Access::Copy, 0);
         for (shared, address, _) in tile.words().filter(|word| word.2 > 0) {
             let data = *self.word((actor, Access::Read), source, shared)?;

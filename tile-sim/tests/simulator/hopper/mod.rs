@@ -5,6 +5,8 @@
 //! address of eight bytes for an mbarrier, and `%d<128>` are free.
 
 mod barriers;
+mod blackwell;
+mod copies;
 mod hardware;
 mod products;
 mod reference;
@@ -30,13 +32,17 @@ fn text(body: &str) -> String {
 
 /// Runs one block, and returns global memory, which starts with `data`.
 fn run_on(body: &str, threads: u32, map: &TensorMap, data: &[u8]) -> Result<Vec<u8>, Fault> {
+    run_module(&text(body), threads, map, data)
+}
+
+fn run_module(ptx: &str, threads: u32, map: &TensorMap, data: &[u8]) -> Result<Vec<u8>, Fault> {
     let mut data = data.to_vec();
     data.resize(BYTES, 0);
     let mut launch = launch(1, threads);
     launch.shared_bytes = BYTES as u32;
     map.append_to(&mut launch.params);
     let memory = Memory::from_iter([Region::writable(DATA, &mut data)]);
-    ptxas::parse(&text(body)).unwrap().launch("snippet", &launch, &memory)?;
+    ptxas::parse(ptx).unwrap().launch("snippet", &launch, &memory)?;
     Ok(data)
 }
 

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use tile_sim::FaultKind;
 
-use super::{accumulators, breaks, run, run_on, word_map};
+use super::{accumulators, breaks, init, run, run_on, wait, word_map};
 use crate::snippet::edited;
 
 /// Where things lie in global memory. The first 40 KiB are copied to shared memory.
@@ -171,6 +171,15 @@ fn every_swizzle_works_with_both_transposes() {
 }
 
 #[test]
+fn widths_of_several_panels_work_in_both_majors() {
+    for (n, swizzle) in [(48, 32), (80, 32), (96, 64), (160, 64), (192, 128)] {
+        for b in [Source::KMajor, Source::MnMajor] {
+            check("f32.bf16.bf16", n, [Source::KMajor, b], swizzle, true);
+        }
+    }
+}
+
+#[test]
 fn every_width_works() {
     for n in (8..=256).step_by(8) {
         check("f32.bf16.bf16", n, [Source::Registers, Source::KMajor], 128, true);
@@ -185,11 +194,18 @@ const PRODUCT: &str = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%d0, %
 
 /// Two products chained on one accumulator, whose B comes by `cp.async`.
 fn chain() -> String {
+    chain_after(
+        "cp.async.ca.shared.global [%shared], [%global], 4; cp.async.wait_all; fence.proxy.async;
+         bar.sync 0;",
+    )
+}
+
+/// The same after `fill` has written B.
+fn chain_after(fill: &str) -> String {
     let zeros = ["%d0", "%d1", "%d2", "%d3", "%r0", "%r1", "%r2", "%r3"];
     let zeros: String = zeros.iter().map(|name| format!("mov.b32 {name}, 0; ")).collect();
     format!(
-        "cp.async.ca.shared.global [%shared], [%global], 4; cp.async.wait_all; fence.proxy.async;
-         bar.sync 0; shr.u32 %r4, %smem, 4; add.u32 %r4, %r4, 0x80000; mov.b64 %rd0, {{%r4, 16}};
+        "{fill} shr.u32 %r4, %smem, 4; add.u32 %r4, %r4, 0x80000; mov.b64 %rd0, {{%r4, 16}};
          {zeros} {FENCE} {PRODUCT} {PRODUCT} {COMMIT} {WAIT} st.global.b32 [%global], %d0;
          bar.sync 1; st.shared.b32 [%shared], 0;"
     )
@@ -229,6 +245,56 @@ fn a_product_reads_only_fenced_writes_and_holds_them_in_every_warp() {
     let store = "setp.eq.u32 %p0, %t, 127; @%p0 st.shared.b32 [%smem], 0;";
     breaks(&late, &good, &format!("{early} {store}"), FaultKind::ProductInFlight);
     breaks(&chain(), "{%r4, 16}", "{%r4, 0x20010}", FaultKind::InvalidOperand);
+}
+
+#[test]
+fn any_thread_between_a_write_and_a_product_may_execute_the_proxy_fence() {
+    let copy = "cp.async.ca.shared.global [%shared], [%global], 4; cp.async.wait_all;";
+    let (fence, missing) = ("fence.proxy.async.shared::cta;", FaultKind::MissingProxyFence);
+    let arrive = format!("mbarrier.arrive.shared::cta.b64 _, [%bar]; {}", wait(0));
+    for write in [copy, "st.shared.b32 [%shared], 0;"] {
+        for meet in ["bar.sync 0;", "bar.sync 2, 128;", &arrive] {
+            let right = format!("{meet} {fence}");
+            let good = chain_after(&format!("{} {write} {right}", init(128)));
+            for wrong in [
+                meet.to_owned(),
+                format!("@%first {fence} {meet}"),
+                format!("{meet} @%first {fence}"),
+                format!("{meet} fence.proxy.async.global;"),
+            ] {
+                breaks(&good, &right, &wrong, missing);
+            }
+            let relayed = format!("{meet} @%first {fence} bar.sync 3, 128;");
+            run(&edited(&good, &right, &relayed)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_fence_before_the_wait_does_not_count_even_if_it_runs_after_the_write() {
+    // Warp 0 writes, and runs first. The others fence.
+    let fence = "setp.ne.u32 %p1, %warp, 0; @%p1 fence.proxy.async;";
+    let right = format!("bar.sync 2, 128; {fence}");
+    let good = chain_after(&format!(
+        "setp.eq.u32 %p0, %warp, 0; mad.lo.u32 %r6, %t, 16, %smem; mov.b32 %r7, 0;
+         @%p0 st.shared.v4.b32 [%r6], {{%r7, %r7, %r7, %r7}}; {right} bar.sync 3, 128;"
+    ));
+    breaks(&good, &right, &format!("{fence} bar.sync 2, 128;"), FaultKind::MissingProxyFence);
+}
+
+#[test]
+fn a_copy_that_an_mbarrier_tracks_is_fenced_after_the_wait() {
+    let (fence, missing) = ("fence.proxy.async.shared::cta;", FaultKind::MissingProxyFence);
+    for exit in ["", "cp.async.wait_all;"] {
+        let right = format!("{} {fence}", wait(0));
+        let good = chain_after(&format!(
+            "{} cp.async.ca.shared.global [%shared], [%global], 4;
+             cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%bar]; {exit} {right}",
+            init(128)
+        ));
+        breaks(&good, &right, &wait(0), missing);
+        breaks(&good, &right, &format!("{fence} {}", wait(0)), missing);
+    }
 }
 
 #[test]

@@ -87,6 +87,15 @@ fn loads_are_exact_to_the_element_and_fill_with_zeros() {
 }
 
 #[test]
+fn an_outer_stride_of_zero_repeats_a_row() {
+    let data = pattern();
+    let map = TensorMap::new(DATA, 4, &[32, 3], &[0], &[32, 4], Swizzle::None).unwrap();
+    let dump = format!("ld.shared.b32 %r0, [%shared]; st.global.b32 [%global+{IMAGE}], %r0;");
+    let out = run_on(&format!("{} {} {dump}", init(1), load(0)), 128, &map, &data).unwrap();
+    assert_eq!(out[IMAGE..][..512], [data[..128].repeat(3), vec![0; 128]].concat());
+}
+
+#[test]
 fn stores_write_the_words_that_start_inside_the_tensor() {
     let data = pattern();
     for (rank, element, swizzle) in shapes() {
