@@ -1,5 +1,6 @@
 //! One random program with its arguments and options.
 
+use crate::Feature;
 use std::fmt;
 use std::ops::Range;
 use tile_codegen::{Options, Target};
@@ -22,6 +23,8 @@ pub struct Case {
     pub options: Options,
     /// What to compile it for, where the device leaves the choice.
     pub target: Target,
+    /// What the generator put in its loops, each with the number of blocks that its loop moves along.
+    pub features: Vec<(Feature, usize)>,
 }
 
 /// The allocation that holds a tensor, with guard bands and gaps.

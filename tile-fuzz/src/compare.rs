@@ -157,6 +157,7 @@ impl Tester {
             }
         };
         let mut reached = coverage::operations(&optimized);
+        reached.extend(coverage::features(case));
         let device = match &self.device {
             Device::None => return Ok(reached),
             Device::AnySimulator => {

@@ -1,6 +1,7 @@
-//! Counts the programs that reach each operation, element type and lowering path. Operations are counted
-//! after optimisation, so that dead and folded ones do not count.
+//! Counts the programs that reach each operation, element type, loop feature and lowering path.
+//! Operations are counted after optimisation, so that dead and folded ones do not count.
 
+use crate::{Case, Feature};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use tile_ir::*;
@@ -93,12 +94,21 @@ pub(crate) fn operations(kernel: &Kernel) -> Vec<String> {
     reached.into_iter().collect()
 }
 
+fn feature_name(feature: Feature) -> String {
+    format!("loop/{feature:?}")
+}
+
+/// The features of a case's loops.
+pub(crate) fn features(case: &Case) -> BTreeSet<String> {
+    case.features.iter().map(|&(feature, _)| feature_name(feature)).collect()
+}
+
 pub(crate) fn paths(paths: &[&str]) -> impl Iterator<Item = String> {
     paths.iter().map(|path| format!("path/{path}"))
 }
 
 impl Coverage {
-    /// Nothing reached yet, of all operations and types, and of these lowering paths.
+    /// Nothing reached yet, of all operations, types and loop features, and of these lowering paths.
     pub fn new(lowering_paths: &[&str]) -> Coverage {
         let stored = ElemType::ALL.iter().map(|elem| format!("stored/{elem}"));
         let dots = ElemType::ALL
@@ -109,6 +119,7 @@ impl Coverage {
         Coverage(
             ops.chain(stored)
                 .chain(dots)
+                .chain(Feature::ALL.iter().copied().map(feature_name))
                 .chain(paths(lowering_paths))
                 .map(|name| (name, 0))
                 .collect(),

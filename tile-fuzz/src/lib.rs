@@ -4,6 +4,7 @@
 mod case;
 mod compare;
 mod coverage;
+mod feature;
 mod generate;
 mod neighbour;
 mod shrink;
@@ -13,6 +14,7 @@ mod worker;
 pub use case::{Buffer, Case, Tolerance};
 pub use compare::{Device, Outcome, Stage, Tester};
 pub use coverage::Coverage;
+pub use feature::Feature;
 pub use generate::{Scale, generate};
 pub use neighbour::Neighbour;
 pub use shrink::{Recipe, shrink};

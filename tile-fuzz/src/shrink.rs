@@ -211,6 +211,12 @@ fn drop_unused_arguments(case: &mut Case) {
         new.scalars.push(old.scalars[scalar].clone());
     }
     new.name = old.name;
+    case.kernel.limits.retain(|limit| dims.contains(&limit.dim));
+    case.kernel.limits.iter_mut().for_each(|limit| renumber(&mut dims, &mut limit.dim));
+    for axis in &mut case.kernel.grid {
+        axis.take_if(|axis| !dims.contains(&axis.dim));
+        axis.iter_mut().for_each(|axis| renumber(&mut dims, &mut axis.dim));
+    }
     case.buffers = tensors.iter().map(|id| case.buffers[id.index()].clone()).collect();
     case.extents = dims.iter().map(|id| case.extents[id.index()]).collect();
     case.scalars = scalars.iter().map(|id| case.scalars[id.index()]).collect();

@@ -69,6 +69,26 @@ fn a_seed_always_gives_the_same_case() {
 }
 
 #[test]
+fn every_loop_feature_comes_with_no_iteration_and_with_fewer_than_the_stages() {
+    let [mut empty, mut short, mut long] = [(); 3].map(|()| Feature::ALL.to_vec());
+    for seed in 0..3000 {
+        let case = generate(seed, Scale::Small).unwrap();
+        for (feature, iterations) in case.features {
+            let missing = match iterations {
+                0 => &mut empty,
+                _ if iterations < case.options.stages => &mut short,
+                _ => &mut long,
+            };
+            missing.retain(|&other| other != feature);
+        }
+        if empty.is_empty() && short.is_empty() && long.is_empty() {
+            return;
+        }
+    }
+    panic!("never empty: {empty:?}, never short: {short:?}, never long: {long:?}");
+}
+
+#[test]
 fn a_stress_case_fills_the_card_and_replays_by_its_name() {
     let recipe = Recipe::new(3, Scale::Stress);
     assert_eq!("stress-3".parse(), Ok(recipe.clone()));

@@ -4,7 +4,7 @@ use super::{Generator, MAX_NESTING, MAX_TRIPS};
 use tile_ir::{BinaryOp::*, ElemType::*, *};
 
 impl Generator {
-    fn types(&self, values: &[Value]) -> Vec<Type> {
+    pub(super) fn types(&self, values: &[Value]) -> Vec<Type> {
         values.iter().map(|&value| self.b.kernel.ty(value).clone()).collect()
     }
 

@@ -7,16 +7,22 @@
 
 mod arguments;
 mod atomics;
+mod attention;
 mod control;
 mod dots;
 mod elementwise;
 mod folds;
 mod indices;
+mod matmul;
+mod matrices;
 mod memory;
 mod pool;
 mod rows;
 mod shapes;
+mod sweeps;
+mod tables;
 
+use crate::Feature;
 use crate::case::{Buffer, Case, pinned_file};
 use fastrand::Rng;
 use std::ops::RangeInclusive;
@@ -37,24 +43,25 @@ pub enum Scale {
 pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
     let mut g = Generator::new(seed, scale);
     if scale == Scale::Stress {
-        g.pick(&[Generator::matmul, Generator::matmul, Generator::attention])(&mut g);
-    } else if g.for_hopper {
+        g.pick(LOOPS)(&mut g);
+    } else if g.for_tma {
         for _ in 0..g.rng.usize(1..=2) {
-            let statement = g.pick(HOPPER_STATEMENTS);
+            let others = [Generator::lone_dot, Generator::statement];
+            let statement = if g.one_in(5) { g.pick(&others) } else { g.pick(LOOPS) };
             statement(&mut g);
         }
     } else {
         (0..g.rng.usize(2..=9)).for_each(|_| g.statement());
     }
     g.observe_unused(0);
-    let Generator { b, mut rng, grid, extents, scalars, buffers, warps, for_hopper, .. } = g;
+    let Generator { b, mut rng, grid, extents, scalars, buffers, warps, for_tma, features, .. } = g;
     let mut kernel = b.finish("generate")?;
     (0..kernel.insts.len()).for_each(|at| kernel.insts[InstId::new(at)].loc.line = at as u32 + 1);
     let schedule =
         Schedule::ALL.get(rng.usize(..2 * Schedule::ALL.len())).copied().unwrap_or_default();
     let options = Options { warps, stages: rng.usize(1..=5), schedule, ..Options::default() };
-    let target =
-        if for_hopper { Target::Sm90 } else { Target::ALL[rng.usize(..Target::ALL.len())] };
+    let targets = if for_tma { TMA_TARGETS } else { Target::ALL };
+    let target = targets[rng.usize(..targets.len())];
     // What the language knows of `whole` and `program`, where it happens to be true.
     for (dim, &extent) in extents.iter().enumerate().map(|(at, extent)| (DimId::new(at), extent)) {
         if extent > 0 && seed % 2 == 1 {
@@ -65,7 +72,7 @@ pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
             kernel.grid[axis] = Some(GridAxis { dim, tile: 1 });
         }
     }
-    Ok(Case { kernel, grid, extents, scalars, buffers, options, target })
+    Ok(Case { kernel, grid, extents, scalars, buffers, options, target, features })
 }
 
 type Statement = fn(&mut Generator);
@@ -95,21 +102,29 @@ const STATEMENTS: &[(usize, Statement)] = &[
     (3, Generator::lone_dot),
     (3, Generator::matmul),
     (1, Generator::attention),
+    (1, Generator::attention_backward),
+    (1, Generator::block_sum),
     (3, Generator::shared_atomic),
     (4, Generator::private_atomic),
     (1, Generator::locked_update),
     (1, Generator::exit),
 ];
 const SCALAR_STATEMENTS: usize = 7;
-const HOPPER_STATEMENTS: &[Statement] = &[
+/// The loops that a pipeliner works on.
+const LOOPS: &[Statement] = &[
+    Generator::matmul,
     Generator::matmul,
     Generator::matmul,
     Generator::matmul,
     Generator::attention,
     Generator::attention,
-    Generator::lone_dot,
-    Generator::statement,
+    Generator::attention,
+    Generator::attention_backward,
+    Generator::block_sum,
 ];
+/// Hopper comes most often, since it alone has `wgmma` too.
+const TMA_TARGETS: &[Target] =
+    &[Target::Sm90, Target::Sm90, Target::Sm90, Target::Sm90, Target::Sm100, Target::Sm120];
 
 /// The most regions around a statement. No loop makes more than `MAX_TRIPS`, so sums have a bound.
 const MAX_NESTING: usize = 3;
@@ -137,9 +152,10 @@ struct Generator {
     /// Mutable tensors in which each program owns one position of axis 0.
     private: Vec<TensorId>,
     in_scalar_region: bool,
-    /// Whether the program is mostly large products of aligned blocks, which Hopper has paths for.
-    for_hopper: bool,
+    /// Whether the program is mostly large products of aligned blocks, which TMA and `wgmma` take.
+    for_tma: bool,
     scale: Scale,
+    features: Vec<(Feature, usize)>,
 }
 
 impl Generator {
@@ -170,8 +186,9 @@ impl Generator {
             counters,
             private,
             in_scalar_region: false,
-            for_hopper: false,
+            for_tma: false,
             scale,
+            features: Vec::new(),
         };
         g.grid = g.pick(&[
             [1, 1, 1],
@@ -189,8 +206,8 @@ impl Generator {
         if g.warps >= 8 && g.one_in(24) {
             (g.sides, g.max_elements) = ([64, 96, 128], 8192);
         }
-        if g.one_in(7) || scale == Scale::Stress {
-            (g.for_hopper, g.warps) = (true, g.pick(&[2, 4, 4, 4, 8, 8, 8, 16]));
+        if g.one_in(4) || scale == Scale::Stress {
+            (g.for_tma, g.warps) = (true, g.pick(&[2, 4, 4, 4, 8, 8, 8, 16]));
             g.grid = g.pick(&[[1, 1, 1], [3, 1, 1], [2, 2, 1], [3, 2, 1], [1, 3, 1], [2, 1, 2]]);
             g.max_elements = g.max_elements.min(g.warps * 1024);
         }
@@ -200,9 +217,9 @@ impl Generator {
         g
     }
 
-    /// Whether to make a choice that Hopper's paths need.
+    /// Whether to make a choice that TMA and `wgmma` need.
     fn tidy(&mut self) -> bool {
-        self.for_hopper && !self.one_in(10)
+        self.for_tma && !self.one_in(10)
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

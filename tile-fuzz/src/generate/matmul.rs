@@ -1,0 +1,71 @@
+//! Loops that add up one product in each iteration, or only what they load.
+
+use super::{Generator, MAX_NESTING};
+use crate::Feature;
+use tile_ir::{BinaryOp::*, *};
+
+impl Generator {
+    pub(super) fn matmul(&mut self) {
+        if self.nesting() == MAX_NESTING {
+            return self.lone_dot();
+        }
+        let p = self.product();
+        let (sweep, ty) = (self.plan_products(p, p.k), p.sum(p.n));
+        let is_scaled = self.varies(sweep, 4, Feature::ScaledProduct);
+        let has_bias = sweep.is_varied && self.one_in(5);
+        let left = self.matrix(sweep, p.elem, p.shape(p.m, p.k), 1, !is_scaled && p.k <= 64);
+        let right = self.matrix(sweep, p.elem, p.shape(p.k, p.n), 0, false);
+        let invariant = self.one_in(8).then(|| self.whole_operand(p.elem, p.shape(p.m, p.k)));
+        let sum = self.initial_sum(&ty);
+        let sums = self.sweep(&right, &[sum], |g: &mut Self, cursor, carried: &[Value]| {
+            let a = invariant.unwrap_or_else(|| g.block(&left, cursor, p.elem));
+            let b = g.block(&right, cursor, p.elem);
+            let mut sum = if is_scaled {
+                // As with quantisation by blocks, which has a scale for one operand or for each.
+                let zeros = g.b.zeros(&ty);
+                let mut product = g.b.op(Op::Dot(p.precision), &[a, b, zeros]);
+                for _ in 0..g.rng.usize(1..=2) {
+                    let scale = g.scale_or_bias(sweep, cursor, &ty);
+                    product = g.b.binary(Mul, product, scale);
+                }
+                g.b.binary(Add, carried[0], product)
+            } else {
+                g.accumulate(p.precision, a, b, carried[0])
+            };
+            if has_bias {
+                let bias = g.scale_or_bias(sweep, cursor, &ty);
+                sum = g.b.binary(Add, sum, bias);
+            }
+            Values::from_elem(sum, 1)
+        });
+        self.store_after(&left);
+        self.store_after(&right);
+        self.conclude(sums[0]);
+    }
+
+    /// A loop with no dot, whose loads could be fetched ahead: a sum of blocks, which may be weighted.
+    pub(super) fn block_sum(&mut self) {
+        if self.nesting() == MAX_NESTING {
+            return self.lone_dot();
+        }
+        let p = self.product();
+        let sweep = self.plan_sweep(p.k);
+        self.note(sweep, Feature::NoDot);
+        let (block_ty, is_reduced) = (p.sum(p.k), self.one_in(2));
+        let matrix = self.matrix(sweep, p.elem, block_ty.shape.clone(), 1, false);
+        let sum = self.b.zeros(&p.sum(if is_reduced { 1 } else { p.k }));
+        let sums = self.sweep(&matrix, &[sum], |g: &mut Self, cursor, carried: &[Value]| {
+            let mut term = g.block(&matrix, cursor, block_ty.elem);
+            if g.one_in(2) {
+                let weights = g.scale_or_bias(sweep, cursor, &block_ty);
+                term = g.b.binary(Mul, term, weights);
+            }
+            if is_reduced {
+                term = g.b.reduce(Add, term, block_ty.shape.len() - 1);
+            }
+            Values::from_elem(g.b.binary(Add, carried[0], term), 1)
+        });
+        self.store_after(&matrix);
+        self.conclude(sums[0]);
+    }
+}
