@@ -3,7 +3,9 @@
 mod assembler_faults;
 mod benchmark;
 mod hopper;
+mod loop_shapes;
 mod models;
+mod paths;
 mod pipelining;
 mod ptxas;
 mod sizes;

@@ -3,8 +3,8 @@
 //! The assembler is the one that `TILE_PTXAS` names, which must then work, or else `ptxas` on the
 //! path. With neither, these tests say that they were skipped.
 
-use crate::bench::check::Arrays;
 use crate::bench::workloads::{Visitor, Workload, basics, suite};
+use crate::paths::placeholders;
 use crate::snapshots;
 use std::ffi::OsString;
 use std::io::Write;
@@ -87,9 +87,7 @@ struct Failures(Assembler, Vec<String>, Vec<Target>);
 
 impl Visitor for Failures {
     fn visit(&mut self, name: &str, work: impl Workload) {
-        let inputs = work.input_lens().into_iter().map(|len| placeholder([len])).collect();
-        let output = placeholder([work.output_shape().iter().product()]);
-        let mut arrays = Arrays { inputs, others: work.others(None).unwrap(), output };
+        let mut arrays = placeholders(&work);
         for &target in &self.2 {
             let kernel = work.call(&mut arrays, |launch| launch.compile(target));
             let kernel = kernel.map_err(|error| format!("for {target}: {error}"));

@@ -303,7 +303,7 @@ refused! {
         arange::<8>().concat::<0, 12>(arange::<8>()); // here
     }
 
-    Kernel a_side_is_not_zero(x, n) says "a side of 0" {
+    Kernel a_side_is_not_zero(x, n) says "a size of 0" {
         arange::<0>(); // here
     }
 

@@ -178,7 +178,7 @@ fn a_kernel_stays_persistent_up_to_two_to_the_30_programs() -> tile::Result<()> 
     {
         let output = compile(m, n)?;
         assert_eq!(output.persistent.is_some(), persists, "{m} x {n}");
-        assert!(output.paths.contains(&"StreamLoad"), "{m} x {n}");
+        assert!(output.paths.contains(&"TmaLoad"), "{m} x {n}");
     }
     Ok(())
 }

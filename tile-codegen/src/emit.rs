@@ -6,34 +6,42 @@ use crate::lower::Lowered;
 use crate::output::{NoteKind, Output, Report};
 use crate::path::Path;
 use crate::plan::Plan;
-use crate::plan::roles::Order;
+use crate::sched::{Plane, Scheduled};
 use crate::thread::{Finished, print};
 use tile_ir::{Kernel, Op, Result};
 
 /// Every driver accepts this many bytes of parameters.
 const MAX_PARAM_BYTES: usize = 4096;
 
-pub fn emit(plan: &Plan, lowered: Lowered, finished: &Finished, padded: &Padded) -> Result<Output> {
-    let Lowered { program, params, maps, block, mut report } = lowered;
+pub fn emit(
+    scheduled: &Scheduled,
+    plan: &Plan,
+    lowered: Lowered,
+    finished: &Finished,
+    padded: &Padded,
+) -> Result<Output> {
+    let Lowered { program, params, maps, mut report } = lowered;
     let (kernel, shared_bytes) = (plan.kernel, finished.shared_bytes);
     let remedy = "use smaller tiles or fewer stages";
-    within(shared_bytes, plan.shared_budget, "bytes of shared memory", remedy)?;
+    within(shared_bytes, plan.machine.shared_bytes, "bytes of shared memory", remedy)?;
     let param_bytes = params.iter().map(|param| param.bytes()).sum();
     within(param_bytes, MAX_PARAM_BYTES, "bytes of parameters", "pass fewer arguments")?;
 
     let entry = print::identifier(&kernel.signature.name);
-    let is_hopper = plan.uses_hopper();
+    let (threads, uses_async_proxy) = (scheduled.threads(), uses_async_proxy(scheduled, plan));
     let module = print::Module {
         kernel,
         target: plan.target,
         max_version: plan.machine.max_ptx_version,
-        is_hopper,
+        is_hopper: uses_async_proxy && plan.target.has_wgmma(),
+        uses_async_proxy,
         entry: &entry,
         params: &params,
-        threads: block.threads,
+        threads,
         consumers: 1 << plan.thread_bits,
-        entry_registers: block.entry_registers.or(plan.register_limit()),
-        never_spills: !is_hopper && has_op(kernel, |op| matches!(op, Op::Dot(_))),
+        entry_registers: scheduled.registers.map(|split| split.entry).or(plan.register_limit()),
+        never_spills: !(uses_async_proxy && plan.target.has_wgmma())
+            && has_op(kernel, |op| matches!(op, Op::Dot(_))),
         offsets: &finished.offsets,
     };
     let (ptx, ptx_with_lines) = print::print(&module, &program);
@@ -41,25 +49,30 @@ pub fn emit(plan: &Plan, lowered: Lowered, finished: &Finished, padded: &Padded)
     note_padding(&mut report, padded);
     note_barriers(&mut report, kernel, finished);
     let (notes, paths) = report.finish();
-    let sets_registers = block.entry_registers.is_some();
+    let sets_registers = scheduled.registers.is_some();
     Ok(Output {
-        needs_whole_program: sets_registers || is_slower_if_relocatable(plan, block.threads, &ptx),
+        needs_whole_program: sets_registers || is_slower_if_relocatable(plan, threads, &ptx),
         ptx,
         ptx_with_lines,
         entry,
         params,
         maps,
-        persistent: plan.roles.order.map(|order| if order == Order::Paired { 2 } else { 1 }),
-        threads: block.threads,
+        persistent: scheduled.order.map(|order| if order.plane == Plane::Paired { 2 } else { 1 }),
+        threads,
         shared_bytes,
         notes,
         paths,
     })
 }
 
+/// Whether the code has `wgmma` or TMA.
+pub fn uses_async_proxy(scheduled: &Scheduled, plan: &Plan) -> bool {
+    plan.has_wgmma || scheduled.producer.is_some()
+}
+
 fn note_padding(report: &mut Report, padded: &Padded) {
     for (side, &(to, loc)) in padded {
-        let text = format!("sides of {side} are padded to {to}, which threads can divide");
+        let text = format!("sizes of {side} are padded to {to}, which threads can divide");
         report.note(loc, NoteKind::Instruction, text);
         report.took(Path::Padded);
     }

@@ -4,7 +4,7 @@
 
 use smallvec::SmallVec;
 use tile_ir::snug;
-use tile_ir::{Arena, Constant, DimId, ExtentLimit, Id, ScalarId, TensorId};
+use tile_ir::{Arena, Constant, DimId, Extent, ExtentLimit, Id, ScalarId, TensorId};
 
 /// No access is wider than 16 bytes, so more alignment than 16 is of no use.
 const MAX_ALIGN_LOG2: u32 = 4;
@@ -93,6 +93,14 @@ pub struct IntFacts {
 }
 
 impl Facts {
+    /// Those of a tensor's axis.
+    pub(crate) fn extent(&self, extent: Extent) -> IntFacts {
+        match extent {
+            Extent::Dim(id) => self.dims[id],
+            Extent::Fixed(len) => IntFacts::of_extent(len),
+        }
+    }
+
     /// Whether a kernel takes some axes whole, and each in a tile of its [`snug`] size.
     #[inline]
     pub fn are_snug(limits: &[ExtentLimit], extents: &[usize]) -> bool {

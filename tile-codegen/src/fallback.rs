@@ -1,23 +1,39 @@
-//! Gives a kernel that does not fit Hopper under its schedule the first simpler one that it fits.
+//! Gives a kernel that does not fit the card a plainer schedule under which it does.
 
+use crate::facts::Facts;
 use crate::output::{Note, NoteKind, Output};
-use crate::target::{Options, Schedule, Target};
-use tile_ir::{Error, Loc, Result};
+use crate::passes::Context;
+use crate::target::{Machine, Options, Schedule, Target};
+use tile_ir::{Error, Kernel, Loc, Result};
 
 /// Calls `compile` with `options`, and then with each simpler schedule while it exceeds a limit.
 /// If none fits, the error is that of the schedule that was asked for.
 pub fn first_that_fits(
+    kernel: &Kernel,
+    facts: &Facts,
     options: &Options,
     target: Target,
-    mut compile: impl FnMut(&Options) -> Result<Output>,
+    mut compile: impl FnMut(&mut Context) -> Result<Output>,
 ) -> Result<Output> {
-    let refusal = match compile(options) {
-        Err(limit @ Error::Limit { .. }) if options.may_fall_back && target.has_hopper() => limit,
-        compiled => return compiled,
+    let mut with_schedule = |schedule| {
+        let machine = Machine::new(kernel, &Options { schedule, ..*options }, target)?;
+        let mut cx = Context::new(facts, machine);
+        match compile(&mut cx) {
+            // Loads that feed no dot give up their stages first.
+            Err(Error::Limit { .. }) if cx.stages_side_loads => compile(&mut Context {
+                may_stage_side_loads: false,
+                ..Context::new(facts, machine)
+            }),
+            compiled => compiled,
+        }
     };
     let asked = options.schedule;
+    let refusal = match with_schedule(asked) {
+        Err(limit @ Error::Limit { .. }) if options.may_fall_back && target.has_tma() => limit,
+        compiled => return compiled,
+    };
     for &schedule in Schedule::ALL.iter().rev().filter(|&&simpler| simpler < asked) {
-        let mut output = match compile(&Options { schedule, ..*options }) {
+        let mut output = match with_schedule(schedule) {
             Err(Error::Limit { .. }) => continue,
             compiled => compiled?,
         };

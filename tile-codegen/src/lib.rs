@@ -14,13 +14,17 @@ mod lower;
 #[cfg(feature = "mlir")]
 pub mod mlir;
 mod output;
+mod passes;
 mod path;
 mod plan;
 #[cfg(test)]
 mod random;
 mod realign;
-mod rotate;
+mod refusal;
+mod sched;
 mod target;
+#[cfg(test)]
+mod testing;
 mod thread;
 
 pub use facts::{
@@ -31,8 +35,10 @@ pub use output::{Note, NoteKind, Output, Param, TableColumn, TensorMap};
 pub use path::PATHS;
 pub use target::{Options, PtxVersion, Schedule, Target};
 
-use plan::Plan;
-use target::Machine;
+use passes::Context;
+use plan::{Plan, Setting};
+use realign::Peeling;
+use std::fmt::Display;
 use tile_ir::expand::{Native, expand};
 use tile_ir::{Kernel, Result, simplify};
 
@@ -42,51 +48,55 @@ pub fn compile(
     facts: &Facts,
     options: &Options,
     target: Target,
-    dump: &mut dyn FnMut(&'static str, &Kernel),
+    dump: &mut dyn FnMut(&'static str, &dyn Display),
 ) -> Result<Output> {
-    fallback::first_that_fits(options, target, |options| {
-        run_passes(kernel, facts, options, target, dump)
-    })
+    let modelled = options.code_for.unwrap_or(target);
+    let mut output = fallback::first_that_fits(kernel, facts, options, modelled, |cx| {
+        run_passes(kernel, cx, dump)
+    })?;
+    if modelled != target {
+        for ptx in [&mut output.ptx, &mut output.ptx_with_lines] {
+            *ptx = ptx.replacen(&format!(".target {modelled}"), &format!(".target {target}"), 1);
+        }
+    }
+    Ok(output)
 }
 
 fn run_passes(
     kernel: &Kernel,
-    facts: &Facts,
-    options: &Options,
-    target: Target,
-    dump: &mut dyn FnMut(&'static str, &Kernel),
+    cx: &mut Context,
+    dump: &mut dyn FnMut(&'static str, &dyn Display),
 ) -> Result<Output> {
-    let machine = Machine::new(kernel, options, target)?;
     let mut checked = |pass, kernel: Kernel| {
         dump(pass, &kernel);
         if cfg!(debug_assertions) { tile_ir::verify(&kernel).map(|()| kernel) } else { Ok(kernel) }
     };
 
-    // From IR to IR.
+    // On the tile IR.
     let (padded, padding) = legalize::pad(kernel)?.unzip();
     let padded = padded.map(|padded| checked("pad", padded)).transpose()?;
     let kernel = padded.as_ref().unwrap_or(kernel);
-    let kernel = checked("legalize", legalize::legalize_ops(kernel, machine)?)?;
-    let native = Native { bf16: true, fp8: machine.converts_fp8() };
+    let kernel = checked("legalize", legalize::legalize_ops(kernel, cx.machine)?)?;
+    let native = Native { bf16: true, fp8: cx.machine.converts_fp8() };
     let kernel = checked("expand", expand(&kernel, native)?)?;
-    let mut kernel = checked("simplify", simplify(&kernel)?)?;
-    if machine.schedule >= Schedule::Overlapped
-        && Plan::new(&kernel, facts, machine, options)?.has_roles()
-    {
-        kernel = checked("overlap", simplify(&rotate::rotate(&kernel, facts, machine)?)?)?;
-    }
-    let (kernel, peeling) = realign::peel_rows(kernel, facts)?;
-    let kernel = checked("realign", kernel)?;
+    let kernel = checked("simplify", simplify(&kernel)?)?;
 
-    // From IR to the program of one thread, and from that to PTX.
-    let plan = Plan::with_peeling(&kernel, facts, machine, options, peeling)?;
-    let mut lowered = lower::lower(&plan)?;
-    let finished = thread::finish(&mut lowered.program, plan.uses_hopper());
+    // On the scheduled IR.
+    let scheduled = passes::schedule(kernel, cx, dump)?;
+
+    // From that to the program of one thread, and to PTX.
+    let (report, unpeeled) = (std::mem::take(&mut cx.report), Peeling::default());
+    let setting = cx.setting(&scheduled.pipelines);
+    let plan = Plan::new(&scheduled.consumer, setting).for_lowering()?;
+    let producer = scheduled.producer.as_ref();
+    let producer = producer.map(|it| Plan::new(it, Setting { peeling: &unpeeled, ..setting }));
+    let mut lowered = lower::lower(&scheduled, &plan, producer.as_ref(), report)?;
+    let finished = thread::finish(&mut lowered.program, emit::uses_async_proxy(&scheduled, &plan));
     if plan.is_short_of_registers() {
         lowered.report.took(path::Path::Sunk);
         thread::sink(&mut lowered.program);
     }
-    emit::emit(&plan, lowered, &finished, &padding.unwrap_or_default())
+    emit::emit(&scheduled, &plan, lowered, &finished, &padding.unwrap_or_default())
 }
 
 /// A digest of this crate's sources, which keeps the disk cache's entries of two builds apart.

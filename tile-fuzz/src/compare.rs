@@ -5,7 +5,7 @@ use crate::{Neighbour, Recipe, Scale, coverage};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::Command;
-use tile_codegen::Output;
+use tile_codegen::{Options, Output, Target};
 use tile_ir::interpret::{Checks, Interpreter, Launch, TensorArg};
 use tile_ir::*;
 use tile_runtime::{ErrorKind, raw};
@@ -340,8 +340,10 @@ fn load<'a>(
         offset: buffer.offset,
         strides: buffer.strides.clone(),
     };
+    // Hopper has every instruction that the later targets' code uses.
+    let stands_in = device.target() == Some(Target::Sm90) && case.target > Target::Sm90;
     let launch = raw::Launch {
-        options: case.options,
+        options: Options { code_for: stands_in.then_some(case.target), ..case.options },
         grid: Some(case.grid.map(|side| side as usize)),
         extents: case.extents.iter().map(|&extent| extent as usize).collect(),
         scalars: case.scalars.iter().map(|scalar| scalar.bits).collect(),

@@ -4,6 +4,7 @@ use crate::arena::Id;
 use crate::error::{Error, Result};
 use crate::kernel::*;
 use crate::op::{BinaryOp, CompareOp, Op, UnaryOp};
+use crate::scheduled::{PipelineStep, ScheduledOp};
 use crate::types::{Constant, ElemType, Type};
 use crate::typing::result_types;
 
@@ -232,6 +233,19 @@ impl Builder {
         let x = self.shifted(parts[0], shape, axis, 0);
         let y = self.shifted(parts[1], shape, axis, -(first as i64));
         self.select(in_first, x, y)
+    }
+
+    /// Whether a `For` with this start, end and step has any iteration.
+    pub fn loop_runs(&mut self, [start, end, step]: [Value; 3]) -> Value {
+        let zero = self.index(0);
+        let is_nonempty = self.compare(CompareOp::Lt, start, end);
+        let is_forward = self.compare(CompareOp::Gt, step, zero);
+        self.binary(BinaryOp::And, is_nonempty, is_forward)
+    }
+
+    /// A step of a pipeline.
+    pub fn step(&mut self, step: PipelineStep, pipeline: usize) {
+        self.push(Op::Scheduled(ScheduledOp::Pipeline(step, pipeline)), &[], &[]);
     }
 
     /// Reduces `x` along an axis by a commutative operation.

@@ -21,6 +21,7 @@ mod perturb;
 mod request;
 mod rewrite;
 mod round_to_odd;
+mod scheduled;
 mod snug;
 mod text;
 mod types;
@@ -40,10 +41,12 @@ pub use overhang::mask_overhang;
 pub use perturb::perturb_sums;
 pub use request::{Argument, Generic, LIST_INDEX, Request};
 pub use rewrite::Rewriter;
+pub use scheduled::{PipelineStep, ScheduledOp, StageBuffer};
 pub use snug::{least_snug_in, snug};
-pub use text::parse;
+pub use text::{Labels, parse, parse_labelled};
 pub use types::{Constant, ElemType, Shape, Type};
 pub use typing::result_types;
+pub use uses::captures;
 pub use verify::{MAX_DEPTH, verify};
 
 /// A digest of this crate's sources, which keeps the disk cache's entries of two builds apart.

@@ -7,6 +7,7 @@
 //! and payload of a NaN that an operation computes are unspecified.
 
 use crate::kernel::{DimId, ScalarId, TensorId, Value};
+use crate::scheduled::{ScheduledOp, StageBuffer};
 use crate::types::{Constant, ElemType, Shape};
 
 macro_rules! named {
@@ -27,6 +28,7 @@ macro_rules! named {
         }
     };
 }
+pub(crate) use named;
 
 named! {
     /// Exact operations on one operand. The result has its type.
@@ -332,6 +334,13 @@ pub enum Op {
     Print { pieces: Vec<String> },
     /// `(bool) -> ()`: unless every element is true, ends this program and fails the launch.
     Assert { message: String },
+
+    /// `(indices.., mask, fill) -> ()`: starts a `Load` into the acquired stage of a pipeline.
+    AsyncCopy { tensor: TensorId, to: StageBuffer },
+    /// As `Store`, through shared memory and TMA. Nothing else may access the tensor.
+    TmaStore(TensorId),
+    /// Like the two above, it is only in the scheduled IR of a GPU back end.
+    Scheduled(ScheduledOp),
 }
 
 impl Op {
@@ -346,6 +355,12 @@ impl Op {
     pub fn has_effect(&self) -> bool {
         matches!(self, Op::Store(_) | Op::Atomic { .. } | Op::Prefetch { .. })
             || matches!(self, Op::Exit | Op::Print { .. } | Op::Assert { .. })
+            || self.is_scheduled()
+    }
+
+    /// Whether only the scheduled IR has it.
+    pub fn is_scheduled(&self) -> bool {
+        matches!(self, Op::AsyncCopy { .. } | Op::TmaStore(_) | Op::Scheduled(_))
     }
 
     /// Whether its regions are scalar regions.
@@ -358,6 +373,8 @@ impl Op {
         match *self {
             Op::Load(tensor)
             | Op::Store(tensor)
+            | Op::TmaStore(tensor)
+            | Op::AsyncCopy { tensor, .. }
             | Op::Atomic { tensor, .. }
             | Op::Prefetch { tensor, .. } => Some(tensor),
             _ => None,

@@ -2,6 +2,7 @@
 
 use crate::kernel::{Kernel, MAX_RANK, RegionId, TensorId, Value};
 use crate::op::{AtomicOp, BinaryOp, Op, OverhangOp, Precision, UnaryOp};
+use crate::scheduled::ScheduledOp;
 use crate::types::ElemType::{self, *};
 use crate::types::{Shape, Type};
 
@@ -33,6 +34,8 @@ pub fn result_types(
         with_regions(kernel, op, &args, regions)?
     } else if let Some(tensor) = op.tensor() {
         access(kernel, op, tensor, &args)?
+    } else if let Op::Scheduled(op) = op {
+        scheduled(op, &args)?
     } else if op.has_effect() {
         effect(op, &args).map(|()| Vec::new())?
     } else if op.is_elementwise() {
@@ -43,7 +46,7 @@ pub fn result_types(
         vec![rearranged(op, &args)?]
     };
     for ty in &results {
-        require!(!ty.shape.contains(&0), "a tile cannot have a side of 0, as {ty} has");
+        require!(!ty.shape.contains(&0), "a tile cannot have a size of 0, as {ty} has");
         require!(
             ty.shape.len() <= MAX_RANK,
             "a tile has at most {MAX_RANK} axes, and {ty} has more"
@@ -288,7 +291,8 @@ fn access(kernel: &Kernel, op: &Op, tensor: TensorId, args: &[&Type]) -> Checked
             );
             (op.arity(), op != AtomicOp::Load, op != AtomicOp::Store)
         }
-        Op::Store(_) => (1, true, false),
+        Op::Store(_) | Op::TmaStore(_) => (1, true, false),
+        Op::AsyncCopy { .. } => (1, false, false),
         Op::Prefetch { len, .. } => {
             require!(rank > 0, "`{name}` has no axis to prefetch along");
             require!(len <= MAX_PREFETCH, "a prefetch takes at most {MAX_PREFETCH} elements");
@@ -312,6 +316,18 @@ fn access(kernel: &Kernel, op: &Op, tensor: TensorId, args: &[&Type]) -> Checked
         fits(value, &shape)?;
     }
     Ok(Vec::from_iter(gives.then_some(Type { elem, shape })))
+}
+
+fn scheduled(op: &ScheduledOp, args: &[&Type]) -> Checked<Vec<Type>> {
+    Ok(match op {
+        ScheduledOp::View { ty, .. } => operands::<0>(args).map(|[]| vec![ty.clone()])?,
+        &ScheduledOp::ToShared { axis } => {
+            let [x] = operands(args)?;
+            side(x, axis).map(|_| vec![x.clone()])?
+        }
+        ScheduledOp::FromShared => operands(args).map(|[x]| vec![x.clone()])?,
+        _ => operands::<0>(args).map(|[]| Vec::new())?,
+    })
 }
 
 fn effect(op: &Op, args: &[&Type]) -> Checked<()> {

@@ -14,7 +14,7 @@ pub(crate) fn use_counts(kernel: &Kernel) -> Table<Value, usize> {
 }
 
 /// The values from outside a region that it uses, some perhaps more than once.
-pub(crate) fn captures(kernel: &Kernel, region: RegionId) -> Vec<Value> {
+pub fn captures(kernel: &Kernel, region: RegionId) -> Vec<Value> {
     let mut defined: FxHashSet<Value> = kernel.regions[region].params.iter().copied().collect();
     let mut used = kernel.regions[region].yields.to_vec();
     kernel.walk(region, &mut |_, inst| {

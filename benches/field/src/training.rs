@@ -658,7 +658,7 @@ fn conv3x3_boxes<
     }
 }
 
-/// One accumulator for each row of an image, so that each load is two spans, which the copy engine takes.
+/// One accumulator for each row of an image, so that each load is two spans, which TMA takes.
 #[tile::python]
 #[tile::autotune(ROWS = [1, 2, 4], BN = [128, 256], warps = [4, 8], stages = [3, 4], key = [C, O], keep = ROWS * BN <= 64 * warps)]
 #[tile::jit(BW = 64, BK = 64, grid = [O.div_ceil(BN) * W.div_ceil(BW), H.div_ceil(ROWS), I])]
@@ -743,7 +743,7 @@ fn matmul_192<M: Dim, N: Dim, K: Dim, const BM: usize, const BN: usize, const BK
     c.store((m, n), acc.cast());
 }
 
-/// 192 columns as 128 and 64, each of which the copy engine takes.
+/// 192 columns as 128 and 64, each of which TMA takes.
 #[tile::python(returns = [c])]
 #[tile::autotune(stages = [3, 4, 5], key = [M, N, K])]
 #[tile::jit(warps = 8)]

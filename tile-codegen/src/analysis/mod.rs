@@ -2,6 +2,8 @@
 
 pub mod axis;
 pub mod bounds;
+pub mod boxes;
+pub mod nesting;
 pub mod pattern;
 pub mod range;
 pub mod span;

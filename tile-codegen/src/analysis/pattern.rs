@@ -5,7 +5,7 @@ use super::range::Range;
 use super::span::Span;
 use crate::facts::{Facts, StrideFacts};
 use crate::layout::shared::VECTOR_BYTES;
-use tile_ir::{Access, BinaryOp, ElemType, Kernel, Shape, Table, Value};
+use tile_ir::{Access, BinaryOp, ElemType, Kernel, Shape, Table, Type, Value};
 
 /// Global memory moves in sectors of 32 bytes.
 pub const SECTOR_BYTES: usize = 32;
@@ -31,6 +31,23 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Of a tile whose aligned rows run along an axis.
+    pub fn of_rows(ty: &Type, axis: usize) -> Pattern {
+        let elem_bytes = ty.elem.bytes();
+        let others = (0..ty.shape.len()).rev().filter(|&other| other != axis);
+        let vector_log2 = (VECTOR_BYTES / elem_bytes).ilog2().min(ty.shape[axis].trailing_zeros());
+        Pattern {
+            shape: ty.shape.clone(),
+            order: [axis].into_iter().chain(others).collect(),
+            contiguous: true,
+            vector_log2,
+            limit: None,
+            misaligned: None,
+            realigned_log2: vector_log2,
+            elem_bytes,
+        }
+    }
+
     /// As the addresses are, before any realignment.
     pub fn of(
         kernel: &Kernel,

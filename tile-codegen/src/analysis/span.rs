@@ -28,31 +28,40 @@ impl Span {
         if facts.tensors[access.tensor].strides[unit] != StrideFacts::Unit {
             return None;
         }
-        let (mut index, mut along, mut start) = (access.indices[unit], axis, Vec::new());
-        for _ in 0..MAX_CHAIN {
-            let inst = kernel.def(index)?;
-            index = match (&inst.op, &inst.args[..]) {
-                (Op::Arange(_), _) => return Some(Span { axis, unit, start }),
-                (Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[a, b])
-                    if !varies(b, along) =>
-                {
-                    start.push((b, *op == BinaryOp::Sub));
-                    a
-                }
-                (Op::Binary(BinaryOp::Add), &[a, b]) if !varies(a, along) => {
-                    start.push((a, false));
-                    b
-                }
-                (Op::Broadcast(_), &[x]) if varies(x, along) => x,
-                (Op::Reshape(to), &[x]) if only_axis(to).is_some() => {
-                    along = only_axis(kernel.shape(x))?;
-                    x
-                }
-                _ => return None,
-            };
-        }
-        None
+        Some(Span { axis, unit, start: start_of_run(kernel, access.indices[unit], axis)? })
     }
+}
+
+/// If an index counts up by one along a whole axis: the terms of its start, and whether each is
+/// subtracted.
+pub fn start_of_run(
+    kernel: &Kernel,
+    mut index: Value,
+    mut along: usize,
+) -> Option<Vec<(Value, bool)>> {
+    let varies = |value: Value, axis| kernel.shape(value).get(axis).is_some_and(|&n| n > 1);
+    let mut start = Vec::new();
+    for _ in 0..MAX_CHAIN {
+        let inst = kernel.def(index)?;
+        index = match (&inst.op, &inst.args[..]) {
+            (Op::Arange(_), _) => return Some(start),
+            (Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[a, b]) if !varies(b, along) => {
+                start.push((b, *op == BinaryOp::Sub));
+                a
+            }
+            (Op::Binary(BinaryOp::Add), &[a, b]) if !varies(a, along) => {
+                start.push((a, false));
+                b
+            }
+            (Op::Broadcast(_), &[x]) if varies(x, along) => x,
+            (Op::Reshape(to), &[x]) if only_axis(to).is_some() => {
+                along = only_axis(kernel.shape(x))?;
+                x
+            }
+            _ => return None,
+        };
+    }
+    None
 }
 
 /// The one axis whose side is not 1.

@@ -1,9 +1,10 @@
 //! Where a tile's elements lie in shared memory.
 //!
 //! The power-of-two part of a shape is one linear *atom*: each coordinate bit has an image, and an
-//! element's byte offset is the XOR of its bits' images. Odd factors repeat the atom at integer strides.
+//! element's byte offset is the XOR of its bits' images. Odd factors repeat the atom at integer strides,
+//! and so do the panels of a matrix whose height has an odd factor.
 
-use super::{Bit, LANE_BITS, Layout};
+use super::{Bit, LANE_BITS, Layout, moved};
 use smallvec::SmallVec;
 use tile_ir::Shape;
 
@@ -14,6 +15,11 @@ const BANK_BYTES: usize = 4;
 pub const VECTOR_BYTES: usize = 16;
 /// The hardware swizzles by address, and its widest pattern repeats after eight rows of banks.
 pub const SWIZZLE_ALIGN_BYTES: usize = 8 * BANK_ROW_BYTES;
+
+/// The width of the panels into which a row of this many elements is cut.
+pub fn panel_bytes(row_len: usize, elem_bytes: usize) -> usize {
+    (elem_bytes << row_len.trailing_zeros()).min(BANK_ROW_BYTES)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharedLayout {
@@ -50,6 +56,15 @@ impl SharedLayout {
     /// Rows along `inner`, cut into panels of up to 128 bytes, with the swizzle that tensor cores
     /// and TMA use. Eight rows of one 16-byte column lie in different banks.
     pub fn panels(shape: &[usize], elem_bytes: usize, inner: usize) -> SharedLayout {
+        let panel_len = panel_bytes(shape[inner], elem_bytes) / elem_bytes;
+        if shape.len() == 2 && !shape[1 - inner].is_power_of_two() && shape[inner] > panel_len {
+            // `wgmma` and TMA need all the rows of a panel at one pitch.
+            let mut layout =
+                SharedLayout::panels(&moved(shape, inner, panel_len), elem_bytes, inner);
+            layout.strides_bytes[inner] = layout.bytes;
+            layout.bytes *= shape[inner] / panel_len;
+            return layout;
+        }
         let row: Vec<Bit> = Bit::of_axis(shape, inner).collect();
         let (within, across) =
             row.split_at(row.len().min((BANK_ROW_BYTES / elem_bytes).ilog2() as usize));
@@ -128,8 +143,15 @@ impl SharedLayout {
         }
     }
 
+    /// What a bit within the atom flips in an offset. It is 0 for the others.
     pub fn image(&self, bit: Bit) -> usize {
-        self.images[bit.axis][bit.bit as usize]
+        self.images[bit.axis].get(bit.bit as usize).copied().unwrap_or(0)
+    }
+
+    /// What a bit above the atom adds to an offset. It is 0 for the others.
+    pub fn step_bytes(&self, bit: Bit) -> usize {
+        let above = (bit.bit as usize).checked_sub(self.images[bit.axis].len());
+        above.map_or(0, |above| self.strides_bytes[bit.axis] << above)
     }
 
     /// A position's offset within its atom, and the atom's offset.

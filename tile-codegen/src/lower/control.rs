@@ -1,12 +1,11 @@
 //! Branches and loops. A variable is a set of registers that each arm or iteration assigns last.
 
-use super::streams::Held;
-use super::{Lowerer, Storage, Tile};
+use super::{Lowerer, Tile};
 use crate::analysis::range::Range;
 use crate::layout::Layout;
 use crate::path::Path;
 use crate::thread::{Class, Node, Reg, Val};
-use tile_ir::{CompareOp, ElemType, Inst, InstId, RegionId, Value};
+use tile_ir::{CompareOp, ElemType, Inst, InstId, Value};
 
 /// The registers of the values that a branch or loop gives, one after the other.
 struct Variables {
@@ -82,24 +81,28 @@ impl Lowerer<'_> {
         }
     }
 
-    /// Runs the arms of an `If`.
-    pub(super) fn two_arms(&mut self, inst: &Inst, body: &mut dyn FnMut(&mut Self, RegionId)) {
-        let condition = self.scalar(inst.args[0]);
+    /// Writes `body` under a branch, unless the condition holds for certain.
+    pub(super) fn only_if(&mut self, condition: Val, body: impl FnOnce(&mut Self)) {
+        if condition == Val::TRUE {
+            return body(self);
+        }
         let condition = self.b.reg(condition, Class::Pred);
-        let [then, otherwise] = [0, 1].map(|arm| {
-            self.b.open(false);
-            body(self, inst.regions[arm]);
-            self.b.close()
-        });
-        self.b.push(Node::If { condition, then, otherwise });
+        self.b.open(false);
+        body(self);
+        self.b.close_if(condition);
     }
 
     pub(super) fn branch(&mut self, inst: &Inst) {
         let variables = self.variables(&inst.results);
-        self.two_arms(inst, &mut |this, arm| {
-            this.region(arm);
-            this.assign(&variables, &this.kernel.regions[arm].yields);
+        let condition = self.scalar(inst.args[0]);
+        let condition = self.b.reg(condition, Class::Pred);
+        let [then, otherwise] = [0, 1].map(|arm| {
+            self.b.open(false);
+            self.region(inst.regions[arm]);
+            self.assign(&variables, &self.kernel.regions[inst.regions[arm]].yields);
+            self.b.close()
         });
+        self.b.push(Node::If { condition, then, otherwise });
         self.bind(&variables, &inst.results);
     }
 
@@ -112,7 +115,7 @@ impl Lowerer<'_> {
         self.region(inst.regions[0]);
         let again = self.scalar(region.yields[0]);
         let again = self.b.variable(again, Class::Pred);
-        self.assign(&variables, &region.yields[1..]);
+        self.assign_next(&variables, &region.yields[1..]);
         let body = self.b.close();
         self.b.push(Node::Loop { body, again });
         self.bind(&variables, &inst.results);
@@ -126,86 +129,25 @@ impl Lowerer<'_> {
         self.assign_with(&variables, &inst.args[3..], |this, at, tile| {
             this.distribute_initial(id, at, tile)
         });
-        let runs = self.open_if_runs(bounds);
-        let ring = self.start_ring(inst, bounds);
-        // The stage of each TMA pipeline that the last iteration's dots may still read.
-        let started = self.b.variable(Val::FALSE, Class::Pred);
-        let previous: Vec<Reg> = self
-            .plan
-            .roles
-            .streams
-            .iter()
-            .map(|_| self.b.variable(Val::Imm(0), Class::B32))
-            .collect();
-        let mut lingering = None;
-        self.iterations(bounds, &mut |this, counter| {
-            ring.iter().for_each(|ring| this.enter_trip(ring, counter));
+        self.count(bounds, &mut |this, counter| {
             this.define_scalar(region.params[0], counter);
             this.bind(&variables, &region.params[1..]);
-            let storage: Vec<Option<Storage>> =
-                region.params[1..].iter().map(|&param| this.storage[param].clone()).collect();
-            for id in this.plan.early_loads(inst) {
-                this.b.loc = this.kernel.insts[id].loc;
-                this.inst(id);
-            }
-            this.instructions(inst.regions[0]);
+            this.region(inst.regions[0]);
             this.b.loc = inst.loc;
-            lingering = this.linger(&region.yields, &storage, started, &previous);
-            this.await_all();
-            this.assign(&variables, &region.yields);
-            ring.iter().for_each(|ring| this.leave_trip(ring));
+            this.assign_next(&variables, &region.yields);
         });
-        if let Some(slots) = lingering {
-            self.wait_for_wgmma(0);
-            self.b.settle(&previous);
-            slots.into_iter().for_each(|held| self.release(held, Val::TRUE));
-        }
-        ring.iter().for_each(|ring| self.end_ring(ring));
-        self.b.close_if(runs);
         self.bind(&variables, &inst.results);
     }
 
-    /// Lets an iteration's dots run on into the next iteration, if they only accumulate in place.
-    /// The iteration then waits for those of the one before, and releases their stages. Gives the
-    /// last iteration's stages.
-    fn linger(
-        &mut self,
-        yields: &[Value],
-        params: &[Option<Storage>],
-        started: Reg,
-        previous: &[Reg],
-    ) -> Option<Vec<Held>> {
-        let stays = |result: Value| {
-            let same =
-                |(&next, param): (&Value, &Option<Storage>)| match (&self.storage[next], param) {
-                    (Some(Storage::Registers(a, _)), Some(Storage::Registers(b, _))) => {
-                        next == result && a.vals == b.vals
-                    }
-                    _ => false,
-                };
-            self.plan.usage.users[result].len() == 1 && yields.iter().zip(params).any(same)
-        };
-        let slots: Vec<Held> =
-            self.flights.iter().flat_map(|flight| flight.slots.iter().copied()).collect();
-        let reads_only = |flight: &super::wgmma::Flight| flight.may_linger && stays(flight.result);
-        let spare = slots.iter().all(|held| {
-            self.slots(held.stream) > 1 && self.plan.roles.streams[held.stream].has_one_load()
-        });
-        (!slots.is_empty() && spare && self.flights.iter().all(reads_only)).then_some(())?;
-
-        self.report.took(Path::WgmmaLingers);
-        let count = std::mem::take(&mut self.flights).len();
-        self.wait_for_wgmma(count);
-        self.b.settle(&[previous, &[started]].concat());
-        let kept: Vec<Held> =
-            slots.iter().map(|&held| Held { slot: previous[held.stream], ..held }).collect();
-        kept.iter().for_each(|&held| self.release(held, started.into()));
-        slots.iter().for_each(|held| self.b.assign(&[previous[held.stream]], &[held.slot.into()]));
-        self.b.assign(&[started], &[Val::TRUE]);
-        Some(kept)
+    /// Ends an iteration. A dot that is still outstanding adds to its variable's own registers, so nothing
+    /// is moved for it.
+    fn assign_next(&mut self, variables: &Variables, yields: &[Value]) {
+        let outstanding = std::mem::take(&mut self.outstanding);
+        self.assign(variables, yields);
+        self.outstanding = outstanding;
     }
 
-    /// A counted loop that carries nothing.
+    /// A counted loop. `body` assigns what it carries.
     pub(super) fn count(&mut self, bounds: [Val; 3], body: &mut dyn FnMut(&mut Self, Val)) {
         let runs = self.open_if_runs(bounds);
         self.iterations(bounds, body);

@@ -3,17 +3,45 @@
 use super::shared::SharedTile;
 use super::{Lowerer, Tile};
 use crate::layout::shared::SharedLayout;
-use crate::layout::{Bit, Layout};
+use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::Val;
-use tile_ir::Type;
+use crate::thread::{Class, Val};
+use tile_ir::{ElemType, Type};
 
 /// A larger tile is exchanged in rounds where it can be, which leaves room for other programs.
 const EXCHANGE_BYTES: usize = 32 << 10;
 
+/// More rounds of shuffles than this cost more than shared memory.
+const MAX_SWAPS: usize = 2;
+
+/// The lanes' bits that get new bases, if that is all that changes, each trades with a local bit, and the
+/// tile is of 16-bit elements whose pairs stay together.
+fn swapped_lanes(tile: &Tile, to: &Layout) -> Option<Vec<(usize, Bit)>> {
+    let (from, pair) = (&tile.layout, Bit::new(tile.shape.len().checked_sub(1)?, 0));
+    let swap = |position: usize| {
+        let (old, new) = (from.0[position]?, to.0[position]?);
+        (position < LANE_BITS && to.is_local(old) && from.is_local(new)).then_some((position, new))
+    };
+    let changed = (0..from.0.len()).filter(|&position| from.0[position] != to.0[position]);
+    let swaps: Vec<(usize, Bit)> = changed.map(swap).collect::<Option<_>>()?;
+    let has_pairs = tile.elem.bytes() == 2
+        && pair.exists_in(&tile.shape)
+        && from.is_local(pair)
+        && to.is_local(pair);
+    (has_pairs && (1..=MAX_SWAPS).contains(&swaps.len())).then_some(swaps)
+}
+
 impl Lowerer<'_> {
     pub(super) fn convert(&mut self, tile: &Tile, to: &Layout) -> Tile {
+        if let Some(lanes) = swapped_lanes(tile, to).filter(|_| self.plan.has_producer()) {
+            let ty = Type::new(tile.elem, &tile.shape);
+            self.report.took(Path::ConvertShuffle);
+            self.note(NoteKind::Conversion, format!("layout conversion of {ty} by shuffles"));
+            return lanes
+                .into_iter()
+                .fold(tile.clone(), |tile, (lane, bit)| self.swap(&tile, lane, bit));
+        }
         if !tile.layout.covers(to) {
             let result = self.exchange(tile, to);
             let ty = Type::new(tile.elem, &tile.shape);
@@ -29,6 +57,34 @@ impl Lowerer<'_> {
         let vals: Vec<Val> =
             to.offsets(&tile.shape).iter().map(|coord| self.pick(tile, coord, &picks)).collect();
         Tile::new(tile.elem, &tile.shape, to, vals)
+    }
+
+    /// Gives a lane's bit another basis, which was local. Each lane trades half its words with its partner.
+    fn swap(&mut self, tile: &Tile, lane: usize, basis: Bit) -> Tile {
+        let (shape, mut layout) = (&tile.shape, tile.layout.clone());
+        let old = layout.0[lane].replace(basis).expect("a lane that swaps has a basis");
+        let (pair, is_lower) = (Bit::new(shape.len() - 1, 0), self.b.thread_bits_clear(1 << lane));
+        let mut vals = tile.vals.to_vec();
+        for first in
+            tile.layout.offsets(shape).iter().filter(|at| !basis.is_set(at) && !pair.is_set(at))
+        {
+            let [low, high] = [first.clone(), basis.set_in(first)]
+                .map(|at| self.b.pack(tile.elem, &[tile.at(&at), tile.at(&pair.set_in(&at))])[0]);
+            let sent = self.b.select(ElemType::U32, is_lower, high, low);
+            let received = self.b.shuffle(ElemType::U32, sent, 1 << lane);
+            for (at, arms) in
+                [(first.clone(), [low, received]), (old.set_in(first), [received, high])]
+            {
+                let word = self.b.select(ElemType::U32, is_lower, arms[0], arms[1]);
+                let word = self.b.reg(word, Class::B32);
+                for (at, val) in
+                    [at.clone(), pair.set_in(&at)].iter().zip(self.b.unpack(tile.elem, &[word], 2))
+                {
+                    vals[layout.register(shape, at)] = val;
+                }
+            }
+        }
+        Tile::new(tile.elem, shape, &layout, vals)
     }
 
     fn pick(&mut self, tile: &Tile, coord: &[usize], picks: &[(usize, Bit)]) -> Val {

@@ -2,7 +2,6 @@
 
 use super::shared::SharedTile;
 use super::{Lowerer, Storage, Tile};
-use crate::analysis::usage::Evaluation;
 use crate::layout::shared::SharedLayout;
 use crate::layout::{Bit, Coord, Layout, moved};
 use crate::limit::within;
@@ -10,7 +9,7 @@ use crate::output::NoteKind;
 use crate::path::Path;
 use crate::target::Mma;
 use crate::thread::{Class, Operand, Reg, Val};
-use tile_ir::{ElemType, Inst, Op, Value};
+use tile_ir::{ElemType, Inst, InstId, Op, Value};
 
 /// An operand that a loop does not change stays in registers if it takes at most 32 of them.
 const MAX_HOISTED_BYTES: usize = 32 * 4;
@@ -35,9 +34,10 @@ pub(super) struct Factor<'l> {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn dot(&mut self, inst: &Inst) {
+    pub(super) fn dot(&mut self, id: InstId) {
+        let inst = &self.kernel.insts[id];
         if let Some(mma) = self.plan.machine.wgmma(self.kernel, inst) {
-            return self.wgmma(inst, mma);
+            return self.wgmma(id, mma);
         }
         let (layouts, mma) =
             (self.plan.dot_layouts(inst), Mma::of(self.kernel, inst, self.plan.machine));
@@ -93,16 +93,11 @@ impl Lowerer<'_> {
     }
 
     fn source(&mut self, value: Value, factor: &Factor) -> Source {
-        if self.plan.usage.evaluation[value] != Evaluation::Rematerializable
-            && self.plan.layout(value) == *factor.layout
-            && self.in_ring(value).is_none()
-        {
+        let Some((tile, depth)) = self.shared_tile(value) else {
             self.report.took(Path::OperandRegisters);
             return Source::Registers(self.get(value, factor.layout));
-        }
+        };
         let here = self.b.scope();
-        let (tile, depth) =
-            self.in_ring(value).map_or_else(|| self.stage(value, None), |tile| (tile, here.depth));
         let small = factor.layout.local_count(&tile.shape) * tile.elem.bytes() <= MAX_HOISTED_BYTES;
         let hoist = |this: &mut Self| {
             (small && this.b.scope() != here).then(|| this.read_factor(&tile, factor))
@@ -116,57 +111,39 @@ impl Lowerer<'_> {
         }
     }
 
-    /// The pipeline stage that holds a value, looking through transposes.
-    pub(super) fn in_ring(&self, value: Value) -> Option<SharedTile> {
-        match (&self.storage[value], self.kernel.def(value)) {
-            (Some(Storage::Shared(tile)), _) => Some(tile.clone()),
-            (None, Some(Inst { op: Op::Permute(order), args, .. })) => {
-                Some(self.in_ring(args[0])?.permuted(order))
+    /// Where a value lies in shared memory, if it does, and from the scope at which depth on.
+    pub(super) fn shared_tile(&mut self, value: Value) -> Option<(SharedTile, usize)> {
+        let inst = self.kernel.def(value).filter(|_| self.plan.usage.is_shared[value])?;
+        if let Some(Storage::Shared(tile, depth)) = &self.storage[value] {
+            return Some((tile.clone(), *depth));
+        }
+        let (whole, depth) = self.shared_tile(*inst.args.first()?)?;
+        match inst.op {
+            Op::Permute(ref order) => Some((whole.permuted(order), depth)),
+            Op::Slice { axis, start, len } => {
+                self.report.took(Path::OperandSliced);
+                Some((whole.block(axis, start, len), depth))
             }
             _ => None,
         }
     }
 
-    /// Writes a value to shared memory, once, outside the loops that do not change it, with its rows
-    /// along `inner` if that is given. Also gives the depth of the scope in which that happened.
-    pub(super) fn stage(&mut self, value: Value, inner: Option<usize>) -> (SharedTile, usize) {
-        if let (None, Some(Inst { op: Op::Permute(order), args, .. })) =
-            (&self.storage[value], self.kernel.def(value))
-        {
-            let (tile, depth) = self.stage(args[0], inner.map(|axis| order[axis]));
-            return (tile.permuted(order), depth);
-        }
-        if let Some((tile, scope)) =
-            self.staged.get(&(value, inner)).filter(|(_, scope)| self.b.is_open(*scope))
-        {
-            return (tile.clone(), scope.depth);
-        }
+    pub(super) fn copy_to_shared(&mut self, inst: &Inst, row_axis: usize) {
+        let (value, ty) = (inst.args[0], self.kernel.ty(inst.args[0]));
         self.report.took(Path::OperandStaged);
-        let (layout, depth) = match &self.storage[value] {
-            Some(Storage::Registers(tile, depth)) => (tile.layout.clone(), *depth),
-            _ => (self.plan.layout(value), self.b.scope().depth),
+        let tile = match &self.storage[value] {
+            Some(Storage::Registers(tile, _)) => self.get(value, &tile.layout.clone()),
+            _ => self.get(value, &self.plan.layout(value)),
         };
-        let tile = self.get(value, &layout);
-        // Rows run along the axis on which a thread's neighbour, or else the thread, holds the next element.
-        let held =
-            || (0..tile.shape.len()).max_by_key(|&axis| layout.vector_log2(&tile.shape, axis));
-        let axis = inner.or(layout.0[0].map(|bit| bit.axis)).or_else(held).unwrap_or(0);
-        let (ty, layout) =
-            (self.kernel.ty(value), SharedLayout::panels(&tile.shape, tile.elem.bytes(), axis));
+        let layout = SharedLayout::panels(&ty.shape, ty.elem.bytes(), row_axis);
+        let bytes = layout.bytes;
         self.note(
             NoteKind::Staging,
-            format!("{ty} is staged in {} bytes of swizzled shared memory", layout.bytes),
+            format!("{ty} is staged in {bytes} bytes of swizzled shared memory"),
         );
-        let (shared, scope) = self.before_loops(depth, |this| {
-            let buffer = this.b.buffer(layout.bytes);
-            let shared = SharedTile::new(ty, layout, buffer);
-            this.write_shared(&shared, &tile, &|_| true);
-            this.publish_to_wgmma();
-            this.b.barrier();
-            shared
-        });
-        self.staged.insert((value, inner), (shared.clone(), scope));
-        (shared, scope.depth)
+        let shared = SharedTile::new(ty, layout, self.b.buffer(bytes));
+        self.write_shared(&shared, &tile, &|_| true);
+        self.storage[inst.results[0]] = Some(Storage::Shared(shared, self.b.scope().depth));
     }
 
     pub(super) fn read_factor(&mut self, tile: &SharedTile, factor: &Factor) -> Tile {

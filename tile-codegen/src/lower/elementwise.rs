@@ -26,20 +26,12 @@ impl Lowerer<'_> {
                 .collect()
         } else {
             let elem = inst.args.last().map_or(ty.elem, |&arg| self.kernel.elem(arg));
-            let rows = self.rows(&inst.args, &ty.shape, layout);
-            let together = match (&inst.op, elem) {
-                (Op::Select, _) => self.mask_if_needed(elem, &rows),
-                (Op::Binary(BinaryOp::Mul), ElemType::F32) => self
-                    .rescale_if_needed(inst, &rows)
-                    .or_else(|| self.update_if_chosen(inst, &rows, layout)),
-                (Op::Binary(BinaryOp::Sub), ElemType::F32) => {
-                    self.update_if_chosen(inst, &rows, layout)
-                }
-                (Op::Binary(BinaryOp::Div), ElemType::F32) => self.divide_by_shared(&rows),
-                _ => None,
-            };
-            together.unwrap_or_else(|| {
-                rows.iter().map(|args| self.element(&inst.op, elem, args)).collect()
+            self.rare_or_rows(inst, layout).unwrap_or_else(|rows| {
+                let is_quotient = (&inst.op, elem) == (&Op::Binary(BinaryOp::Div), ElemType::F32);
+                let quotients = is_quotient.then(|| self.divide_by_shared(&rows)).flatten();
+                quotients.unwrap_or_else(|| {
+                    rows.iter().map(|args| self.element(&inst.op, elem, args)).collect()
+                })
             })
         };
         Tile::new(ty.elem, &ty.shape, layout, vals)
@@ -184,7 +176,7 @@ impl Lowerer<'_> {
     pub(super) fn scalar_region(&mut self, region: RegionId, args: &[Val]) -> Row {
         let (body, loc) = (&self.kernel.regions[region], self.b.loc);
         body.params.iter().zip(args).for_each(|(&param, &arg)| self.define_scalar(param, arg));
-        self.instructions(region);
+        self.region(region);
         self.b.loc = loc;
         body.yields.iter().map(|&value| self.scalar(value)).collect()
     }

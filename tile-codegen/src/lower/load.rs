@@ -295,7 +295,7 @@ impl<'a> Lowerer<'a> {
             || guards.len() >= MIN_GUARDS_FOR_BRANCH
                 && words <= MAX_WORDS_FOR_BRANCH
                 && pieces().any(|piece| piece.members.len() > 1);
-        if !pays || guards.contains(&Val::FALSE) || !self.flights.is_empty() {
+        if !pays || guards.contains(&Val::FALSE) || !self.outstanding.is_empty() {
             return self.fetch_guarded(fetches);
         }
         self.report.took(Path::LoadFullTile);

@@ -1,21 +1,18 @@
-//! Lowers a planned kernel to the program of one thread.
+//! Writes the program of one thread from the scheduled IR.
 //!
-//! A materialised value gets [`Storage`] where it is defined: registers in some layout, or a stage
-//! of a pipeline in shared memory. Consumers ask [`Lowerer::get`] for a value in the layout that
-//! they need. It converts a value that has storage, and recomputes one that has none.
+//! Every decision about stages, waits, barriers and partitions is already in that IR. What is left here is
+//! instruction selection.
 //!
-//! | Module | Technique |
-//! |---|---|
-//! | `ring` | A software pipeline, fed by `cp.async`. A *slot* is the buffer of one stage |
-//! | `streams` | Software pipelines, fed by TMA |
-//! | `roles` | Warp specialisation, persistent blocks, and ping-pong (*turns*) |
-//! | `outflow` | The epilogue that stores accumulators by TMA |
+//! A materialised value gets [`Storage`] where it is defined: registers in some layout, or shared memory.
+//! Its users ask [`Lowerer::get`] for it in the layout that they need. That converts a value which has
+//! storage, and recomputes one which has none.
 
 mod address;
 mod atomic;
 mod cast;
 mod control;
 mod convert;
+mod cp_async;
 mod dot;
 mod edge;
 mod elementwise;
@@ -24,36 +21,41 @@ mod global;
 mod grid;
 mod lists;
 mod load;
-mod masking;
-mod outflow;
 mod packed;
+mod partitions;
+mod persistent;
+mod pipeline;
 mod prefetch;
+mod rare;
 mod realign;
 mod reduce;
-mod ring;
-mod roles;
 mod row_major;
 mod scaling;
 mod scatter;
 mod shape;
 mod shared;
 mod staged;
-mod streams;
 mod tickets;
+mod tma;
+mod tma_store;
 mod wgmma;
 
+use crate::analysis::nesting::Nesting;
 use crate::analysis::range::Range;
 use crate::analysis::usage::Evaluation;
 use crate::layout::Layout;
 use crate::limit::within;
 use crate::output::{NoteKind, Param, Report, TensorMap};
 use crate::plan::Plan;
-use crate::thread::{Builder, Class, Operand, Program, Reg, ScopeId, Val, print};
+use crate::sched::Scheduled;
+use crate::thread::{BufferId, Builder, Class, Operand, Program, Reg, ScopeId, Val, print};
 use rustc_hash::FxHashMap;
 use shared::SharedTile;
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use tile_ir::{ElemType, Error, InstId, Kernel, Op, RegionId, Result, Shape, Table, Value};
+use tile_ir::{
+    ElemType, Error, Inst, InstId, Kernel, Op, RegionId, Result, ScheduledOp, Shape, Table, Value,
+};
 
 /// The most values that a thread's program may compute. The driver needs minutes for this many.
 const MAX_PROGRAM_SIZE: usize = 1 << 20;
@@ -62,57 +64,51 @@ pub struct Lowered {
     pub program: Program,
     pub params: Vec<Param>,
     pub maps: Vec<TensorMap>,
-    pub block: roles::Block,
     pub report: Report,
 }
 
-pub fn lower(plan: &Plan) -> Result<Lowered> {
-    let (storage, computed, staged, loaded, params, maps, report, error) = Default::default();
-    let (issued, flights, held, streams, outflow, programs) = Default::default();
-    let (kernel, block) = (plan.kernel, roles::Block::new(plan));
-    let b = Builder::new(plan.thread_bits);
+/// Takes the plan of each partition, and what the passes have reported.
+pub fn lower<'a>(
+    scheduled: &'a Scheduled,
+    consumer: &'a Plan<'a>,
+    producer: Option<&'a Plan<'a>>,
+    report: Report,
+) -> Result<Lowered> {
     let mut lowerer = Lowerer {
-        kernel,
-        plan,
-        block,
-        b,
-        storage,
-        computed,
-        staged,
-        loaded,
-        issued,
-        flights,
-        held,
-        streams,
-        outflow,
-        programs,
+        kernel: consumer.kernel,
+        plan: consumer,
+        scheduled,
+        nesting: Nesting::of(consumer.kernel),
+        b: Builder::new(consumer.thread_bits),
+        storage: Table::default(),
+        computed: FxHashMap::default(),
+        loaded: load::Loaded::default(),
+        issued: FxHashMap::default(),
+        rare_steps: FxHashMap::default(),
+        outstanding: Vec::new(),
+        pipelines: vec![None; scheduled.pipelines.len()],
+        mbarriers: None,
+        store_staging: None,
+        is_producer: false,
+        programs: None,
         member: None,
-        params,
-        maps,
+        params: BTreeSet::new(),
+        maps: Vec::new(),
         report,
-        error,
+        error: None,
     };
-    if let Some(lists) = &plan.facts.lists {
+    if let Some(lists) = &consumer.facts.lists {
         lowerer.find_member(lists);
-    } else if plan.facts.grid.is_folded && plan.roles.order.is_none() {
+    } else if consumer.facts.grid.is_folded && scheduled.order.is_none() {
         lowerer.unfold_grid();
     }
-    if plan.has_roles() {
-        lowerer.specialise(block);
-    } else {
-        lowerer.region(Kernel::BODY);
+    match producer {
+        Some(plan) => lowerer.partitions(plan),
+        None => lowerer.region(Kernel::BODY),
     }
     let Lowerer { b, params, maps, report, error, .. } = lowerer;
-    error.map_or(
-        Ok(Lowered {
-            program: b.finish(),
-            params: params.into_iter().collect(),
-            maps,
-            block,
-            report,
-        }),
-        Err,
-    )
+    let params = params.into_iter().collect();
+    error.map_or(Ok(Lowered { program: b.finish(), params, maps, report }), Err)
 }
 
 /// A tile as one thread holds it.
@@ -140,7 +136,8 @@ impl Tile {
 enum Storage {
     /// With the depth of the scope that computed it.
     Registers(Tile, usize),
-    Shared(SharedTile),
+    /// With the depth of the scope from which on it is there.
+    Shared(SharedTile, usize),
     /// Where a scatter left it.
     RowMajor(row_major::RowMajor),
 }
@@ -148,23 +145,26 @@ enum Storage {
 struct Lowerer<'a> {
     kernel: &'a Kernel,
     plan: &'a Plan<'a>,
-    block: roles::Block,
+    scheduled: &'a Scheduled,
+    /// Of the consumer.
+    nesting: Nesting<'a>,
     b: Builder,
     storage: Table<Value, Option<Storage>>,
     /// What `get` has made so far.
     computed: FxHashMap<(Value, Layout), (Tile, ScopeId)>,
-    /// The operands of dots that have been written to shared memory.
-    staged: FxHashMap<(Value, Option<usize>), (SharedTile, ScopeId)>,
     /// The elements of read-only tensors that this thread has loaded, by place and fill.
     loaded: load::Loaded,
     /// The loads that were issued with an earlier one.
     issued: FxHashMap<InstId, Tile>,
-    /// The dots in flight, oldest first.
-    flights: Vec<wgmma::Flight>,
-    /// The pipeline stage of each TMA load whose tile is in use.
-    held: FxHashMap<InstId, streams::Held>,
-    streams: Option<streams::Streams>,
-    outflow: Option<outflow::Outflow>,
+    /// The steps that a value's storage still lacks, which its one user runs.
+    rare_steps: FxHashMap<Value, Vec<rare::RareStep>>,
+    /// The dots that no wait has covered yet, oldest first.
+    outstanding: Vec<wgmma::OutstandingDot>,
+    pipelines: Vec<Option<pipeline::PipelineState>>,
+    mbarriers: Option<BufferId>,
+    /// In a persistent block, the panels of its stores by TMA.
+    store_staging: Option<BufferId>,
+    is_producer: bool,
     /// In a persistent block, a folded grid or a launch on lists, the program's position and the grid's size.
     programs: Option<([Val; 3], [Val; 3])>,
     member: Option<lists::Member>,
@@ -177,14 +177,8 @@ struct Lowerer<'a> {
 
 impl Lowerer<'_> {
     fn region(&mut self, region: RegionId) {
-        self.instructions(region);
-        self.await_all();
-    }
-
-    /// May leave dots in flight.
-    fn instructions(&mut self, region: RegionId) {
-        let mut turn = 0;
-        for &id in &self.kernel.regions[region].insts {
+        let insts = &self.kernel.regions[region].insts;
+        for (position, &id) in insts.iter().enumerate() {
             self.check(within(
                 self.b.size(),
                 MAX_PROGRAM_SIZE,
@@ -195,43 +189,27 @@ impl Lowerer<'_> {
                 return;
             }
             self.b.loc = self.kernel.insts[id].loc;
-            if self.plan.turns.iter().any(|pair| pair[0] == id) {
-                turn = self.b.node_count();
+            match self.kernel.insts[id].op {
+                Op::Scheduled(ScheduledOp::TakeTurn) => self.take_turn(&insts[position + 1..]),
+                _ => self.inst(id),
             }
-            self.inst(id);
-            if self.plan.turns.iter().any(|pair| pair[1] == id) {
-                self.end_turn(turn);
-            }
-            self.release_after(id);
         }
     }
 
     fn inst(&mut self, id: InstId) {
         let inst = &self.kernel.insts[id];
-        // A wait inside a branch would hold on one of its paths only.
-        let mut branches = matches!(inst.op, Op::If | Op::For | Op::While | Op::Exit);
-        if !self.flights.is_empty() {
-            inst.regions.iter().for_each(|&region| {
-                self.kernel.walk(region, &mut |_, inner| branches |= !inner.regions.is_empty())
-            });
-        }
-        if branches {
-            self.await_all();
-        }
         match inst.op {
-            Op::Load(_) if self.plan.roles.stream_of.contains_key(&id) => {
-                self.consume(id, self.plan.roles.stream_of[&id])
-            }
             _ if inst.results.first().is_some_and(|&result| {
                 self.plan.usage.evaluation[result] != Evaluation::Materialized
             }) => {}
-            // Its loop has made it already.
-            Op::Load(_) if self.storage[inst.results[0]].is_some() => {}
             Op::Load(_) => {
                 let tile = self.load_in_turn(id);
                 self.define(inst.results[0], tile);
             }
-            Op::Store(_) => self.flow_out(id).unwrap_or_else(|| self.store(id)),
+            Op::Store(_) => self.store(id),
+            Op::TmaStore(_) => self.tma_store(inst),
+            Op::AsyncCopy { to, .. } => self.async_copy(id, to),
+            Op::Scheduled(ref op) => self.scheduled_op(op, inst),
             Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
             Op::Prefetch { len, .. } => self.prefetch(inst, len),
             Op::If => self.branch(inst),
@@ -246,13 +224,41 @@ impl Lowerer<'_> {
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),
             Op::Scatter { axis, add } => self.scatter(inst, axis, add),
             Op::Tickets => self.tickets(inst),
-            Op::Dot(_) => self.dot(inst),
+            Op::Dot(_) => self.dot(id),
             Op::Print { .. } | Op::Assert { .. } => self.fail("the kernel still prints or asserts"),
             _ => {
                 let tile = self.compute(id, &self.plan.layout(inst.results[0]));
                 self.define(inst.results[0], tile);
             }
         }
+    }
+
+    fn scheduled_op(&mut self, op: &ScheduledOp, inst: &Inst) {
+        match *op {
+            ScheduledOp::Pipeline(step, pipeline) => self.pipeline_step(step, pipeline),
+            ScheduledOp::View { buffer, is_previous, .. } => {
+                self.view(inst.results[0], buffer, is_previous)
+            }
+            ScheduledOp::ToShared { axis } => self.copy_to_shared(inst, axis),
+            ScheduledOp::FromShared => {
+                let tile = self.get(inst.args[0], &self.plan.layout(inst.results[0]));
+                self.define(inst.results[0], tile);
+            }
+            ScheduledOp::MmaWait(outstanding) => self.mma_wait(outstanding),
+            ScheduledOp::Barrier => self.b.barrier(),
+            ScheduledOp::WarpBarrier => self.warp_barrier(),
+            ScheduledOp::ProxyFence => self.proxy_fence(),
+            ScheduledOp::TakeTurn => self.take_turn(&[]),
+            ScheduledOp::PassTurn => self.pass_turn(),
+        }
+    }
+
+    fn warp_barrier(&mut self) {
+        self.b.effect(Val::TRUE, "bar.warp.sync", &[(-1).into()]);
+    }
+
+    fn proxy_fence(&mut self) {
+        self.b.effect(Val::TRUE, "fence.proxy.async.shared::cta", &[]);
     }
 
     /// The result of an instruction that has no effect, in `layout` if it is arithmetic or a view.
@@ -287,7 +293,9 @@ impl Lowerer<'_> {
 
     /// A value in `layout`, less the bits that its shape lacks.
     fn get(&mut self, value: Value, layout: &Layout) -> Tile {
-        self.await_value(value);
+        if self.outstanding.iter().any(|dot| dot.result == value) {
+            self.fail("the result of an outstanding dot is read");
+        }
         let ty = self.kernel.ty(value);
         let key = (value, layout.project(&ty.shape));
         match (&self.storage[value], self.computed.get(&key)) {
@@ -295,25 +303,37 @@ impl Lowerer<'_> {
             (_, Some((tile, scope))) if self.b.is_open(*scope) => return tile.clone(),
             _ => {}
         }
-        let (tile, scope) = match (self.storage[value].clone(), self.kernel.def_id(value)) {
-            (Some(Storage::Registers(tile, depth)), _) => {
-                self.before_loops(depth, |this| this.convert(&tile, &key.1))
-            }
-            (Some(Storage::Shared(tile)), _) => (self.read_shared(&tile, &key.1), self.b.scope()),
-            (Some(Storage::RowMajor(copy)), _) => {
-                (self.read_row_major(&copy, &key.1), self.b.scope())
-            }
-            (None, Some(id)) if self.error.is_none() => (self.compute(id, &key.1), self.b.scope()),
-            _ => {
-                self.fail("a value is used that was never computed");
-                return Tile::new(
-                    ty.elem,
-                    &ty.shape,
-                    &key.1,
-                    vec![Val::Imm(0); key.1.local_count(&ty.shape)],
-                );
-            }
-        };
+        let shared = self.shared_tile(value).map(|(tile, depth)| Storage::Shared(tile, depth));
+        let (tile, scope) =
+            match (shared.or(self.storage[value].clone()), self.kernel.def_id(value)) {
+                // A producer has no barrier with which to convert a tile, so it computes another.
+                (Some(Storage::Registers(tile, depth)), Some(id))
+                    if self.is_producer && !tile.layout.covers(&key.1) =>
+                {
+                    self.before_loops(depth, |this| this.compute(id, &key.1))
+                }
+                (Some(Storage::Registers(tile, depth)), _) => {
+                    self.before_loops(depth, |this| this.convert(&tile, &key.1))
+                }
+                (Some(Storage::Shared(tile, _)), _) => {
+                    (self.read_fragments(&tile, &key.1, &[]), self.b.scope())
+                }
+                (Some(Storage::RowMajor(copy)), _) => {
+                    (self.read_row_major(&copy, &key.1), self.b.scope())
+                }
+                (None, Some(id)) if self.error.is_none() => {
+                    (self.compute(id, &key.1), self.b.scope())
+                }
+                _ => {
+                    self.fail("a value is used that was never computed");
+                    return Tile::new(
+                        ty.elem,
+                        &ty.shape,
+                        &key.1,
+                        vec![Val::Imm(0); key.1.local_count(&ty.shape)],
+                    );
+                }
+            };
         self.computed.insert(key, (tile.clone(), scope));
         tile
     }

@@ -2,7 +2,7 @@
 
 use super::address::width_suffix;
 use super::{Lowerer, Tile};
-use crate::layout::shared::{BANK_ROW_BYTES, SharedLayout, VECTOR_BYTES};
+use crate::layout::shared::{SharedLayout, VECTOR_BYTES, panel_bytes};
 use crate::layout::{Bit, Coord, LANE_BITS, Layout};
 use crate::path::Path;
 use crate::thread::print::SHARED_SYMBOL;
@@ -50,10 +50,10 @@ impl SharedTile {
 
     /// The width of its panels.
     pub fn panel_bytes(&self) -> usize {
-        (self.elem.bytes() << self.shape[self.inner_axis()].trailing_zeros()).min(BANK_ROW_BYTES)
+        panel_bytes(self.shape[self.inner_axis()], self.elem.bytes())
     }
 
-    /// `len` is a power of two that divides the side and `start`.
+    /// `start` must have none of the bits that threads take of the block and the atom has.
     pub fn block(&self, axis: usize, start: usize, len: usize) -> SharedTile {
         let mut block = self.clone();
         (block.origin[axis], block.shape[axis]) = (self.origin[axis] + start, len);
@@ -87,6 +87,8 @@ fn groups(layout: &Layout, shape: &[usize], bits: &[Bit]) -> Vec<Vec<Coord>> {
 pub(super) struct Cursor {
     bits: Val,
     span: usize,
+    /// What its bits above the atom add.
+    added: Val,
 }
 
 impl Lowerer<'_> {
@@ -96,12 +98,27 @@ impl Lowerer<'_> {
         tile: &SharedTile,
         bases: impl Iterator<Item = (usize, Bit)>,
     ) -> Cursor {
-        let images: Vec<(usize, usize)> =
-            bases.map(|(position, bit)| (position, tile.layout.image(bit))).collect();
+        let bases = Vec::from_iter(bases);
+        let images =
+            Vec::from_iter(bases.iter().map(|&(position, bit)| (position, tile.layout.image(bit))));
+        let thread = self.b.special("%tid.x");
         Cursor {
+            added: self.steps(thread.into(), tile, &bases),
             span: images.iter().fold(0, |span, (_, image)| span | image),
             bits: self.b.thread_xor(images),
         }
+    }
+
+    /// What the set bits of a thread's index add to an offset, of those whose bases lie above the atom.
+    pub(super) fn steps(&mut self, thread: Val, tile: &SharedTile, bases: &[(usize, Bit)]) -> Val {
+        let mut total = Val::Imm(0);
+        for &(position, bit) in bases.iter().filter(|(_, bit)| tile.layout.step_bytes(*bit) > 0) {
+            let is_set =
+                self.b.op(Class::B32, "bfe.u32", &[thread, Val::Imm(position as i64), Val::Imm(1)]);
+            let step = Val::Imm(tile.layout.step_bytes(bit) as i64);
+            total = self.b.op(Class::B32, "mad.lo.s32", &[is_set, step, total]);
+        }
+        total
     }
 
     /// Only the bits that a thread's own can meet need an XOR. The rest is the instruction's offset.
@@ -120,10 +137,14 @@ impl Lowerer<'_> {
         };
         let offset = tile.offset + atom + (within & !cursor.span);
         match tile.slot {
-            Val::Imm(slot) => {
-                Operand::Shared(self.shared_base(&[bits]), tile.buffer, offset + slot as usize)
+            Val::Imm(slot) => Operand::Shared(
+                self.shared_base(&[bits, cursor.added]),
+                tile.buffer,
+                offset + slot as usize,
+            ),
+            slot => {
+                Operand::Shared(self.shared_base(&[bits, cursor.added, slot]), tile.buffer, offset)
             }
-            slot => Operand::Shared(self.shared_base(&[bits, slot]), tile.buffer, offset),
         }
     }
 
@@ -200,7 +221,7 @@ impl Lowerer<'_> {
                 vals[layout.register(&from.shape, coord)] = val;
             }
         }
-        self.mark_read(from.buffer);
+        self.b.memory_effect(MemoryEffect::Read(from.buffer));
     }
 
     pub(super) fn read_shared(&mut self, from: &SharedTile, layout: &Layout) -> Tile {
@@ -234,7 +255,7 @@ impl Lowerer<'_> {
                 vals[layout.register(&from.shape, coord)] = val;
             }
         }
-        self.mark_read(from.buffer);
+        self.b.memory_effect(MemoryEffect::Read(from.buffer));
         Tile::new(from.elem, &from.shape, layout, vals)
     }
 
@@ -294,11 +315,6 @@ impl Lowerer<'_> {
                 (suffix.clone(), self.shared_address(tile, cursor, &members[0]), members)
             })
             .collect()
-    }
-
-    fn mark_read(&mut self, buffer: BufferId) {
-        self.b.memory_effect(MemoryEffect::Read(buffer));
-        self.read_directly(buffer);
     }
 }
 

@@ -1,14 +1,10 @@
 //! Dots on Hopper's warpgroups.
 //!
-//! A `wgmma` runs asynchronously, on its accumulator's own registers. Each dot is one group, and
-//! nobody waits for it until its result is needed or the scope ends, so whatever stands in between
-//! overlaps it. What it reads in shared memory is released only after that wait.
+//! A `wgmma` runs asynchronously, on its accumulator's own registers. Each dot is one group.
 
 use super::dot::Factor;
 use super::shared::SharedTile;
-use super::streams::Held;
 use super::{Lowerer, Storage, Tile};
-use crate::analysis::usage::Evaluation;
 use crate::layout::{Bit, Coord, Layout, moved};
 use crate::limit::within;
 use crate::output::NoteKind;
@@ -18,24 +14,15 @@ use crate::plan::wgmma;
 use crate::target::Mma;
 use crate::target::wgmma::{ROWS, WARPGROUP_BITS};
 use crate::thread::{BufferId, Class, Kind, MemoryEffect, Operand, Reg, Val};
-use tile_ir::{Def, Inst, Op, Value};
+use tile_ir::{InstId, Value};
 
 /// A thread needs some registers besides its accumulators.
 const SPARE_REGISTERS: usize = 28;
 
-/// A wait stays in its place behind this many instructions for each cycle of its dot.
-const PINNED_WORK_RATIO: usize = 2;
-const MIN_PINNED_CYCLES: usize = 256;
-
-/// An outstanding `wgmma` group: a dot that has been issued and not waited for.
-pub(super) struct Flight {
+/// A dot that has been issued and not waited for.
+pub(super) struct OutstandingDot {
     pub result: Value,
-    pub buffers: Vec<BufferId>,
-    /// The pipeline stages to release once it is done.
-    pub slots: Vec<Held>,
-    /// Whether it reads only TMA pipelines and works on a loop's own registers, so that it may
-    /// outlast an iteration.
-    pub may_linger: bool,
+    buffers: Vec<BufferId>,
     /// About how long the tensor cores take for it.
     cycles: usize,
     /// How many nodes its scope had after it.
@@ -49,17 +36,14 @@ enum Left {
 }
 
 impl Lowerer<'_> {
-    pub(super) fn wgmma(&mut self, inst: &Inst, mma: Mma) {
+    pub(super) fn wgmma(&mut self, id: InstId, mma: Mma) {
+        let inst = &self.kernel.insts[id];
         let DotLayouts { a: left_layout, acc: layout, .. } = self.plan.dot_layouts(inst);
         let (shape, depth) =
             (self.kernel.shape(inst.results[0]), self.kernel.shape(inst.args[0])[1]);
         let count = layout.local_count(shape);
-        let budget = self
-            .block
-            .entry_registers
-            .unwrap_or(self.block.registers)
-            .saturating_sub(SPARE_REGISTERS);
-        let columns = wgmma::columns(&layout, shape);
+        let budget = self.scheduled.entry_registers().saturating_sub(SPARE_REGISTERS);
+        let columns = wgmma::columns(&layout, shape, budget);
         // Other accumulators can spill, but one instruction's cannot.
         self.check(within(
             columns / 2,
@@ -68,26 +52,25 @@ impl Lowerer<'_> {
             "use smaller tiles or fewer warps",
         ));
 
-        // Only 16-bit operands may lie in shared memory with K outermost.
-        let along_k = |axis| (mma.elem.bytes() != 2).then_some(axis);
         let factor = Factor {
             layout: &left_layout,
             axis: 1,
             registers: Some(mma.register_bits(Some(0), 1)),
         };
-        let left = match self.in_ring(inst.args[0]) {
-            None if self.plan.usage.evaluation[inst.args[0]] != Evaluation::Rematerializable
-                && self.plan.layout(inst.args[0]) == left_layout =>
-            {
-                Left::Registers(self.get(inst.args[0], &left_layout))
-            }
-            Some(tile) if along_k(1).is_some_and(|axis| tile.inner_axis() != axis) => {
-                Left::Registers(self.read_factor(&tile, &factor))
-            }
-            _ => Left::Shared(self.shared_operand(inst.args[0], along_k(1))),
+        let Some((right, right_depth)) = self.shared_tile(inst.args[1]) else {
+            return self.fail("the right operand of a `wgmma` is not in shared memory");
         };
-        let right = self.shared_operand(inst.args[1], along_k(0));
-        let (accumulators, in_place) = self.accumulator(inst.args[2], &layout);
+        let left = match self.shared_tile(inst.args[0]) {
+            None => Left::Registers(self.get(inst.args[0], &left_layout)),
+            Some((mut tile, depth)) if self.plan.effects().is_read_by_wgmma(inst, 0) => {
+                if depth < right_depth && self.b.is_in_loop() {
+                    tile.slot = self.b.kept_in_loop(tile.slot, right.slot);
+                }
+                Left::Shared(tile)
+            }
+            Some((tile, _)) => Left::Registers(self.read_factor(&tile, &factor)),
+        };
+        let accumulators = self.accumulator(id, &layout);
         let starts_empty =
             self.kernel.constant(inst.args[2]).is_some_and(|constant| constant.bits == 0);
 
@@ -146,16 +129,12 @@ impl Lowerer<'_> {
             .into_iter()
             .chain(if let Left::Shared(tile) = &left { Some(tile) } else { None })
             .collect();
-        let may_linger =
-            in_place && tiles.len() == 2 && tiles.iter().all(|tile| self.is_streamed(tile.buffer));
         // A warpgroup adds to two columns of accumulators in a cycle, for each 32 bytes of depth.
         let cycles = count * depth / mma.depth;
         let buffers = tiles.iter().map(|tile| tile.buffer).collect();
-        self.flights.push(Flight {
+        self.outstanding.push(OutstandingDot {
             result: inst.results[0],
             buffers,
-            slots: Vec::new(),
-            may_linger,
             cycles,
             issued_at: self.b.node_count(),
         });
@@ -172,33 +151,22 @@ impl Lowerer<'_> {
         );
     }
 
-    fn shared_operand(&mut self, value: Value, inner: Option<usize>) -> SharedTile {
-        let suits = |tile: &SharedTile| inner.is_none_or(|axis| tile.inner_axis() == axis);
-        self.in_ring(value).filter(suits).unwrap_or_else(|| self.stage(value, inner).0)
-    }
-
-    /// Registers that hold a value and that a dot may overwrite, and whether they are its own.
-    fn accumulator(&mut self, value: Value, layout: &Layout) -> (Vec<Reg>, bool) {
-        let is_variable = match self.kernel.values[value].def {
-            Def::Param(..) => true,
-            Def::Result(id, _) => {
-                matches!(self.kernel.insts[id].op, Op::For)
-                    || self.flights.iter().any(|flight| flight.result == value)
+    /// Registers that hold a dot's accumulator and that it may overwrite.
+    fn accumulator(&mut self, id: InstId, layout: &Layout) -> Vec<Reg> {
+        let value = self.kernel.insts[id].args[2];
+        match self.storage[value].clone() {
+            Some(Storage::Registers(tile, _))
+                if self.plan.accumulates_in_place(&self.nesting, id) =>
+            {
+                tile.vals.iter().map(|&val| self.b.reg(val, Class::B32)).collect()
             }
-        };
-        if let Some(Storage::Registers(tile, depth)) = &self.storage[value]
-            && is_variable
-            && self.plan.usage.users[value].len() == 1
-            && tile.layout == *layout
-            && *depth == self.b.scope().depth
-        {
-            return (
-                tile.vals.clone().iter().map(|&val| self.b.reg(val, Class::B32)).collect(),
-                true,
-            );
+            _ => self
+                .get(value, layout)
+                .vals
+                .iter()
+                .map(|&val| self.b.variable(val, Class::B32))
+                .collect(),
         }
-        let tile = self.get(value, layout);
-        (tile.vals.iter().map(|&val| self.b.variable(val, Class::B32)).collect(), false)
     }
 
     /// The matrix descriptor of this warpgroup's block of an operand. Its fields are from the PTX
@@ -207,20 +175,25 @@ impl Lowerer<'_> {
         let inner = tile.inner_axis();
         let width = tile.panel_bytes();
         let next_panel = Bit::new(inner, (width / tile.elem.bytes()).ilog2());
-        let leading =
-            if next_panel.exists_in(&tile.shape) { tile.layout.image(next_panel) } else { 16 };
-        let (within, atom) = tile.layout.offset(coord);
-        let images = layout
-            .bases()
-            .filter(|&(position, _)| position >= WARPGROUP_BITS)
-            .map(|(position, bit)| (position, tile.layout.image(bit)));
-        let own = self.b.warp_xor(images.collect::<Vec<_>>());
+        let leading = match tile.shape[inner] * tile.elem.bytes() > width {
+            true => tile.layout.image(next_panel) + tile.layout.step_bytes(next_panel),
+            false => 16,
+        };
+        let (within, atom) =
+            tile.layout.offset(&[0, 1].map(|axis| tile.origin[axis] + coord[axis]));
+        let bases =
+            Vec::from_iter(layout.bases().filter(|&(position, _)| position >= WARPGROUP_BITS));
+        let own = self
+            .b
+            .warp_xor(bases.iter().map(|&(position, bit)| (position, tile.layout.image(bit))));
+        let warp_start = self.b.warp_start();
+        let added = self.steps(warp_start, tile, &bases);
         let (slot, constant) = if let Val::Imm(slot) = tile.slot {
             (Val::Imm(0), slot as usize)
         } else {
             (tile.slot, 0)
         };
-        let base = self.shared_base(&[own, slot]);
+        let base = self.shared_base(&[own, added, slot]);
         let start =
             self.b.pure(Class::B32, "add.s32", &[base.into(), Operand::Buffer(tile.buffer)]);
         let start = self.b.op(Class::B32, "bfe.u32", &[start.into(), Val::Imm(4), Val::Imm(14)]);
@@ -231,46 +204,18 @@ impl Lowerer<'_> {
         self.b.pure(Class::B64, "mov.b64", &[Operand::list(&halves)]).into()
     }
 
-    /// Waits for the dot that gives this value, if it is in flight.
-    pub(super) fn await_value(&mut self, value: Value) {
-        if let Some(position) = self.flights.iter().position(|flight| flight.result == value) {
-            self.land(position + 1);
+    /// Waits until at most this many dots are outstanding.
+    pub(super) fn mma_wait(&mut self, outstanding: usize) {
+        let done = Vec::from_iter(
+            self.outstanding.drain(..self.outstanding.len().saturating_sub(outstanding)),
+        );
+        if let Some(dot) = done.last() {
+            self.b
+                .pin_overlapped_work(self.b.node_count().saturating_sub(dot.issued_at), dot.cycles);
         }
-    }
-
-    pub(super) fn await_all(&mut self) {
-        self.land(self.flights.len());
-    }
-
-    /// Waits for the oldest dots in flight.
-    pub(super) fn land(&mut self, count: usize) {
-        if count > 0 {
-            // ptxas moves a wait up past the work that should overlap the dot. That does no harm
-            // while other warps keep the tensor cores busy, which they cannot if this work is much
-            // the longer. Nothing crosses a profiler event, and it does nothing else.
-            let Flight { cycles, issued_at, .. } = self.flights[count - 1];
-            let is_long = self.b.node_count().saturating_sub(issued_at)
-                > PINNED_WORK_RATIO * cycles.max(MIN_PINNED_CYCLES);
-            self.b.effect(Val::Imm(is_long.into()), "pmevent", &[0.into()]);
-            self.wait_for_wgmma(self.flights.len() - count);
-        }
-        for flight in self.flights.drain(..count).collect::<Vec<_>>() {
-            flight
-                .buffers
-                .into_iter()
-                .for_each(|buffer| self.b.memory_effect(MemoryEffect::Read(buffer)));
-            flight.slots.into_iter().for_each(|held| self.release(held, Val::TRUE));
-        }
-    }
-
-    pub(super) fn wait_for_wgmma(&mut self, pending: usize) {
-        self.b.effect(Val::TRUE, "wgmma.wait_group.sync.aligned", &[(pending as i64).into()]);
-    }
-
-    /// Shows this thread's writes of shared memory to `wgmma`, once a barrier follows.
-    pub(super) fn publish_to_wgmma(&mut self) {
-        if self.plan.has_wgmma {
-            self.b.effect(Val::TRUE, "fence.proxy.async.shared::cta", &[]);
+        self.b.effect(Val::TRUE, "wgmma.wait_group.sync.aligned", &[(outstanding as i64).into()]);
+        for buffer in done.into_iter().flat_map(|dot| dot.buffers) {
+            self.b.memory_effect(MemoryEffect::Read(buffer));
         }
     }
 }

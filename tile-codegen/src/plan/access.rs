@@ -1,12 +1,14 @@
 //! Coalescing: which layouts serve the pattern of a global access well.
 
 use super::Plan;
+use super::dot::accumulator_lanes;
 use crate::analysis::pattern::{Pattern, SECTOR_BYTES};
 use crate::analysis::span::Span;
 use crate::analysis::usage::Evaluation;
-use crate::layout::shared::VECTOR_BYTES;
+use crate::layout::shared::{BANK_ROW_BYTES, VECTOR_BYTES};
 use crate::layout::{Bit, LANE_BITS, Layout, Owners};
-use tile_ir::{Access, ElemType, Inst, Op, Shape, Value};
+use crate::sched::Buffer;
+use tile_ir::{Access, ElemType, Inst, Op, ScheduledOp, Shape, StageBuffer, Value};
 
 /// A load that reads the aligned pieces around each of its vectors, and shifts them into place.
 #[derive(Clone, Copy)]
@@ -49,6 +51,15 @@ impl Plan<'_> {
             pattern.realigned_log2 = (VECTOR_BYTES / pattern.elem_bytes).ilog2();
         }
         pattern
+    }
+
+    /// That of a global access, or of the reading of a stage's buffer.
+    pub(super) fn pattern_of(&self, inst: &Inst) -> Option<Pattern> {
+        if let Op::Scheduled(ScheduledOp::View { buffer, .. }) = inst.op {
+            let buffer = Buffer::at(self.pipelines, buffer);
+            return Some(Pattern::of_rows(&buffer.ty, buffer.row_axis));
+        }
+        self.kernel.access(inst).map(|access| self.pattern(&access))
     }
 
     /// Whether the indices and the mask can be computed in any layout, by any thread alone.
@@ -101,10 +112,10 @@ impl Plan<'_> {
     }
 
     pub(super) fn record_vectors(&mut self, inst: &Inst) {
-        let Some(pattern) = self.kernel.access(inst).map(|access| self.pattern(&access)) else {
-            return;
-        };
-        if pattern.realigned_log2 > 0 && !matches!(inst.op, Op::Atomic { .. }) {
+        let Some(pattern) = self.pattern_of(inst) else { return };
+        if pattern.realigned_log2 > 0
+            && !matches!(inst.op, Op::Atomic { .. } | Op::AsyncCopy { .. })
+        {
             let own = Vectors {
                 longest_log2: pattern.realigned_log2,
                 gapless_log2: (VECTOR_BYTES / pattern.elem_bytes).ilog2(),
@@ -132,19 +143,65 @@ impl Plan<'_> {
 
     /// The layout in which a pipeline's stage is filled. Copies hold no registers, so vectors come
     /// first.
-    pub fn copy_layout(&self, pattern: &Pattern) -> Layout {
+    pub fn copy_layout(&self, pattern: &Pattern, to: StageBuffer) -> Layout {
         // No asynchronous copy is under 4 bytes, so narrower ones pass through registers.
         let is_async = pattern.elem_bytes << pattern.vector_log2 >= 4;
         let vector_log2 = if is_async { pattern.vector_log2 } else { pattern.realigned_log2 };
-        self.blocked(&pattern.shape, &pattern.order, vector_log2)
+        let mut layout = self.blocked(&pattern.shape, &pattern.order, vector_log2);
+        if self.pipelines[to.pipeline].has_producer() {
+            // A producer has few threads. Beyond the lanes that share a cache line, they take the highest
+            // bits, which leaves each with a few neighbouring rows whose addresses have much in common.
+            let line_lanes =
+                ((BANK_ROW_BYTES / pattern.elem_bytes) >> vector_log2).ilog2() as usize;
+            let (line, others) = layout.0.split_at_mut(line_lanes.min(LANE_BITS));
+            let highest_first = pattern
+                .order
+                .iter()
+                .rev()
+                .flat_map(|&axis| Bit::of_axis(&pattern.shape, axis).rev());
+            let is_free = |bit: &Bit| {
+                !line.contains(&Some(*bit))
+                    && (bit.axis != pattern.order[0] || bit.bit >= vector_log2)
+            };
+            let mut bits = Vec::from_iter(highest_first.filter(is_free).take(others.len()));
+            others.iter_mut().for_each(|basis| *basis = bits.pop());
+        }
+        layout
+    }
+
+    /// An accumulator's layout after each four lanes have transposed their words, so that each holds 16 bytes
+    /// of a row. That takes shuffles alone. Beside a producer, a store does better with those than through
+    /// shared memory, which the stages fill, and whose barriers would make the warpgroups run in step.
+    fn transposed_in_quads(
+        &self,
+        inst: &Inst,
+        pattern: &Pattern,
+        accumulator: &Layout,
+    ) -> Option<Layout> {
+        let [upper, top] = [3, 4].map(|bit| Bit::new(1, bit));
+        let suits = matches!(inst.op, Op::Store(_))
+            && self.has_producer()
+            && pattern.order[..] == [1, 0]
+            && pattern.elem_bytes == 2
+            && pattern.elem_bytes << pattern.vector_log2 == VECTOR_BYTES
+            && top.exists_in(&pattern.shape)
+            && accumulator.0[..LANE_BITS] == accumulator_lanes(&pattern.shape).0[..]
+            && [0, 3, 4].into_iter().all(|bit| accumulator.is_local(Bit::new(1, bit)));
+        let mut layout = accumulator.clone();
+        (layout.0[0], layout.0[1]) = (Some(upper), Some(top));
+        suits.then_some(layout)
     }
 
     /// `wanted` if the access can go straight to or from it, else the access's own best layout.
     pub(super) fn serve(&self, inst: &Inst, pattern: &Pattern, wanted: &Layout) -> Layout {
+        if let Op::AsyncCopy { to, .. } = inst.op {
+            return self.copy_layout(pattern, to);
+        }
         if self.is_direct(inst, pattern, wanted) || self.staged_span(inst, wanted).is_some() {
             return wanted.clone();
         }
-        self.coalesced(pattern, pattern.realigned_log2)
+        let transposed = self.transposed_in_quads(inst, pattern, wanted);
+        transposed.unwrap_or_else(|| self.coalesced(pattern, pattern.realigned_log2))
     }
 
     fn is_direct(&self, inst: &Inst, pattern: &Pattern, wanted: &Layout) -> bool {

@@ -9,19 +9,32 @@
 use super::Plan;
 use super::dot::DotLayouts;
 use crate::analysis::usage::Evaluation;
-use crate::layout::Layout;
+use crate::layout::{LANE_BITS, Layout};
+use crate::sched::Layouts;
 use crate::target::Mma;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use tile_ir::{Def, InstId, Kernel, Op, RegionId, Table, Value};
+use tile_ir::{Def, InstId, Kernel, Op, RegionId, ScheduledOp, Table, Value};
 
 /// An operand may take 32 registers of each thread throughout a loop.
-const MAX_RESIDENT_BYTES: usize = 32 * 4;
+pub const MAX_RESIDENT_BYTES: usize = 32 * 4;
 
 pub(super) type Proposals = VecDeque<(Value, Layout)>;
 
 impl Plan<'_> {
-    pub(super) fn assign_layouts(&mut self) {
+    /// A producer has no barrier, so each of its warps reduces a whole tile by itself.
+    pub fn assign_producer_layouts(&mut self) -> Layouts {
+        self.kernel.walk(Kernel::BODY, &mut |_, inst| {
+            if let Op::Reduce { .. } = inst.op {
+                let mut layout = self.plain_layout(self.kernel.shape(inst.args[0]));
+                layout.0[LANE_BITS..].fill(None);
+                self.layouts.values[inst.args[0]] = Some(layout);
+            }
+        });
+        self.assign_layouts()
+    }
+
+    pub fn assign_layouts(&mut self) -> Layouts {
         let kernel = self.kernel;
         let mut anchors = Vec::new();
         let mut owners = Table::<RegionId, Option<InstId>>::default();
@@ -31,8 +44,7 @@ impl Plan<'_> {
         });
         kernel.walk(Kernel::BODY, &mut |id, inst| {
             inst.regions.iter().for_each(|&region| owners[region] = Some(id));
-            let access =
-                kernel.access(inst).map(|access| self.access_shape(&access).iter().product());
+            let access = self.pattern_of(inst).map(|pattern| pattern.shape.iter().product());
             let count =
                 inst.args.iter().chain(&inst.results).map(|&value| kernel.ty(value).count()).max();
             let is_dot = matches!(inst.op, Op::Dot(_));
@@ -62,10 +74,14 @@ impl Plan<'_> {
                 // No load has chosen for this store. If it scatters, neighbours are likeliest to meet.
                 let layout = if matches!(inst.op, Op::Store(_)) && !pattern.contiguous {
                     self.blocked(&pattern.shape, &pattern.order, 0)
+                } else if let Op::AsyncCopy { to, .. } = inst.op {
+                    self.copy_layout(&pattern, to)
                 } else {
                     self.shared_layout(&pattern)
                 };
                 self.reach_access(id, &layout, true, &mut proposals);
+            } else if let Some(pattern) = self.pattern_of(inst) {
+                proposals.push_back((inst.results[0], self.shared_layout(&pattern)));
             } else if let Op::Dot(_) = inst.op {
                 proposals.push_back((inst.results[0], self.accumulator_layout(inst)));
             } else if let Op::Reduce { .. } = inst.op {
@@ -81,6 +97,7 @@ impl Plan<'_> {
                 self.spread([proposal].into(), &owners);
             }
         }
+        std::mem::take(&mut self.layouts)
     }
 
     /// An operand that is computed beside its dot, as dequantised weights are, is best computed
@@ -100,7 +117,9 @@ impl Plan<'_> {
                 value = kernel.def(value).map_or(value, |view| view.args[0]);
             }
             kernel.def_id(value).is_some_and(|def| {
-                (regions[def] == regions[id] || may_stay) && kernel.insts[def].op.is_elementwise()
+                let op = &kernel.insts[def].op;
+                (regions[def] == regions[id] || may_stay)
+                    && (op.is_elementwise() || *op == Op::Scheduled(ScheduledOp::FromShared))
             })
         };
         let sides = if is_wgmma {
@@ -118,12 +137,12 @@ impl Plan<'_> {
         while let Some((value, layout)) = proposals.pop_front() {
             if kernel.ty(value).is_scalar()
                 || self.usage.evaluation[value] == Evaluation::Rematerializable
-                || self.layouts[value].is_some()
+                || self.layouts.values[value].is_some()
             {
                 continue;
             }
             let layout = layout.project(kernel.shape(value));
-            self.layouts[value] = Some(layout.clone());
+            self.layouts.values[value] = Some(layout.clone());
             let definer = match kernel.values[value].def {
                 Def::Result(inst, _) => Some(inst),
                 Def::Param(region, _) => owners[region],
@@ -183,6 +202,8 @@ impl Plan<'_> {
                     propose(&[other], &layout);
                 }
             }
+            // It is read from shared memory in any layout.
+            Op::Slice { .. } if self.usage.is_shared[inst.results[0]] => {}
             Op::Slice { .. } | Op::Concat { .. } => {
                 let block = kernel.common_block(inst);
                 let moves = layout.project(&block) != *layout;
@@ -233,7 +254,7 @@ impl Plan<'_> {
         proposals: &mut Proposals,
     ) {
         let inst = &self.kernel.insts[id];
-        let Some(access) = self.kernel.access(inst).filter(|_| self.access_layouts[id].is_none())
+        let Some(access) = self.kernel.access(inst).filter(|_| self.layouts.accesses[id].is_none())
         else {
             return;
         };
@@ -244,6 +265,6 @@ impl Plan<'_> {
         let data = if from_data { wanted } else { &layout };
         proposals
             .extend(access.values.iter().chain(&inst.results).map(|&value| (value, data.clone())));
-        self.access_layouts[id] = Some(layout);
+        self.layouts.accesses[id] = Some(layout);
     }
 }

@@ -3,8 +3,7 @@
 use super::Plan;
 use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::target::{COLUMNS_LOG2, Mma, ROWS_LOG2};
-use rustc_hash::FxHashSet;
-use tile_ir::{Inst, Op, Value};
+use tile_ir::{Inst, Op};
 
 /// The layouts of one `Dot`. Its last two axes are the matrix, and any before them the batch.
 pub struct DotLayouts {
@@ -109,27 +108,9 @@ impl Plan<'_> {
             Op::Dot(_) => user.args[0] == value,
             _ => false,
         };
-        let from_dot = self.layouts[dot.args[0]]
+        let from_dot = self.layouts.values[dot.args[0]]
             .as_ref()
             .is_some_and(|a| a.0[2] == Some(Bit::new(last - 1, 0)) && a.0[0].is_some());
-        from_dot || self.reaches(dot.results[0], needs_rows)
-    }
-
-    /// Whether `value`, or element-wise work on it, has a user that `wanted` accepts.
-    pub(super) fn reaches(&self, value: Value, wanted: impl Fn(&Inst, Value) -> bool) -> bool {
-        let (mut pending, mut seen) = (vec![value], FxHashSet::default());
-        while let Some(value) = pending.pop() {
-            for user in self.usage.users[value].iter().map(|&id| &self.kernel.insts[id]) {
-                if wanted(user, value) {
-                    return true;
-                }
-                if user.op.is_elementwise()
-                    || matches!(user.op, Op::Permute(_) | Op::Reshape(_) | Op::Concat { .. })
-                {
-                    pending.extend(user.results.iter().filter(|&&result| seen.insert(result)));
-                }
-            }
-        }
-        false
+        from_dot || self.usage.reaches(kernel, dot.results[0], needs_rows)
     }
 }

@@ -1,18 +1,16 @@
-//! The decisions that need the whole kernel in view: layouts, tensor-core instructions and pipelines.
+//! The decisions that need the whole kernel in view: layouts, tensor-core instructions and reductions.
 //!
-//! A plan decides only speed. Lowering converts wherever a value is not in the layout that its
-//! consumer needs, so every choice of layouts gives the right result.
+//! Lowering converts wherever a value is not in the layout that its user needs, so every choice of layouts
+//! gives the right result.
 
 pub mod access;
-mod assign;
+pub mod assign;
 mod batch;
-pub mod boxes;
 pub mod dot;
 mod packed;
 pub mod partial;
 mod polling;
-pub mod ring;
-pub mod roles;
+pub mod store;
 pub mod wgmma;
 
 use crate::analysis::axis::{self, AxisInfo};
@@ -22,7 +20,9 @@ use crate::facts::Facts;
 use crate::layout::{Blocking, Layout};
 use crate::limit::within;
 use crate::realign::Peeling;
-use crate::target::{Machine, Options, Target};
+use crate::sched::effects::Effects;
+use crate::sched::{Layouts, Partition, Pipeline};
+use crate::target::{Machine, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, TensorId, Value};
 
@@ -30,22 +30,28 @@ use tile_ir::{InstId, Kernel, Op, Result, Shape, Table, TensorId, Value};
 /// is only slow; beyond this the driver takes too long to compile the kernel.
 const MAX_LOCAL_ELEMENTS: usize = 1024;
 
+/// What the plans of a kernel's partitions have in common.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub facts: &'a Facts,
+    pub machine: Machine,
+    pub pipelines: &'a [Pipeline],
+    pub peeling: &'a Peeling,
+}
+
+/// The analyses of one partition, and its layouts.
 pub struct Plan<'a> {
     pub kernel: &'a Kernel,
     pub facts: &'a Facts,
     pub target: Target,
     pub thread_bits: usize,
     pub machine: Machine,
-    pub options: &'a Options,
-    pub shared_budget: usize,
+    pub pipelines: &'a [Pipeline],
+    pub layouts: Layouts,
     pub has_wgmma: bool,
-    /// Warp specialisation: what the producer warp loads by TMA, and the order of persistent blocks.
-    pub roles: roles::Roles,
-    /// The pairs of dots at which two warpgroups run in ping-pong.
-    pub turns: Vec<[InstId; 2]>,
     pub axes: Table<Value, AxisInfo>,
     pub usage: Usage,
-    pub peeling: Peeling,
+    pub peeling: &'a Peeling,
     /// The tensors whose loads overlap.
     pub stencils: Table<TensorId, bool>,
     /// By their first load.
@@ -60,60 +66,35 @@ pub struct Plan<'a> {
     ordered: FxHashMap<Shape, usize>,
     /// Per shape and contiguous axis, what its accesses allow.
     vectors: FxHashMap<(Shape, usize), access::Vectors>,
-    layouts: Table<Value, Option<Layout>>,
-    access_layouts: Table<InstId, Option<Layout>>,
     /// While layouts are assigned, the proposals that would follow a conversion.
     postponed: assign::Proposals,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(
-        kernel: &'a Kernel,
-        facts: &'a Facts,
-        machine: Machine,
-        options: &'a Options,
-    ) -> Result<Self> {
-        Plan::with_peeling(kernel, facts, machine, options, Peeling::default())
-    }
-
-    pub fn with_peeling(
-        kernel: &'a Kernel,
-        facts: &'a Facts,
-        machine: Machine,
-        options: &'a Options,
-        peeling: Peeling,
-    ) -> Result<Self> {
-        let Machine { target, thread_bits, .. } = machine;
-        let (axes, usage) = (axis::analyse(kernel, facts), Usage::of(kernel));
-        let shared_budget =
-            target.max_shared_bytes().min(options.max_shared_bytes.unwrap_or(usize::MAX));
-        let (has_wgmma, roles, turns, reduced, vectors, layouts, access_layouts) =
-            Default::default();
+    pub fn new(partition: &'a Partition, setting: Setting<'a>) -> Self {
+        let Setting { facts, machine, pipelines, peeling } = setting;
+        let (kernel, thread_bits) = (&partition.kernel, partition.thread_bits());
         let mut plan = Plan {
             kernel,
             facts,
-            target,
+            target: machine.target,
             thread_bits,
-            machine,
-            options,
-            shared_budget,
-            has_wgmma,
-            roles,
-            turns,
-            axes,
-            usage,
+            machine: Machine { thread_bits, ..machine },
+            pipelines,
+            layouts: partition.layouts.clone(),
+            has_wgmma: false,
+            axes: axis::analyse(kernel, facts),
+            usage: Usage::of(kernel),
             peeling,
             stencils: span::stencils(kernel),
             batches: FxHashMap::default(),
             partials: FxHashMap::default(),
             deferred: FxHashSet::default(),
             packed: Vec::new(),
-            reduced,
+            reduced: FxHashMap::default(),
             ordered: FxHashMap::default(),
-            vectors,
-            layouts,
-            access_layouts,
-            postponed: Default::default(),
+            vectors: FxHashMap::default(),
+            postponed: assign::Proposals::new(),
         };
         kernel.walk(Kernel::BODY, &mut |_, inst| match inst.op {
             Op::Reduce { axis, .. } | Op::Scan { axis, .. } => {
@@ -125,33 +106,40 @@ impl<'a> Plan<'a> {
             Op::Dot(_) => plan.has_wgmma |= machine.wgmma(kernel, inst).is_some(),
             _ => plan.record_vectors(inst),
         });
-        plan.assign_layouts();
-        plan.roles = plan.find_roles();
-        plan.turns = plan.find_turns();
-        plan.find_batches();
-        plan.find_partials();
-        plan.find_packed();
-        plan.check_sizes().map(|()| plan)
+        plan
     }
 
-    /// Whether the kernel is warp-specialised: a producer warp feeds the others by TMA.
-    pub fn has_roles(&self) -> bool {
-        !self.roles.streams.is_empty()
+    /// Adds what only the lowering of the consumer needs, once the layouts are there.
+    pub fn for_lowering(mut self) -> Result<Self> {
+        self.find_batches();
+        self.find_partials();
+        self.find_packed();
+        self.check_sizes().map(|()| self)
     }
 
-    /// Whether the code has `wgmma` or TMA, which only `sm_90a` runs.
-    pub fn uses_hopper(&self) -> bool {
-        self.has_wgmma || self.has_roles()
+    pub fn has_producer(&self) -> bool {
+        self.pipelines.iter().any(Pipeline::has_producer)
+    }
+
+    pub fn effects(&self) -> Effects<'_> {
+        Effects {
+            kernel: self.kernel,
+            usage: &self.usage,
+            pipelines: self.pipelines,
+            machine: self.machine,
+        }
     }
 
     /// The layout in which a value is best computed.
     pub fn layout(&self, value: Value) -> Layout {
-        self.layouts[value].clone().unwrap_or_else(|| self.plain_layout(self.kernel.shape(value)))
+        self.layouts.values[value]
+            .clone()
+            .unwrap_or_else(|| self.plain_layout(self.kernel.shape(value)))
     }
 
     /// The layout in which a load, store or atomic touches memory.
     pub fn access_layout(&self, inst: InstId) -> Layout {
-        self.access_layouts[inst].clone().unwrap_or_else(|| Layout::replicated(self.thread_bits))
+        self.layouts.accesses[inst].clone().unwrap_or_else(|| Layout::replicated(self.thread_bits))
     }
 
     /// For a tile that nothing has an opinion on.

@@ -4,7 +4,8 @@
 //! of a side `B` takes element `(p - s) mod B`, where `s` is how far the row starts past a vector's
 //! boundary. Every vector is then aligned but the first, the peeled *head*, which holds the row's
 //! last `s` elements and its first few. The rewritten kernel means the same for any `s` under the
-//! vector's length, and [`Peeling`] tells lowering which to take. This pass must come last.
+//! vector's length, and [`Peeling`] tells lowering which to take. No later pass may
+//! rewrite the kernel.
 
 mod group;
 
@@ -60,10 +61,11 @@ impl Peeling {
     }
 }
 
-pub fn peel_rows(kernel: Kernel, facts: &Facts) -> Result<(Kernel, Peeling)> {
-    let groups = group::find(&kernel, facts);
+/// `None` if no row is worth peeling.
+pub fn peel_rows(kernel: &Kernel, facts: &Facts) -> Result<Option<(Kernel, Peeling)>> {
+    let groups = group::find(kernel, facts);
     if groups.is_empty() {
-        return Ok((kernel, Peeling::default()));
+        return Ok(None);
     }
     let mut owners = Table::<InstId, Option<usize>>::default();
     for (index, group) in groups.iter().enumerate() {
@@ -72,14 +74,14 @@ pub fn peel_rows(kernel: Kernel, facts: &Facts) -> Result<(Kernel, Peeling)> {
     let mut ids = FxHashMap::<*const Inst, InstId>::default();
     kernel.walk(Kernel::BODY, &mut |id, inst| _ = ids.insert(inst, id));
     let (peeling, copied, positions, peeled) = Default::default();
-    let mut pass = Pass { old: &kernel, groups: &groups, peeling, copied, positions, peeled };
-    let new = Rewriter::run(&kernel, "realign", |r, inst, _| {
+    let mut pass = Pass { old: kernel, groups: &groups, peeling, copied, positions, peeled };
+    let new = Rewriter::run(kernel, "realign", |r, inst, _| {
         let id = ids[&std::ptr::from_ref(inst)];
         let results = owners[id].map(|group| pass.member(r, group, id));
         pass.copied[id] = true;
         results
     })?;
-    Ok((new, pass.peeling))
+    Ok(Some((new, pass.peeling)))
 }
 
 struct Pass<'a> {

@@ -12,15 +12,31 @@ pub struct Machine {
     pub schedule: Schedule,
     /// The newest PTX that the driver reads.
     pub max_ptx_version: PtxVersion,
+    /// Of each loop's pipelines.
+    pub stages: usize,
+    /// The shared memory that a block may have.
+    pub shared_bytes: usize,
+    /// Whether a long wait for a stage traps.
+    pub has_watchdog: bool,
 }
 
 impl Machine {
     pub fn new(kernel: &Kernel, options: &Options, target: Target) -> Result<Machine> {
         let max_ptx_version = options.max_ptx_version.unwrap_or((u32::MAX, 0));
-        let has_hopper = target.has_hopper() && max_ptx_version >= HOPPER_PTX;
-        let schedule = if has_hopper { options.schedule } else { Schedule::Portable };
+        let has_tma = target.has_tma() && max_ptx_version >= HOPPER_PTX;
+        let schedule = if has_tma { options.schedule } else { Schedule::Portable };
         let thread_bits = options.thread_bits()?;
-        let mut machine = Machine { target, thread_bits, schedule, max_ptx_version };
+        let mut machine = Machine {
+            target,
+            thread_bits,
+            schedule,
+            max_ptx_version,
+            stages: options.stages,
+            shared_bytes: target
+                .max_shared_bytes()
+                .min(options.max_shared_bytes.unwrap_or(usize::MAX)),
+            has_watchdog: options.watchdog,
+        };
         machine.thread_bits += usize::from(machine.needs_second_warpgroup(kernel));
         Ok(machine)
     }

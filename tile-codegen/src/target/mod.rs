@@ -90,8 +90,13 @@ impl Target {
         self >= Target::Sm89
     }
 
-    /// Whether it has `wgmma`. Later architectures do not.
-    pub(crate) fn has_hopper(self) -> bool {
+    /// Whether it has TMA, and the mbarriers that a producer warp needs.
+    pub(crate) fn has_tma(self) -> bool {
+        self >= Target::Sm90
+    }
+
+    /// Whether it has `wgmma`, and `setmaxnreg` in code that later cards need not run. They lack both.
+    pub(crate) fn has_wgmma(self) -> bool {
         self == Target::Sm90
     }
 

@@ -1,6 +1,6 @@
 //! The knobs of a compilation.
 
-use super::PtxVersion;
+use super::{PtxVersion, Target};
 use crate::layout::LANE_BITS;
 use crate::limit::within;
 use tile_ir::{Error, Result};
@@ -13,23 +13,27 @@ const MAX_STAGES: usize = 8;
 pub struct Options {
     /// Warps per program: a power of two up to 32.
     pub warps: usize,
-    /// Stages of the software pipeline that feeds a loop's `dot`: 1 to 8. With 1 nothing is
+    /// Stages of the software pipeline that feeds a loop: 1 to 8. With 1 nothing is
     /// fetched ahead.
     pub stages: usize,
     /// The shared memory of the actual card, if it has less than its target allows.
     pub max_shared_bytes: Option<usize>,
     /// The newest PTX that the actual driver reads. The code does without later instructions.
     pub max_ptx_version: Option<PtxVersion>,
-    /// What Hopper's code may do.
+    /// What the code for Hopper and later cards may do.
     pub schedule: Schedule,
     /// Whether a kernel that does not fit under `schedule` takes the first simpler one that it fits.
     pub may_fall_back: bool,
     /// Whether a wait of about a second for a pipeline's stage traps, and so fails the launch.
     pub watchdog: bool,
+    /// Generates the code of this target, under the actual target's name. So a Hopper card can run what
+    /// Blackwell's would.
+    pub code_for: Option<Target>,
 }
 
 /// How far the compiler goes on Hopper. Each step adds to those before it, where the kernel allows.
-/// None changes what a kernel means, and other cards ignore it.
+/// None changes what a kernel means. Blackwell takes the steps that need no `wgmma`, which are `Roles`
+/// and `Persistent`, and older cards take none.
 #[non_exhaustive]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Schedule {
@@ -68,6 +72,7 @@ impl Default for Options {
             schedule: Schedule::default(),
             may_fall_back: false,
             watchdog: false,
+            code_for: None,
         }
     }
 }

@@ -1,13 +1,13 @@
 //! When a `Dot` runs on Hopper's `wgmma`.
 
 use super::{Machine, Mma, Schedule};
-use tile_ir::{Inst, Kernel, Op};
+use tile_ir::{Inst, Kernel, Op, RegionId};
 
 /// A warpgroup has 128 threads.
 pub const WARPGROUP_BITS: usize = 7;
 /// An instruction has 64 rows, and at most 256 columns.
 pub const ROWS: usize = 64;
-pub const MAX_COLUMNS_LOG2: u32 = 8;
+pub const MAX_COLUMNS: usize = 256;
 /// A narrower operand would need the form without a swizzle.
 const MIN_COLUMNS: usize = 16;
 /// With more accumulators than this in a thread, one more warpgroup is faster than the spills.
@@ -27,23 +27,39 @@ impl Machine {
             && columns.is_multiple_of(MIN_COLUMNS)
             && self.thread_bits >= WARPGROUP_BITS
             && self.schedule >= Schedule::Warpgroups
+            && self.target.has_wgmma()
     }
 
     /// Whether one warpgroup would not hold the accumulators of a loop that two could divide.
     pub(super) fn needs_second_warpgroup(self, kernel: &Kernel) -> bool {
         let mut needed = false;
         kernel.walk(Kernel::BODY, &mut |_, inst| {
-            if inst.op == Op::For && self.thread_bits == WARPGROUP_BITS {
-                let body =
-                    kernel.regions[inst.regions[0]].insts.iter().map(|&id| &kernel.insts[id]);
-                let accumulators = body
-                    .filter(|dot| self.wgmma(kernel, dot).is_some())
-                    .map(|dot| kernel.ty(dot.results[0]));
-                let divisible = accumulators.filter(|ty| ty.shape[0].is_multiple_of(2 * ROWS));
-                needed |= divisible.map(|ty| ty.count() >> WARPGROUP_BITS).sum::<usize>()
-                    > MAX_ACCUMULATORS;
+            if matches!(inst.op, Op::For | Op::While) && self.thread_bits == WARPGROUP_BITS {
+                let divisible = |dot: &Inst| {
+                    let ty = kernel.ty(dot.results[0]);
+                    if ty.shape[0].is_multiple_of(2 * ROWS) { ty.count() } else { 0 }
+                };
+                let accumulators = self.sum_over_wgmma(kernel, inst.regions[0], &divisible);
+                needed |= accumulators >> WARPGROUP_BITS > MAX_ACCUMULATORS;
             }
         });
         needed
+    }
+
+    /// Adds up a measure of the dots on `wgmma` in a loop's body. Of a branch, the greater arm counts.
+    pub fn sum_over_wgmma(
+        self,
+        kernel: &Kernel,
+        body: RegionId,
+        measure: &dyn Fn(&Inst) -> usize,
+    ) -> usize {
+        let of_inst = |inst: &Inst| match inst.op {
+            Op::If => {
+                let arms = inst.regions.iter();
+                arms.map(|&arm| self.sum_over_wgmma(kernel, arm, measure)).max().unwrap_or(0)
+            }
+            _ => self.wgmma(kernel, inst).map_or(0, |_| measure(inst)),
+        };
+        kernel.regions[body].insts.iter().map(|&id| of_inst(&kernel.insts[id])).sum()
     }
 }

@@ -69,12 +69,16 @@ pub(super) struct Known {
 pub struct Builder {
     /// The place given to new instructions.
     pub loc: Loc,
+    /// Of the partition that is being written,
     pub thread_bits: usize,
+    /// and whether that starts at thread 0.
+    is_first_partition: bool,
     scopes: Vec<Scope>,
     serial: usize,
     warp_start: Option<Reg>,
     classes: Arena<Reg, Class>,
     buffers: Arena<BufferId, usize>,
+    scratch_copies: Vec<(Reg, Reg)>,
     numbered: FxHashMap<(Opcode, Operands), (Reg, ScopeId)>,
     pub(super) known: Table<Reg, Known>,
     pub(super) sums: Sums,
@@ -88,11 +92,13 @@ impl Builder {
         Builder {
             loc: Loc::NONE,
             thread_bits,
+            is_first_partition: true,
             scopes,
             serial: 0,
             warp_start: None,
             classes,
             buffers,
+            scratch_copies: Vec::new(),
             numbered,
             known,
             sums,
@@ -100,8 +106,17 @@ impl Builder {
         }
     }
 
+    pub fn set_partition(&mut self, thread_bits: usize, starts_at_zero: bool) {
+        (self.thread_bits, self.is_first_partition) = (thread_bits, starts_at_zero);
+    }
+
     pub fn finish(mut self) -> Program {
-        Program { nodes: self.close(), classes: self.classes, buffers: self.buffers }
+        Program {
+            nodes: self.close(),
+            classes: self.classes,
+            buffers: self.buffers,
+            scratch_copies: self.scratch_copies,
+        }
     }
 
     /// How many registers there are: a measure of the program's length.
@@ -177,12 +192,6 @@ impl Builder {
     /// How many nodes the current scope has.
     pub fn node_count(&self) -> usize {
         self.scopes[self.scope().depth].nodes.len()
-    }
-
-    /// Removes the current scope's nodes from `start` on.
-    pub fn take_nodes(&mut self, start: usize) -> Vec<Node> {
-        let depth = self.scope().depth;
-        self.scopes[depth].nodes.split_off(start)
     }
 
     /// Where all threads that hold tiles meet.
@@ -330,6 +339,15 @@ impl Builder {
         reg
     }
 
+    /// As `variable`, for 32 bits whose own register may serve if nothing needs it afterwards.
+    pub fn scratch_copy(&mut self, val: Val) -> Reg {
+        let copy = self.variable(val, Class::B32);
+        if let Val::Reg(source) = val {
+            self.scratch_copies.push((copy, source));
+        }
+        copy
+    }
+
     /// Gives registers new values, all at once.
     pub fn assign(&mut self, regs: &[Reg], vals: &[Val]) {
         let targets: rustc_hash::FxHashSet<Reg> = regs.iter().copied().collect();
@@ -397,7 +415,7 @@ impl Builder {
         }
         let mut result = Val::Imm(0);
         for (distance, mask) in masks {
-            let all = mask + 1 == 1 << self.thread_bits;
+            let all = self.is_first_partition && mask + 1 == 1 << self.thread_bits;
             let bits = if all {
                 thread
             } else {

@@ -6,14 +6,15 @@
 mod allocate;
 mod barriers;
 mod builder;
+mod coalesce;
 mod condition;
 mod dead_code;
 mod field;
 mod index;
 mod integer;
-mod keep_alive;
 mod pack;
 pub mod print;
+mod ptxas;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -98,6 +99,16 @@ impl Operand {
             _ => &[],
         }
     }
+
+    pub fn regs_mut(&mut self) -> &mut [Reg] {
+        match self {
+            Operand::Reg(reg) | Operand::Global(reg, _) | Operand::Shared(reg, ..) => {
+                std::slice::from_mut(reg)
+            }
+            Operand::Vector(regs) | Operand::Box(regs) => regs,
+            _ => &mut [],
+        }
+    }
 }
 
 impl From<Reg> for Operand {
@@ -171,6 +182,8 @@ pub struct Program {
     pub classes: Arena<Reg, Class>,
     /// The size of each buffer.
     pub buffers: Arena<BufferId, usize>,
+    /// The 32-bit registers that are copies of others only so that they can be changed, and those others.
+    pub scratch_copies: Vec<(Reg, Reg)>,
 }
 
 /// Where the buffers lie, and the barriers that order global accesses.
@@ -183,10 +196,11 @@ pub struct Finished {
 /// With `for_hardware`, buffers are aligned as the swizzles of `wgmma` and TMA need.
 pub fn finish(program: &mut Program, for_hardware: bool) -> Finished {
     dead_code::remove(program);
+    coalesce::run(program);
     let (offsets, shared_bytes) = allocate::place_buffers(program, for_hardware);
     let global_barriers = barriers::insert(program, &offsets);
     if for_hardware {
-        keep_alive::extend_operands(program);
+        ptxas::extend_operands(program);
     }
     Finished { offsets, shared_bytes, global_barriers }
 }

@@ -23,7 +23,9 @@ impl Plan {
         verify(kernel)?;
         let (mut functions, mut unlowered) = (Table::<_, Option<Function>>::default(), None);
         kernel.walk(Kernel::BODY, &mut |id, inst| {
-            if matches!(inst.op, Op::Print { .. } | Op::Assert { .. } | Op::Overhang { .. }) {
+            if matches!(inst.op, Op::Print { .. } | Op::Assert { .. } | Op::Overhang { .. })
+                || inst.op.is_scheduled()
+            {
                 unlowered = Some(inst.op.name());
             }
             functions[id] = function(kernel, inst);

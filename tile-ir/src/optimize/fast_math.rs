@@ -9,6 +9,9 @@
 //!
 //! Where a maximum or a mask of -inf also uses `s * scale`, the product goes away only if `scale` is a
 //! positive constant, as only then do they commute.
+//!
+//! A mask of zeros on an exponential becomes one of -inf on its exponent, as early as it can. It then joins
+//! the steps that are skipped, and nothing stands between the multiply-add and the sums.
 
 use crate::uses::use_counts;
 use crate::{BinaryOp::*, ElemType::F32, *};
@@ -16,6 +19,9 @@ use std::f64::consts::LOG2_E;
 
 /// The largest shift that is fused, as a power of two. It moves a weight by at most 3e-6 of itself.
 const MAX_FUSED_SHIFT: f64 = 128.0;
+/// The same for `exp2`, whose shift is exact. Fusing only drops the rounding of `s * scale`, and up to here
+/// that moves a weight by less than its rounding to `f16` does.
+const MAX_EXACT_SHIFT: f64 = 8192.0;
 /// The largest scale that is fused. Its product with `log2(e)` must stay finite.
 const MAX_FUSED_SCALE: f64 = 1e30;
 
@@ -25,6 +31,9 @@ pub(super) fn run(old: &Kernel) -> Result<Kernel> {
         let fast = |op| Op::Math { op, fast: true };
         if let Some(factor) = exponent_factor(old, inst) {
             let exponent = pass.exponent(r, inst.args[0], factor);
+            return Some(r.b.push(fast(MathOp::Exp2), &[exponent], &[]));
+        }
+        if let Some(exponent) = pass.masked_exponent(r, inst) {
             return Some(r.b.push(fast(MathOp::Exp2), &[exponent], &[]));
         }
         let op = match inst.op {
@@ -41,6 +50,13 @@ pub(super) fn run(old: &Kernel) -> Result<Kernel> {
         };
         Some(r.b.push(fast(op), args, &[]))
     })
+}
+
+/// `x`, with -inf where a mask is false.
+fn hide(b: &mut Builder, mask: Option<Value>, x: Value) -> Value {
+    let Some(mask) = mask else { return x };
+    let hidden = b.float(F32, f64::NEG_INFINITY);
+    b.select(mask, x, hidden)
 }
 
 /// If the instruction is an exponential in `f32`: what makes its argument a power of two.
@@ -199,7 +215,7 @@ impl<'a> Pass<'a> {
         let (mut x, mut factor) = (x, factor);
         if let Some(inst) = self.private(x) {
             if self.is_fused[x] {
-                return self.fused_exponent(r, inst, factor);
+                return self.fused_exponent(r, inst, factor, None);
             } else if let Some(at) = self.masked(inst) {
                 let kept = self.exponent(r, inst.args[at], factor);
                 return Self::remask(r, inst, at, kept);
@@ -217,25 +233,61 @@ impl<'a> Pass<'a> {
         r.b.binary(Mul, x, factor)
     }
 
-    /// `(scores - top) * factor`.
-    fn fused_exponent(&self, r: &mut Rewriter, difference: &Inst, factor: f64) -> Value {
+    /// If the instruction is `mask.select(exp(x), 0)`: a power of two that gives the same.
+    fn masked_exponent(&self, r: &mut Rewriter, inst: &Inst) -> Option<Value> {
+        let (Op::Select, &[mask, weights, fill]) = (&inst.op, &inst.args[..]) else { return None };
+        let power = self
+            .private(weights)
+            .filter(|_| self.old.constant(fill).is_some_and(|it| it.bits == 0))?;
+        let (factor, x, mask) = (exponent_factor(self.old, power)?, power.args[0], r.get(mask));
+        if self.old.ty(weights) != self.old.ty(inst.results[0]) {
+            return None;
+        }
+        Some(match self.private(x).filter(|_| self.is_fused[x]) {
+            Some(difference) => self.fused_exponent(r, difference, factor, Some(mask)),
+            None => {
+                let exponent = self.exponent(r, x, factor);
+                hide(&mut r.b, Some(mask), exponent)
+            }
+        })
+    }
+
+    /// `(scores - top) * factor`, and -inf where `mask` is false.
+    fn fused_exponent(
+        &self,
+        r: &mut Rewriter,
+        difference: &Inst,
+        factor: f64,
+        mask: Option<Value>,
+    ) -> Value {
         let (scores, top) = (difference.args[0], r.get(difference.args[1]));
         let factors = self.factors(r, scores);
         if factors.is_none() && factor == 1.0 {
             let scores = r.get(scores);
-            return r.b.binary(Sub, scores, top);
+            let difference = r.b.binary(Sub, scores, top);
+            return hide(&mut r.b, mask, difference);
         }
         let (mut scores, b) = (r.get(scores), &mut r.b);
+        let limit = if factor == 1.0 { MAX_EXACT_SHIFT } else { MAX_FUSED_SHIFT };
         let [zero, one, factor, minus_factor, mut limit] =
-            [0.0, 1.0, factor, -factor, MAX_FUSED_SHIFT].map(|x| b.float(F32, x));
+            [0.0, 1.0, factor, -factor, limit].map(|x| b.float(F32, x));
         let exceeds = |b: &mut Builder, x: Value, limit: Value| {
             let size = b.unary(UnaryOp::Abs, x);
-            b.compare(CompareOp::Gt, size, limit)
+            if mask.is_none() {
+                return b.compare(CompareOp::Gt, size, limit);
+            }
+            // The multiply-add must keep -inf, so it takes no NaN.
+            let is_within = b.compare(CompareOp::Le, size, limit);
+            b.unary(UnaryOp::Not, is_within)
         };
         if let Some([_, scale]) = factors {
             let [max_scale, none] = [MAX_FUSED_SCALE, -1.0].map(|x| b.float(F32, x));
             let is_huge = exceeds(b, scale, max_scale);
             limit = b.select(is_huge, none, limit);
+            if mask.is_some() {
+                let is_positive = b.compare(CompareOp::Gt, scale, zero);
+                limit = b.select(is_positive, limit, none);
+            }
         }
         let shift = b.binary(Mul, top, minus_factor);
         let is_large = exceeds(b, shift, limit);
@@ -247,6 +299,7 @@ impl<'a> Pass<'a> {
         }
         let (first, shift) = (b.select(is_large, top, zero), b.select(is_large, zero, shift));
         let scores = b.binary(Sub, scores, first);
+        let scores = hide(b, mask, scores);
         b.op(Op::Fma, &[scores, slope, shift])
     }
 }

@@ -32,6 +32,12 @@ impl Pass<'_> {
         }
         let x = self.r.get(value);
         let Some(mask) = self.mask(&gaps, self.old.shape(value), loc)? else { return Ok(x) };
+        // No exponential is -0.0, so the plain zero adds as little, and it is `exp(-inf)`.
+        let is_power =
+            |inst: &Inst| matches!(inst.op, Op::Math { op: MathOp::Exp | MathOp::Exp2, .. });
+        let is_plain =
+            Filler::Constant(filler).is_zero() && self.old.def(value).is_some_and(is_power);
+        let filler = if is_plain { Constant::int(filler.elem, 0) } else { filler };
         let constant = self.r.b.constant(filler);
         let result = self.r.b.select(mask, x, constant);
         // Later users take the filled value too, so that registers need not hold both.

@@ -4,9 +4,19 @@ mod parse;
 mod print;
 mod tokens;
 
-pub use parse::parse;
+pub use parse::{parse, parse_labelled};
 
-use crate::{Op, Signature};
+use crate::{InstId, Op, Signature, Table, Value};
+
+/// Numbers that a back end attaches to values and instructions, such as those of their layouts. The
+/// text form has `#3` after a value's type, or at the end of an instruction.
+#[derive(Clone, Debug, Default)]
+pub struct Labels {
+    /// Those of values.
+    pub values: Table<Value, Option<usize>>,
+    /// Those of instructions.
+    pub insts: Table<InstId, Option<usize>>,
+}
 
 impl Op {
     /// The word that starts it in the text form.
@@ -51,6 +61,9 @@ impl Op {
             Op::Exit => "exit",
             Op::Print { .. } => "print",
             Op::Assert { .. } => "assert",
+            Op::AsyncCopy { .. } => "async_copy",
+            Op::TmaStore(_) => "tma_store",
+            Op::Scheduled(op) => op.name(),
         }
     }
 }

@@ -1,19 +1,25 @@
 //! Parses the text form into a verified kernel.
 
-use super::Names;
 use super::tokens::{Parsed, Tokens};
+use super::{Labels, Names};
 use crate::*;
 use rustc_hash::FxHashMap;
 
 /// Reads a kernel from its text form and verifies it. An error is an [`Error::User`] whose place is
 /// `line N`.
 pub fn parse(text: &str) -> Result<Kernel> {
+    parse_labelled(text).map(|(kernel, _)| kernel)
+}
+
+/// As [`parse`], with the labels that the text has.
+pub fn parse_labelled(text: &str) -> Result<(Kernel, Labels)> {
     let mut parser = Parser {
         t: Tokens::new(text),
         b: Builder::new(Kernel::new(Signature::default())),
         names: Names::new(&Signature::default()),
         values: FxHashMap::default(),
         lines: Table::default(),
+        labels: Labels::default(),
     };
     let at = |line: usize, message| Error::User { place: Some(format!("line {line}")), message };
     parser.kernel().map_err(|message| at(parser.t.line, message))?;
@@ -24,7 +30,7 @@ pub fn parse(text: &str) -> Result<Kernel> {
             limit => at(line, limit.to_string()),
         }
     })?;
-    Ok(parser.b.kernel)
+    Ok((parser.b.kernel, parser.labels))
 }
 
 struct Parser<'a> {
@@ -34,17 +40,50 @@ struct Parser<'a> {
     /// The values in scope.
     values: FxHashMap<&'a str, Value>,
     lines: Table<InstId, usize>,
+    labels: Labels,
 }
 
-/// A value's name, and its type if that is written.
-type Binding<'a> = (&'a str, Option<Type>);
+/// A value's name, and its type and label if those are written.
+type Binding<'a> = (&'a str, Option<Type>, Option<usize>);
 
 fn value_name<'a>(t: &mut Tokens<'a>) -> Parsed<&'a str> {
     t.take("a value", |token| (token.len() > 1 && token.starts_with('%')).then_some(token))
 }
 
 fn binding<'a>(t: &mut Tokens<'a>) -> Parsed<Binding<'a>> {
-    Ok((value_name(t)?, if t.eat(":") { Some(t.ty()?) } else { None }))
+    Ok((value_name(t)?, if t.eat(":") { Some(t.ty()?) } else { None }, label(t)?))
+}
+
+fn label(t: &mut Tokens) -> Parsed<Option<usize>> {
+    let is_there = t.peek().starts_with('#');
+    is_there.then(|| t.take("a label", |token| token[1..].parse().ok())).transpose()
+}
+
+fn pipeline(t: &mut Tokens) -> Parsed<usize> {
+    t.take("a pipeline, such as `p0`", |token| token.strip_prefix('p')?.parse().ok())
+}
+
+fn stage_buffer(t: &mut Tokens) -> Parsed<StageBuffer> {
+    t.take("a stage's buffer, such as `p0.1`", |token| {
+        let (pipeline, index) = token.strip_prefix('p')?.split_once('.')?;
+        Some(StageBuffer { pipeline: pipeline.parse().ok()?, index: index.parse().ok()? })
+    })
+}
+
+fn scheduled(t: &mut Tokens, word: &str) -> Parsed<ScheduledOp> {
+    use ScheduledOp::*;
+    if let Some(&step) = PipelineStep::ALL.iter().find(|step| step.name() == word) {
+        return Ok(Pipeline(step, pipeline(t)?));
+    }
+    Ok(match word {
+        "view" => View { buffer: stage_buffer(t)?, is_previous: t.eat("previous"), ty: t.ty()? },
+        "to_shared" => ToShared { axis: t.labelled("axis")? },
+        "mma_wait" => MmaWait(t.number()?),
+        _ => [FromShared, Barrier, WarpBarrier, ProxyFence, TakeTurn, PassTurn]
+            .into_iter()
+            .find(|op| op.name() == word)
+            .ok_or(format!("no operation is named `{word}`"))?,
+    })
 }
 
 impl<'a> Parser<'a> {
@@ -144,6 +183,7 @@ impl<'a> Parser<'a> {
         while self.t.eat("{") {
             regions.push(self.region()?);
         }
+        self.labels.insts[InstId::new(self.b.kernel.insts.len())] = label(&mut self.t)?;
         self.b.loc = location(&mut self.t)?;
         if !matches!(self.t.peek(), "\n" | "}") && !self.t.eat(";") {
             return self.t.take("the end of the line", |_| None);
@@ -159,7 +199,8 @@ impl<'a> Parser<'a> {
         if bindings.len() != values.len() {
             return Err(format!("{} names for {} results", bindings.len(), values.len()));
         }
-        let bind = |((name, written), &value): (Binding<'a>, &Value)| {
+        let bind = |((name, written, label), &value): (Binding<'a>, &Value)| {
+            self.labels.values[value] = label;
             let ty = self.b.kernel.ty(value);
             if let Some(written) = written.filter(|written| written != ty) {
                 return Err(format!("{name} is {ty}, not {written}"));
@@ -189,7 +230,8 @@ impl<'a> Parser<'a> {
             return Err(format!("regions nest more than {MAX_DEPTH} deep"));
         }
         let bindings = if self.t.eat("|") { self.t.list("|", binding)? } else { Vec::new() };
-        let typed = |(name, ty): &Binding| ty.clone().ok_or_else(|| format!("{name} needs a type"));
+        let typed =
+            |(name, ty, _): &Binding| ty.clone().ok_or_else(|| format!("{name} needs a type"));
         let params = self.b.open(&bindings.iter().map(typed).collect::<Parsed<Vec<_>>>()?);
         let mut defined = self.bind(bindings, &params)?;
         defined.extend(self.instructions()?);
@@ -236,6 +278,8 @@ impl<'a> Parser<'a> {
             "dot" => Op::Dot(t.variant("a precision", Precision::ALL, Precision::name)?),
             "load" => Op::Load(tensor(t)?),
             "store" => Op::Store(tensor(t)?),
+            "tma_store" => Op::TmaStore(tensor(t)?),
+            "async_copy" => Op::AsyncCopy { to: stage_buffer(t)?, tensor: tensor(t)? },
             "prefetch" => Op::Prefetch { len: t.labelled("len")?, tensor: tensor(t)? },
             "atomic" => Op::Atomic {
                 op: t.variant("an atomic operation", AtomicOp::ALL, AtomicOp::name)?,
@@ -253,7 +297,7 @@ impl<'a> Parser<'a> {
             _ => match plain_operations().find(|op| op.name() == word) {
                 Some(Op::Math { op, .. }) => Op::Math { op, fast: t.eat("fast") },
                 Some(op) => op,
-                None => return Err(format!("no operation is named `{word}`")),
+                None => Op::Scheduled(scheduled(t, word)?),
             },
         })
     }

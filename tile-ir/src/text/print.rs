@@ -1,14 +1,14 @@
 //! Prints the text form. Values are numbered in order of definition, so the text does not depend on
 //! what the arenas hold beyond the body.
 
-use super::{Names, is_word};
+use super::{Labels, Names, is_word};
 use crate::*;
 use std::fmt::{self, Display, Formatter, Write};
 
 /// Prints without paths or line numbers.
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        Printer::new(self, f, false).kernel()
+        Printer::new(self, f, false, &Labels::default()).kernel()
     }
 }
 
@@ -17,13 +17,26 @@ impl Kernel {
     pub fn with_locations(&self) -> impl Display {
         Located(self)
     }
+
+    /// The text form with labels, which [`parse_labelled`] reads.
+    pub fn with_labels<'a>(&'a self, labels: &'a Labels) -> impl Display + 'a {
+        Labelled(self, labels)
+    }
+}
+
+struct Labelled<'a>(&'a Kernel, &'a Labels);
+
+impl Display for Labelled<'_> {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        Printer::new(self.0, f, false, self.1).kernel()
+    }
 }
 
 struct Located<'a>(&'a Kernel);
 
 impl Display for Located<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        Printer::new(self.0, f, true).kernel()
+        Printer::new(self.0, f, true, &Labels::default()).kernel()
     }
 }
 
@@ -56,15 +69,21 @@ struct Printer<'a, 'f> {
     kernel: &'a Kernel,
     f: &'a mut Formatter<'f>,
     locations: bool,
+    labels: &'a Labels,
     names: Names,
     numbers: Table<Value, Option<usize>>,
     defined: usize,
 }
 
 impl<'a, 'f> Printer<'a, 'f> {
-    fn new(kernel: &'a Kernel, f: &'a mut Formatter<'f>, locations: bool) -> Self {
+    fn new(
+        kernel: &'a Kernel,
+        f: &'a mut Formatter<'f>,
+        locations: bool,
+        labels: &'a Labels,
+    ) -> Self {
         let names = Names::new(&kernel.signature);
-        Printer { kernel, f, locations, names, numbers: Table::default(), defined: 0 }
+        Printer { kernel, f, locations, labels, names, numbers: Table::default(), defined: 0 }
     }
 
     fn kernel(&mut self) -> fmt::Result {
@@ -114,6 +133,10 @@ impl<'a, 'f> Printer<'a, 'f> {
         writeln!(self.f)
     }
 
+    fn label(&mut self, label: Option<usize>) -> fmt::Result {
+        label.map_or(Ok(()), |number| write!(self.f, " #{number}"))
+    }
+
     fn list(&self, values: &[Value]) -> String {
         let name = |&value| self.numbers[value].map_or("%undefined".into(), |n| format!("%{n}"));
         values.iter().map(name).collect::<Vec<_>>().join(", ")
@@ -123,6 +146,7 @@ impl<'a, 'f> Printer<'a, 'f> {
         for (index, &value) in values.iter().enumerate() {
             let comma = if index > 0 { ", " } else { "" };
             write!(self.f, "{comma}%{}: {}", self.defined, self.kernel.ty(value))?;
+            self.label(self.labels.values[value])?;
             self.numbers[value] = Some(self.defined);
             self.defined += 1;
         }
@@ -139,7 +163,7 @@ impl<'a, 'f> Printer<'a, 'f> {
             self.f.write_char('|')?;
         }
         writeln!(self.f)?;
-        for inst in region.insts.iter().map(|&inst| &kernel.insts[inst]) {
+        for (id, inst) in region.insts.iter().map(|&id| (id, &kernel.insts[id])) {
             write!(self.f, "{:inner$}", "")?;
             if !inst.results.is_empty() {
                 self.define(&inst.results)?;
@@ -150,6 +174,7 @@ impl<'a, 'f> Printer<'a, 'f> {
                 self.f.write_char(' ')?;
                 self.region(region, inner)?;
             }
+            self.label(self.labels.insts[id])?;
             self.end_line(inst.loc)?;
         }
         if !region.yields.is_empty() {
@@ -181,6 +206,13 @@ impl<'a, 'f> Printer<'a, 'f> {
             Op::Dot(precision) => format!(" {}", precision.name()),
             Op::Atomic { op, ordering, .. } => format!(" {} {}", op.name(), ordering.name()),
             Op::Print { pieces } => pieces.iter().map(|piece| format!(" {piece:?}")).collect(),
+            Op::AsyncCopy { to, .. } => format!(" {to}"),
+            Op::Scheduled(ScheduledOp::Pipeline(_, pipeline)) => format!(" p{pipeline}"),
+            Op::Scheduled(ScheduledOp::View { buffer, is_previous, ty }) => {
+                format!(" {buffer}{} {ty}", flag(*is_previous, " previous"))
+            }
+            Op::Scheduled(ScheduledOp::ToShared { axis }) => format!(" axis {axis}"),
+            Op::Scheduled(ScheduledOp::MmaWait(outstanding)) => format!(" {outstanding}"),
             _ => String::new(),
         };
         write!(self.f, "{}{attributes}", inst.op.name())?;

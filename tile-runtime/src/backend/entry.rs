@@ -20,8 +20,9 @@ impl MapShape {
         };
         for (at, (&axis, &size)) in map.axes.iter().zip(&map.sides).enumerate() {
             shape.extents[at] = tensor.layout.shape()[axis] as u64;
-            shape.strides_bytes[at] =
-                tensor.layout.strides()[axis] as u64 * u64::from(shape.elem_bytes);
+            // An axis of one position may have any stride, and a map needs an aligned one.
+            let stride = if shape.extents[at] == 1 { 0 } else { tensor.layout.strides()[axis] };
+            shape.strides_bytes[at] = stride as u64 * u64::from(shape.elem_bytes);
             shape.box_sizes[at] = size as u32;
         }
         shape

@@ -12,6 +12,7 @@ use crate::device::stream::Engine;
 use crate::error::fail;
 use crate::files::disk::Slot;
 use crate::{Error, ErrorKind, Result, Stream, environment, knobs, lock};
+use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, GridFacts, MAX_PROGRAMS, Options, Output, Target};
 use tile_ir::debug::Log;
@@ -204,7 +205,7 @@ impl Variant {
     pub(crate) fn generate(&self, optimized: &Optimized, target: Target) -> Result<Output> {
         let facts = self.all_facts(optimized);
         let (kernel, name) = (&optimized.kernel, &self.kernel.signature.name);
-        let mut after_pass = |pass: &'static str, kernel: &Kernel| dump(kernel, pass);
+        let mut after_pass = |pass: &'static str, ir: &dyn Display| dump_as(name, ir, pass);
         let output = tile_codegen::compile(kernel, &facts, &self.options, target, &mut after_pass)?;
         if environment::dumps(name) {
             eprintln!("// `{name}` as PTX\n{}", output.ptx);
@@ -276,8 +277,11 @@ impl Program {
 }
 
 fn dump(kernel: &Kernel, pass: &str) {
-    let name = &kernel.signature.name;
+    dump_as(&kernel.signature.name, kernel, pass);
+}
+
+fn dump_as(name: &str, ir: &dyn Display, pass: &str) {
     if environment::dumps(name) {
-        eprintln!("// `{name}` after {pass}\n{kernel}");
+        eprintln!("// `{name}` after {pass}\n{ir}");
     }
 }

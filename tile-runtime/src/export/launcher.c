@@ -318,7 +318,8 @@ static tile_status encode(tensor_map *map, const tile_tensor *tensor, int elem_b
     int type = elem_bytes / 2, swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
     for (uint32_t at = 0; at < rank; at++) {
         extents[at] = (uint64_t)tensor->shape[axes[at]];
-        strides_bytes[at] = (uint64_t)tensor->strides[axes[at]] * (uint64_t)elem_bytes;
+        /* An axis of one position may have any stride, and a map needs an aligned one. */
+        strides_bytes[at] = extents[at] == 1 ? 0 : (uint64_t)tensor->strides[axes[at]] * (uint64_t)elem_bytes;
     }
     return driver(cuTensorMapEncodeTiled(map, type, rank, (void *)(uintptr_t)tensor->address, extents,
                                          strides_bytes + 1, box_sizes, steps,

@@ -114,13 +114,11 @@ impl Block<'_> {
         }
     }
 
-    /// Faults if a block whose threads have all exited leaves a copy that an mbarrier tracks and
-    /// nobody has waited for.
+    /// Faults if a block whose threads have all exited leaves a copy that nobody has waited for.
     pub fn check_copies_finished(&self, warps: &[Warp<'_>]) -> Step {
         let queues = warps.iter().flat_map(|warp| &warp.copies);
-        // A phase that tracks a copy also tracks the earlier ones of its thread.
-        let is_tracked = |copy: &&AsyncCopy| self.is_tracked(copy.issue);
-        let mut latest = queues.filter_map(|queue| queue.in_flight.iter().rfind(is_tracked));
+        // A wait for a copy is also one for the earlier copies of its thread.
+        let mut latest = queues.filter_map(|queue| queue.in_flight.back());
         latest.find(|copy| !self.order.is_observed(copy.issue)).map_or(Ok(()), |copy| {
             let message = "the block exits, and no thread has waited for this cp.async";
             Err(copy.target.actor.fault(FaultKind::CopyInFlight, message, None))

@@ -22,8 +22,8 @@ fn global_requests_count_sectors_and_their_use() {
         (0, "ld.global.b32 %r1, [%rd0];", 1, 0, 0.125),
         (1, "ld.global.u8 %r1, [%rd0];", 1, 0, 1.0),
         (16, "ld.global.v4.b32 {%r1, %r2, %r3, _}, [%rd0];", 16, 0, 1.0),
-        (16, "cp.async.cg.shared.global [%r0], [%rd0], 16, 8;", 16, 8, 0.5),
-        (16, "cp.async.cg.shared.global [%r0], [%rd0], 16, 0;", 0, 0, 1.0),
+        (16, "cp.async.cg.shared.global [%r0], [%rd0], 16, 8; cp.async.wait_all;", 16, 8, 0.5),
+        (16, "cp.async.cg.shared.global [%r0], [%rd0], 16, 0; cp.async.wait_all;", 0, 0, 1.0),
     ] {
         let counts = counts(stride, access);
         let loads = &counts.global_loads;
@@ -52,7 +52,7 @@ fn bank_conflicts_are_counted_within_each_phase() {
         (80, QUAD, 4, 0),
         (128, QUAD, 32, 28),
         (64, "stmatrix.sync.aligned.m8n8.x2.shared.b16 [%r0], {%t, %t};", 8, 6),
-        (32, "cp.async.ca.shared.global [%r0], [%rd0], 8;", 8, 6),
+        (32, "cp.async.ca.shared.global [%r0], [%rd0], 8; cp.async.wait_all;", 8, 6),
     ] {
         let stores = counts(stride, access).shared_stores;
         let found = (stores.wavefronts, stores.bank_conflicts);

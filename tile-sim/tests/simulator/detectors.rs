@@ -151,7 +151,9 @@ fn unspecified_results_are_not_friendly_values() {
 fn a_copy_is_off_limits_until_its_own_group_is_awaited() {
     let good = "cp.async.ca.shared.global [%shared], [%global], 4; cp.async.commit_group;
         cp.async.ca.shared.global [%shared+256], [%global], 4; cp.async.commit_group;
-        cp.async.commit_group; cp.async.wait_group 2; ld.shared.b32 %r0, [%shared];";
+        cp.async.commit_group; cp.async.wait_group 2; ld.shared.b32 %r0, [%shared];
+        cp.async.wait_all;";
+    breaks(good, "cp.async.wait_all;", "", CopyInFlight);
     breaks(good, "%r0, [%shared]", "%r0, [%shared+256]", CopyInFlight);
     breaks(good, "ld.shared.b32 %r0, [%shared]", "st.shared.b32 [%shared+256], 0", CopyInFlight);
     breaks(good, "cp.async.wait_group 2", "bar.sync 0", CopyInFlight);

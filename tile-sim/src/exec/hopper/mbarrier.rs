@@ -236,11 +236,6 @@ impl Block<'_> {
         barrier.settle(&self.order, actor)
     }
 
-    /// Whether an mbarrier tracks the `cp.async` issued at `copy`.
-    pub(in crate::exec) fn is_tracked(&self, copy: Event) -> bool {
-        self.roles.mbarriers.all.iter().any(|barrier| barrier.gathered.has_copies(copy))
-    }
-
     /// The end of a copy that is issued now and completes on the barrier.
     pub(super) fn end_of_copy(&mut self, actor: Actor, address: u64) -> Step<End> {
         let barrier = self.roles.mbarriers.get(&self.order, actor, address)?;

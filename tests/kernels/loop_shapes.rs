@@ -1,0 +1,140 @@
+//! Loops of every shape that the pipeliner serves are right, for no iterations, for fewer than the stages
+//! and for more. Past the last iteration their table holds garbage.
+
+use crate::pipelining::Operands;
+use tile::prelude::*;
+
+const SIDE: usize = 64;
+const STEP: usize = 32;
+/// The iterations that the operands have room for.
+const BLOCKS: usize = 6;
+const GARBAGE: i32 = i32::MAX;
+const SENTINEL: f32 = -7.5;
+
+const PAGED: usize = 0;
+const GATHERED: usize = 1;
+const LINKED: usize = 2;
+const BREAKS: usize = 3;
+const RETURNS: usize = 4;
+const CONTINUES: usize = 5;
+const UNDER_IF: usize = 6;
+const SCALED: usize = 7;
+const MASKED: usize = 8;
+
+/// Each shape but `SCALED` sums the first `count` blocks of a product, in an order of its own.
+#[tile::jit(SHAPE = 0)]
+fn product<K: Dim, const B: usize, const SHAPE: usize>(
+    a: &Tensor<f16, (B, K)>,
+    b: &Tensor<f16, (K, B)>,
+    table: &[i32],
+    count: i64,
+    out: &mut Tensor<f32, (B, B)>,
+) {
+    let mut acc = zeros::<f32, (B, B)>();
+    let block = |k| dot(a.load((.., k)), b.load((k, ..)));
+    if SHAPE == PAGED {
+        for at in 0..count {
+            acc += block(K::tile::<STEP>(table.load(at) as i64 * STEP));
+        }
+    } else if SHAPE == GATHERED {
+        for at in 0..count {
+            let rows = arange::<STEP>() + table.load(at) as i64 * STEP;
+            let reversed = rows ^ (STEP - 1);
+            acc += dot(a.load((.., reversed)), b.load((reversed, ..)));
+        }
+    } else if SHAPE == LINKED {
+        // The table counts down to 0.
+        let mut at = table.load(0) as i64;
+        while at >= 0 && at < count {
+            acc += block(K::tile::<STEP>(at * STEP));
+            at = table.load(count - at) as i64;
+        }
+    } else if SHAPE == UNDER_IF {
+        if count > 0 {
+            for at in 0..count {
+                acc += block(K::tile::<STEP>(at * STEP));
+            }
+        }
+    } else if SHAPE == SCALED {
+        for at in 0..count {
+            acc += block(K::tile::<STEP>(at * STEP)) * table.load(at) as f32;
+        }
+    } else if SHAPE == MASKED {
+        for k in K::tiles::<STEP>() {
+            let is_wanted = k.index() < count * STEP;
+            acc += dot(a.load((.., k)), b.load((k.when(is_wanted), ..)));
+        }
+    } else {
+        for k in K::tiles::<STEP>() {
+            if table.load(k.start() / STEP) == GARBAGE {
+                if SHAPE == BREAKS {
+                    break;
+                } else if SHAPE == CONTINUES {
+                    continue;
+                } else if SHAPE == RETURNS {
+                    out.store((.., ..), acc);
+                    return;
+                }
+            }
+            acc += block(k);
+        }
+    }
+    out.store((.., ..), acc);
+}
+
+/// The sum of the first `count` blocks, each times its weight.
+fn expected(operands: &Operands, count: usize, weight: impl Fn(usize) -> f32) -> Vec<f32> {
+    let element = |at: usize| {
+        let (row, column) = (at / SIDE, at % SIDE);
+        let term = |k: usize| operands.a[row * BLOCKS * STEP + k] * operands.b[k * SIDE + column];
+        (0..count * STEP).map(|k| term(k) * weight(k / STEP)).sum()
+    };
+    (0..SIDE * SIDE).map(element).collect()
+}
+
+fn config(shape: usize, stages: usize) -> product::Config {
+    product::Config { SHAPE: shape, warps: 4, stages, ..Default::default() }
+}
+
+#[test]
+fn each_shape_is_right_for_any_number_of_iterations() -> tile::Result<()> {
+    let operands = Operands::new(SIDE, SIDE, BLOCKS * STEP);
+    let halves = |values: &[f32]| Vec::from_iter(values.iter().map(|&x| f16::from_f32(x)));
+    let mut devices = Device::for_tests()?;
+    devices.push(Device::sim(Target::Sm120)?);
+    for dev in devices {
+        let a = dev.upload(&halves(&operands.a), [SIDE, BLOCKS * STEP])?;
+        let b = dev.upload(&halves(&operands.b), [BLOCKS * STEP, SIDE])?;
+        for count in [0, 1, 2, 5] {
+            let entry = |at: usize| if at < count { (count - 1 - at) as i32 } else { GARBAGE };
+            let table = dev.upload(&Vec::from_iter((0..BLOCKS).map(entry)), [BLOCKS])?;
+            for shape in PAGED..=MASKED {
+                let weight = |at| if shape == SCALED { entry(at) as f32 } else { 1.0 };
+                let want = expected(&operands, count, weight);
+                for stages in [1, 2, 4] {
+                    let mut out = dev.upload(&[SENTINEL; SIDE * SIDE], [SIDE, SIDE])?;
+                    let launch = product(&a, &b, &table, count as i64, &mut out);
+                    launch.config(config(shape, stages)).launch(&dev)?;
+                    let case = format!("shape {shape}, {count} iterations, {stages} stages");
+                    assert!(out.to_vec()? == want, "on {dev} with {case}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn each_shape_is_pipelined() -> tile::Result<()> {
+    let (a, b) = (placeholder([SIDE, 4096]), placeholder([4096, SIDE]));
+    let (table, mut out) = (placeholder([128]), placeholder([SIDE, SIDE]));
+    for shape in PAGED..=MASKED {
+        let by_producer = if shape == GATHERED { "CopyByProducer" } else { "TmaLoad" };
+        for (target, path) in [(Target::Sm80, "CopyAhead"), (Target::Sm90, by_producer)] {
+            let launch = product(&a, &b, &table, 100, &mut out).config(config(shape, 3));
+            let kernel = launch.compile(target)?;
+            assert!(kernel.output().paths.contains(&path), "{shape}: {}", kernel.explain());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! Chooses the order in which the blocks of a persistent kernel take the grid's programs.
+
+use super::Context;
+use crate::analysis::nesting::holds;
+use crate::analysis::usage::Usage;
+use crate::sched::{Order, Plane};
+use crate::target::Schedule;
+use tile_ir::{Inst, Kernel, Op};
+
+/// The grid axes on which a load in a loop depends, one bit for each.
+pub struct LoadAxes {
+    pub position: u8,
+    /// Those of the lengths of the loops around it.
+    pub length: u8,
+}
+
+/// `None` if each program needs a block of its own.
+pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -> Option<Order> {
+    // A program that reads an atomic may wait for another, which must not be queued behind it.
+    let may_wait = |inst: &Inst| {
+        matches!(inst.op, Op::Atomic { .. })
+            && inst.results.iter().any(|&old| !usage.users[old].is_empty())
+    };
+    if cx.machine.schedule < Schedule::Persistent
+        || cx.facts.grid.is_huge
+        || holds(kernel, Kernel::BODY, may_wait)
+    {
+        return None;
+    }
+    // Programs that differ on an axis that moves every load share nothing, so that axis changes last.
+    let moves_all = |axis: usize| loads.iter().all(|load| load.position >> axis & 1 == 1);
+    let moves_any = |axis: usize| loads.iter().any(|load| load.position >> axis & 1 == 1);
+    let outermost = if moves_all(1) && moves_any(2) && !moves_all(2) { 1 } else { 2 };
+
+    let other = 3 - outermost;
+    let follows_only =
+        |axis: usize| loads.iter().any(|load| load.position & (1 | 1 << other) == 1 << axis);
+    let plane = if loads.iter().any(|load| load.length & 1 == 1) {
+        Plane::Paired
+    } else if follows_only(0) && follows_only(other) {
+        let sizes = kernel.grid[0].zip(kernel.grid[other]);
+        let is_tall =
+            sizes.is_some_and(|(rows, columns)| rows.tile > columns.tile && columns.tile > 1);
+        Plane::Banded(if is_tall { 8 } else { 16 })
+    } else {
+        Plane::Plain
+    };
+    Some(Order { plane, outermost })
+}
