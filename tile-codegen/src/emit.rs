@@ -7,7 +7,7 @@ use crate::output::{NoteKind, Output, Report};
 use crate::path::Path;
 use crate::plan::Plan;
 use crate::sched::{Plane, Scheduled};
-use crate::thread::{Finished, print};
+use crate::thread::{Finished, Program, print, ptxas};
 use tile_ir::{Kernel, Op, Result};
 
 /// Every driver accepts this many bytes of parameters.
@@ -51,7 +51,7 @@ pub fn emit(
     let (notes, paths) = report.finish();
     let sets_registers = scheduled.registers.is_some();
     Ok(Output {
-        needs_whole_program: sets_registers || is_slower_if_relocatable(plan, threads, &ptx),
+        needs_whole_program: sets_registers || is_slower_if_relocatable(plan, threads, &program),
         ptx,
         ptx_with_lines,
         entry,
@@ -89,14 +89,12 @@ fn note_barriers(report: &mut Report, kernel: &Kernel, finished: &Finished) {
 }
 
 /// Whether the kernel loses speed as relocatable code, which is what the driver's linker makes.
-fn is_slower_if_relocatable(plan: &Plan, threads: usize, ptx: &str) -> bool {
+fn is_slower_if_relocatable(plan: &Plan, threads: usize, program: &Program) -> bool {
     // Such code takes more registers, and with 16 warps a few more halve the occupancy.
     let loses_occupancy =
         threads == 512 && has_op(plan.kernel, |op| matches!(op, Op::Reduce { .. }));
-    // ptxas makes calls of these, and serialises `wgmma` around them.
-    let has_calls =
-        ["div.rn", "sqrt.rn", "div.s64", "div.u64"].iter().any(|opcode| ptx.contains(opcode));
-    loses_occupancy || plan.has_wgmma && has_calls || plan.peeling.has_shared_lines()
+    let serialises_wgmma = plan.has_wgmma && ptxas::makes_calls(program);
+    loses_occupancy || serialises_wgmma || plan.peeling.has_shared_lines()
 }
 
 fn has_op(kernel: &Kernel, is_wanted: impl Fn(&Op) -> bool) -> bool {

@@ -8,7 +8,7 @@ use crate::layout::Layout;
 use crate::layout::shared::VECTOR_BYTES;
 use crate::output::Param;
 use crate::path::Path;
-use crate::thread::{Class, Operand, Reg, Val};
+use crate::thread::{Class, Opcode, Operand, Reg, Ty, Val};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tile_ir::{Access, BinaryOp, CompareOp, Extent, TensorId};
@@ -64,7 +64,7 @@ impl Lowerer<'_> {
             (&self.kernel.signature.tensors[tensor], &self.plan.facts.tensors[tensor]);
         let size = param.elem.bytes() as i64;
         let pointer = self.param(Param::Address(tensor), Class::B64);
-        let base = self.b.pure(Class::B64, "cvta.to.global.u64", &[pointer.into()]);
+        let base = self.b.pure(Opcode::CvtaToGlobal, &[pointer.into()]);
         let mut place = Place {
             base,
             align: facts.align_log2.into(),
@@ -119,9 +119,8 @@ impl Lowerer<'_> {
                 let bytes = self.b.index_binary(BinaryOp::Mul, index, stride);
                 vec![self.b.operand(bytes)]
             };
-            let opcode = if narrow { "mad.wide.s32" } else { "add.s64" };
-            place.base =
-                self.b.pure(Class::B64, opcode, &[&operands[..], &[place.base.into()]].concat());
+            let opcode = if narrow { Opcode::MadWide } else { Opcode::Add(Ty::S64) };
+            place.base = self.b.pure(opcode, &[&operands[..], &[place.base.into()]].concat());
         }
         place
     }
@@ -197,18 +196,5 @@ impl Lowerer<'_> {
             (guard, any) = (self.b.and(guard, place.guard), self.b.loosest(any, place.guard)?);
         }
         Some(Piece { members, guard, partial: Some(any) })
-    }
-}
-
-/// The type and vector suffix of a load or store of this many words, or of fewer than 4 bytes.
-pub(super) fn width_suffix(bytes: usize, word: Class) -> &'static str {
-    match (bytes, word) {
-        (1, _) => "u8",
-        (2, _) => "u16",
-        (4, _) => "b32",
-        (8, Class::B64) => "b64",
-        (8, _) => "v2.b32",
-        (_, Class::B64) => "v2.b64",
-        _ => "v4.b32",
     }
 }

@@ -6,7 +6,9 @@ use crate::layout::Owners;
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::target::Target;
-use crate::thread::{Class, Kind, MemoryEffect, Node, Operand, Reg, Val, type_suffix};
+use crate::thread::{
+    Class, Kind, MemoryEffect, Node, Opcode, Operand, Reg, Semantics, Space, Ty, Val,
+};
 use tile_ir::{AtomicOp, BinaryOp, CompareOp, ElemType, InstId, Ordering};
 
 /// The bits of 2^-101. `atom.add.f32` flushes subnormals to zero, which changes nothing when it adds at
@@ -38,7 +40,7 @@ impl Lowerer<'_> {
             self.b.barrier();
         }
         if ordering == Ordering::SeqCst {
-            self.b.effect(Val::TRUE, "fence.sc.gpu", &[]);
+            self.b.effect(Val::TRUE, Opcode::FenceSc, &[]);
         }
         let commutes = result.is_none() && combination(op).is_some();
         let owners =
@@ -50,17 +52,22 @@ impl Lowerer<'_> {
             loc: self.b.loc,
         });
 
-        let semantics = [["relaxed", "release"], ["acquire", "acq_rel"]][usize::from(acquires)]
-            [usize::from(releases)];
-        let native = native_opcode(op, elem, semantics, self.plan.target);
+        let semantics = match (acquires, releases) {
+            (false, false) => Semantics::Relaxed,
+            (false, true) => Semantics::Release,
+            (true, false) => Semantics::Acquire,
+            (true, true) => Semantics::AcqRel,
+        };
+        let native = native_type(op, elem, self.plan.target)
+            .map(|ty| Opcode::Atomic(semantics, Space::Global, op, ty));
         self.report.took(if native.is_some() { Path::AtomicNative } else { Path::AtomicLoop });
-        let how = native.clone().unwrap_or("a loop around atom.cas".into());
+        let how = native.map_or("a loop around atom.cas".into(), |opcode| opcode.to_string());
         self.note(NoteKind::Instruction, format!("atomic {} on {}: {how}", op.name(), tensor.name));
         let mut olds = Vec::new();
         for (mut place, values) in places.into_iter().zip(rows) {
             let old = self.b.variable(Val::Imm(0), Class::of_raw(elem));
             let mut others = Vec::new();
-            if let Some(opcode) = native.clone() {
+            if let Some(opcode) = native {
                 if (op, elem) == (AtomicOp::Add, ElemType::F32) {
                     let rest;
                     (rest, others) = self.add_small_f32(place, values[0], semantics);
@@ -92,7 +99,7 @@ impl Lowerer<'_> {
             for (mut old, others) in olds {
                 // At most one of an element's instructions has run, and the others have left zeros.
                 for other in others {
-                    old = self.b.pure(Class::B32, "or.b32", &[old.into(), other.into()]);
+                    old = self.b.pure(Opcode::Or(Ty::B32), &[old.into(), other.into()]);
                 }
                 vals.push(self.typed_bits(old, elem));
             }
@@ -105,9 +112,14 @@ impl Lowerer<'_> {
     /// Adds an `f32` if it is too small for `atom.add`. Gives the guard that is left for that
     /// instruction, and the old values of the two other ways, in registers of their own so that no
     /// atomic waits for another.
-    fn add_small_f32(&mut self, place: Place, addend: Val, semantics: &str) -> (Val, Vec<Reg>) {
+    fn add_small_f32(
+        &mut self,
+        place: Place,
+        addend: Val,
+        semantics: Semantics,
+    ) -> (Val, Vec<Reg>) {
         let bits = self.raw_bits(addend, ElemType::F32);
-        let size = self.b.op(Class::B32, "and.b32", &[bits.into(), Val::Imm(F32_SIGN - 1)]);
+        let size = self.b.op(Opcode::And(Ty::B32), &[bits.into(), Val::Imm(F32_SIGN - 1)]);
         let mut size_is =
             |op, bound| self.b.integer_compare(op, ElemType::U32, size, Val::Imm(bound));
         let is_zero = size_is(CompareOp::Eq, 0);
@@ -119,7 +131,7 @@ impl Lowerer<'_> {
         let olds = [(); 2].map(|()| self.b.variable(Val::Imm(0), Class::B32));
 
         // Zeros are common, and need no loop: the only sum that differs is -0 + 0.
-        let opcode = format!("atom.{semantics}.gpu.global.cas.b32");
+        let opcode = Opcode::Atomic(semantics, Space::Global, AtomicOp::CompareExchange, Ty::B32);
         let operands = [place.operand(), F32_SIGN.into(), bits.into()];
         self.b.emit(zero, Kind::Effect, opcode, &[olds[0]], &operands);
 
@@ -143,33 +155,23 @@ impl Lowerer<'_> {
         place: Place,
         old: Reg,
         elem: ElemType,
-        semantics: &str,
+        semantics: Semantics,
         next: &mut dyn FnMut(&mut Self, Val) -> Val,
     ) {
         let (class, condition) = (Class::of_raw(elem), self.b.reg(place.guard, Class::Pred));
-        let bits = class.name();
+        let bits = class.bits();
+        let load = Opcode::Atomic(Semantics::Relaxed, Space::Global, AtomicOp::Load, bits);
+        let exchange = Opcode::Atomic(semantics, Space::Global, AtomicOp::CompareExchange, bits);
         self.b.open(false);
-        self.b.emit(
-            Val::TRUE,
-            Kind::Effect,
-            format!("ld.relaxed.gpu.global.{bits}"),
-            &[old],
-            &[place.operand()],
-        );
+        self.b.emit(Val::TRUE, Kind::Effect, load, &[old], &[place.operand()]);
         self.b.open(true);
         self.b.settle(&[old]);
         let current = self.typed_bits(old, elem);
         let new = next(self, current);
         let (new, seen) = (self.raw_bits(new, elem), self.b.fresh(class));
         let operands = [place.operand(), old.into(), new.into()];
-        self.b.emit(
-            Val::TRUE,
-            Kind::Effect,
-            format!("atom.{semantics}.gpu.global.cas.{bits}"),
-            &[seen],
-            &operands,
-        );
-        let again = self.b.pure(Class::Pred, format!("setp.ne.{bits}"), &[seen.into(), old.into()]);
+        self.b.emit(Val::TRUE, Kind::Effect, exchange, &[seen], &operands);
+        let again = self.b.pure(Opcode::Setp(CompareOp::Ne, bits), &[seen.into(), old.into()]);
         self.b.assign(&[old], &[seen.into()]);
         let body = self.b.close();
         self.b.push(Node::Loop { body, again });
@@ -190,22 +192,18 @@ fn combination(op: AtomicOp) -> Option<BinaryOp> {
     })
 }
 
-fn native_opcode(op: AtomicOp, elem: ElemType, semantics: &str, target: Target) -> Option<String> {
-    let bits = Class::of_raw(elem).name();
-    let operation = match (op, elem) {
-        (AtomicOp::Load, _) => return Some(format!("ld.{semantics}.gpu.global.{bits}")),
-        (AtomicOp::Store, _) => return Some(format!("st.{semantics}.gpu.global.{bits}")),
-        (AtomicOp::CompareExchange, _) => format!("cas.{bits}"),
-        (AtomicOp::Add, ElemType::F16) => "add.noftz.f16".into(),
-        (AtomicOp::Add, ElemType::BF16) if target >= Target::Sm90 => "add.noftz.bf16".into(),
+/// The type suffix of the one instruction that does this, if there is one.
+fn native_type(op: AtomicOp, elem: ElemType, target: Target) -> Option<Ty> {
+    let bits = Class::of_raw(elem).bits();
+    Some(match (op, elem) {
+        (AtomicOp::Load | AtomicOp::Store | AtomicOp::CompareExchange, _) => bits,
+        (AtomicOp::Add, ElemType::F16) => Ty::F16,
+        (AtomicOp::Add, ElemType::BF16) if target >= Target::Sm90 => Ty::BF16,
         _ if elem.bytes() < 4 => return None,
-        (AtomicOp::Swap, _) => format!("exch.{bits}"),
-        (AtomicOp::Add, _) => {
-            format!("add.{}", type_suffix(if elem.is_int() { elem.unsigned() } else { elem }))
-        }
+        (AtomicOp::Swap, _) => bits,
+        (AtomicOp::Add, _) => Ty::of_addend(elem),
         _ if elem.is_float() => return None,
-        (AtomicOp::Min | AtomicOp::Max, _) => format!("{}.{}", op.name(), type_suffix(elem)),
-        _ => format!("{}.{bits}", op.name()),
-    };
-    Some(format!("atom.{semantics}.gpu.global.{operation}"))
+        (AtomicOp::Min | AtomicOp::Max, _) => Ty::of(elem),
+        _ => bits,
+    })
 }

@@ -2,7 +2,7 @@
 
 use super::Lowerer;
 use crate::analysis::range::Range;
-use crate::thread::{Class, Reg, Val, type_suffix};
+use crate::thread::{Class, Opcode, Reg, Rounding, Ty, Val};
 use tile_ir::ElemType::{self, *};
 use tile_ir::{BinaryOp, CompareOp, Constant};
 
@@ -27,23 +27,30 @@ impl Lowerer<'_> {
                 let wide = self.cast(x, from, F32);
                 self.round(wide, to)
             }
-            (F32, F64) => self.convert_reg("cvt.f64.f32", x, from, to),
-            (F64, F32) => self.convert_reg("cvt.rn.f32.f64", x, from, to),
+            (F32, F64) => self.convert_reg(None, x, from, to),
+            (F64, F32) => self.convert_reg(Some(Rounding::NearestEven), x, from, to),
             (F32 | F64, _) => self.truncate(x, from, to),
             (I64, F32 | F64) if self.b.range(x).within(Range::I32) => {
                 let low = self.b.narrow(x);
                 self.cast(low, I32, to)
             }
-            (_, F32 | F64) => {
-                self.convert_reg(&format!("cvt.rn.{to}.{}", type_suffix(from)), x, from, to)
-            }
+            (_, F32 | F64) => self.convert_reg(Some(Rounding::NearestEven), x, from, to),
             _ => self.resize(x, from, to),
         }
     }
 
-    fn convert_reg(&mut self, opcode: &str, x: Val, from: ElemType, to: ElemType) -> Val {
+    fn convert_reg(
+        &mut self,
+        rounding: Option<Rounding>,
+        x: Val,
+        from: ElemType,
+        to: ElemType,
+    ) -> Val {
         let source = self.b.reg(x, Class::of(from));
-        self.b.pure(Class::of(to), opcode.to_string(), &[source.into()]).into()
+        let (to, from) = (Ty::of(to), Ty::of(from));
+        let opcode =
+            rounding.map_or(Opcode::Cvt(to, from), |mode| Opcode::CvtRound(mode, to, from));
+        self.b.pure(opcode, &[source.into()]).into()
     }
 
     /// From one integer type to another.
@@ -58,7 +65,7 @@ impl Lowerer<'_> {
             }
             (_, true, I64) => x,
             (_, false, I64) if from == U32 => {
-                let wide = self.convert_reg("cvt.u64.u32", x, from, to);
+                let wide = self.convert_reg(None, x, from, U64);
                 let align = self.b.align(x);
                 self.b.described(wide, Range::of_type(from), align)
             }
@@ -74,8 +81,7 @@ impl Lowerer<'_> {
 
     /// From `f32` or `f64` to an integer: it saturates, and NaN gives 0.
     fn truncate(&mut self, x: Val, from: ElemType, to: ElemType) -> Val {
-        let mut result =
-            self.convert_reg(&format!("cvt.rzi.{}.{from}", type_suffix(to)), x, from, to);
+        let mut result = self.convert_reg(Some(Rounding::Trunc), x, from, to);
         // In these cases PTX turns NaN into the top bit alone.
         if from == F64 || to.bytes() == 8 {
             let is_number = self.compare(CompareOp::Eq, from, x, x);
@@ -93,14 +99,11 @@ impl Lowerer<'_> {
     fn widen(&mut self, x: Val, from: ElemType) -> Val {
         match from {
             BF16 => self.b.widen_bf16(x),
-            F16 => self.convert_reg("cvt.f32.f16", x, F16, F32),
+            F16 => self.convert_reg(None, x, F16, F32),
             _ => {
                 let pair = self.raw_bits(x, from);
-                let halves = self.b.pure(
-                    Class::B32,
-                    format!("cvt.rn.f16x2.{}x2", &from.name()[2..]),
-                    &[pair.into()],
-                );
+                let opcode = Opcode::CvtRound(Rounding::NearestEven, Ty::F16x2, Ty::of_pair(from));
+                let halves = self.b.pure(opcode, &[pair.into()]);
                 let half = self.b.unpack(F16, &[halves], 1)[0];
                 self.widen(half, F16)
             }
@@ -113,7 +116,7 @@ impl Lowerer<'_> {
         match to {
             BF16 if !ampere => {
                 // Adding just under half a unit, and the last kept bit, rounds ties to even.
-                let odd = self.b.op(Class::B32, "bfe.u32", &[x, Val::Imm(16), Val::Imm(1)]);
+                let odd = self.b.op(Opcode::Bfe, &[x, Val::Imm(16), Val::Imm(1)]);
                 let raised = [odd, Val::Imm(0x7FFF)]
                     .into_iter()
                     .fold(x, |sum, term| self.b.integer_binary(BinaryOp::Add, U32, sum, term));
@@ -125,8 +128,8 @@ impl Lowerer<'_> {
             F16 | BF16 => self.b.round_to_half(to, x, ampere),
             _ => {
                 let source = self.b.reg(x, Class::B32);
-                let opcode = format!("cvt.rn.satfinite.{}x2.f32", &to.name()[2..]);
-                let pair = self.b.pure(Class::B16, opcode, &[source.into(), source.into()]);
+                let opcode = Opcode::CvtRound(Rounding::NearestEven, Ty::of_pair(to), Ty::F32);
+                let pair = self.b.pure(opcode, &[source.into(), source.into()]);
                 self.typed_bits(pair, to)
             }
         }
@@ -150,7 +153,7 @@ impl Lowerer<'_> {
         if Class::of_raw(elem) == Class::of(elem) {
             reg
         } else {
-            self.b.pure(Class::B16, "cvt.u16.u32", &[reg.into()])
+            self.b.pure(Opcode::Cvt(Ty::U16, Ty::U32), &[reg.into()])
         }
     }
 
@@ -159,7 +162,7 @@ impl Lowerer<'_> {
         if Class::of_raw(elem) == Class::of(elem) {
             return raw.into();
         }
-        let word = self.b.op(Class::B32, "cvt.u32.u16", &[raw.into()]);
+        let word = self.b.op(Opcode::Cvt(Ty::U32, Ty::U16), &[raw.into()]);
         if elem == U16 { word } else { self.b.wrap(elem, word) }
     }
 }

@@ -8,7 +8,7 @@ use crate::layout::{Coord, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::sched::{Buffer, Filler};
-use crate::thread::Val;
+use crate::thread::{Opcode, Val};
 use tile_ir::{Access, ElemType, InstId, StageBuffer};
 
 /// The sizes of `cp.async`.
@@ -94,8 +94,7 @@ impl Lowerer<'_> {
         let (is_owner, cursor) =
             (self.b.thread_bits_clear(layout.free_mask()), self.cursor(tile, layout.bases()));
         // Only 16-byte copies may bypass the L1 cache.
-        let opcode =
-            if bytes == 16 { "cp.async.cg.shared.global" } else { "cp.async.ca.shared.global" };
+        let opcode = Opcode::CpAsync { bypasses_l1: bytes == 16 };
         for (coord, place) in &copies.vectors {
             let to = self.shared_address(tile, cursor, coord);
             if fill == Val::Imm(0) {

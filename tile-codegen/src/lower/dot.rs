@@ -8,7 +8,7 @@ use crate::limit::within;
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::target::Mma;
-use crate::thread::{Class, Operand, Reg, Val};
+use crate::thread::{Class, Opcode, Operand, Reg, Rounding, Ty, Val};
 use tile_ir::{ElemType, Inst, InstId, Op, Value};
 
 /// An operand that a loop does not change stays in registers if it takes at most 32 of them.
@@ -81,7 +81,9 @@ impl Lowerer<'_> {
             sources.map(
                 |source| if let Source::Shared(_) = source { "shared memory" } else { "registers" },
             );
-        let how = mma.map_or("multiply-adds, without tensor cores".into(), Mma::opcode);
+        let how = mma.map_or("multiply-adds, without tensor cores".into(), |mma| {
+            Opcode::mma(mma).to_string()
+        });
         self.note(
             NoteKind::Instruction,
             format!(
@@ -187,7 +189,7 @@ impl Lowerer<'_> {
         let is_first = |coord: &Coord| {
             ![lower, right].iter().any(|bit| bit.exists_in(&acc.shape) && bit.is_set(coord))
         };
-        let (opcode, starts) = (mma.opcode(), (0..mma.depth).step_by(4 * mma.word()));
+        let (opcode, starts) = (Opcode::mma(mma), (0..mma.depth).step_by(4 * mma.word()));
         for coord in acc.layout.offsets(&acc.shape).into_iter().filter(is_first) {
             let halves = both(lower, &coord);
             let cells: Vec<usize> = halves
@@ -203,12 +205,8 @@ impl Lowerer<'_> {
             let above = starts.clone().map(|k| self.word(mma, b, &coord, rows, k)).collect();
             let before =
                 cells.iter().map(|&cell| self.b.reg(accumulators[cell], Class::B32)).collect();
-            let after = self.b.pinned(
-                Class::B32,
-                4,
-                opcode.clone(),
-                &[left, above, before].map(Operand::Vector),
-            );
+            let after =
+                self.b.pinned(Class::B32, 4, opcode, &[left, above, before].map(Operand::Vector));
             cells
                 .into_iter()
                 .zip(after)
@@ -230,7 +228,7 @@ impl Lowerer<'_> {
         let word = self.b.pack_regs(mma.elem, &vals)[0];
         // The tensor cores would cut the low bits off.
         if mma.elem == ElemType::F32 {
-            self.b.pure(Class::B32, "cvt.rna.tf32.f32", &[word.into()])
+            self.b.pure(Opcode::CvtRound(Rounding::NearestAway, Ty::TF32, Ty::F32), &[word.into()])
         } else {
             word
         }
@@ -247,9 +245,9 @@ impl Lowerer<'_> {
             for (coord, sum) in coords.iter().zip(&mut *accumulators) {
                 let args = [a.at(&moved(coord, columns, k)), b.at(&moved(coord, rows, k)), *sum];
                 *sum = if acc.elem.is_float() {
-                    self.float("fma.rn", acc.elem, &args)
+                    self.float(Opcode::Fma(Ty::of(acc.elem)), &args)
                 } else {
-                    self.b.op(Class::B32, "mad.lo.s32", &args)
+                    self.b.op(Opcode::Mad(Ty::S32), &args)
                 };
             }
         }

@@ -7,7 +7,7 @@ use super::Lowerer;
 use super::address::{Piece, Place};
 use crate::analysis::range::Range;
 use crate::path::Path;
-use crate::thread::{Bound, Class, Reg, Val};
+use crate::thread::{Bound, Class, Opcode, Reg, Ty, Val};
 use rustc_hash::FxHashMap;
 use tile_ir::{CompareOp, ElemType};
 
@@ -79,18 +79,14 @@ impl Lowerer<'_> {
         if let [bound, _, ..] = &edge.bounds[..] {
             let distance = self
                 .of_cut(edge, ElemType::I32, &|at| Val::Imm(first(at).offset - first(0).offset));
-            let base = self.b.op(
-                Class::B64,
-                "mad.wide.s32",
-                &[distance, Val::Imm(1), first(0).base.into()],
-            );
+            let base = self.b.op(Opcode::MadWide, &[distance, Val::Imm(1), first(0).base.into()]);
             let base = self.b.reg(base, Class::B64);
             // Where the bound cuts a piece, the sum is close to its limits.
             let limit = self.of_cut(edge, ElemType::I32, &|at| {
                 Val::Imm((edge.bounds[at].limits[0] as i32).into())
             });
             let sum = self.b.narrow(bound.sum);
-            let past = self.b.op(Class::B32, "sub.s32", &[sum, limit]);
+            let past = self.b.op(Opcode::Sub(Ty::S32), &[sum, limit]);
             let past = self.b.described(past, Range::I32, 0);
             for (place, limit) in places.iter_mut().zip(&bound.limits) {
                 let op = if bound.below { CompareOp::Lt } else { CompareOp::Ge };

@@ -5,11 +5,9 @@ use crate::analysis::range::Range;
 use crate::layout::Layout;
 use crate::output::Param;
 use crate::path::Path;
-use crate::thread::{Class, Kind, Operand, Operands, Reg, Val, print, type_suffix};
+use crate::thread::{Class, Opcode, Operand, Operands, Reg, Rounding, Ty, Val, print};
 use smallvec::SmallVec;
-use tile_ir::{
-    ApproxOp, BinaryOp, CompareOp, DimId, ElemType, Inst, Op, RegionId, ScalarId, UnaryOp,
-};
+use tile_ir::{BinaryOp, CompareOp, DimId, ElemType, Inst, Op, RegionId, ScalarId, UnaryOp};
 
 /// One element of each of several tiles.
 pub(super) type Row = SmallVec<[Val; 3]>;
@@ -62,8 +60,8 @@ impl Lowerer<'_> {
             Op::Unary(op) => self.unary(op, elem, args[0]),
             Op::Binary(op) => self.binary(op, elem, args[0], args[1]),
             Op::Compare(op) => self.compare(op, elem, args[0], args[1]),
-            Op::Fma => self.float("fma.rn", elem, args),
-            Op::Approx(op) => self.float(approx_opcode(op), elem, args),
+            Op::Fma => self.float(Opcode::Fma(Ty::of(elem)), args),
+            Op::Approx(op) => self.float(Opcode::Approx(op), args),
             Op::Select => self.b.select(elem, args[0], args[1], args[2]),
             Op::Cast(to) => self.cast(args[0], elem, to),
             Op::Bitcast(to) => self.bitcast(args[0], elem, to),
@@ -107,38 +105,44 @@ impl Lowerer<'_> {
         self.b.unpack(elem, &[word], 1)[0]
     }
 
-    fn float_operands(&mut self, elem: ElemType, args: &[Val]) -> Operands {
+    fn float_operands(&mut self, ty: Ty, args: &[Val]) -> Operands {
         let operand = |&arg: &Val| match arg {
-            Val::Imm(bits) if elem == ElemType::F32 => Operand::F32(bits as u32),
+            Val::Imm(bits) if ty == Ty::F32 => Operand::F32(bits as u32),
             Val::Imm(bits) => Operand::F64(bits as u64),
             _ => self.b.operand(arg),
         };
         args.iter().map(operand).collect()
     }
 
-    /// An `f32` or `f64` instruction. Naming its rounding keeps ptxas from fusing it with another.
-    pub(super) fn float(&mut self, name: &str, elem: ElemType, args: &[Val]) -> Val {
-        if elem.is_small_float() {
+    /// An `f32` or `f64` instruction.
+    pub(super) fn float(&mut self, opcode: Opcode, args: &[Val]) -> Val {
+        let ty = opcode.result_type();
+        if !matches!(ty, Ty::F32 | Ty::F64) {
             self.fail("arithmetic on a small float was not expanded");
         }
-        let operands = self.float_operands(elem, args);
-        self.b.pure(Class::of(elem), [name, ".", elem.name()].concat(), &operands).into()
+        let operands = self.float_operands(ty, args);
+        self.b.pure(opcode, &operands).into()
     }
 
     fn unary(&mut self, op: UnaryOp, elem: ElemType, x: Val) -> Val {
-        let rounding = match (op, elem) {
+        let ty = Ty::of(elem);
+        let opcode = match (op, elem) {
             (_, ElemType::Bool) => return self.b.not(x),
             (UnaryOp::Neg, ElemType::I64) => return self.b.add_scaled(Val::Imm(0), x, -1),
             (UnaryOp::Not, ElemType::I64) => return self.b.add_scaled(Val::Imm(-1), x, -1),
             _ if elem.is_int() => return self.b.integer_unary(op, elem, x),
-            (UnaryOp::Sqrt, _) => return self.float("sqrt.rn", elem, &[x]),
-            (UnaryOp::Floor, _) => "rmi",
-            (UnaryOp::Ceil, _) => "rpi",
-            (UnaryOp::Trunc, _) => "rzi",
-            (UnaryOp::RoundEven, _) => "rni",
-            _ => return self.float(op.name(), elem, &[x]),
+            (UnaryOp::Sqrt, _) => Opcode::Sqrt(ty),
+            (UnaryOp::Floor, _) => Opcode::CvtRound(Rounding::Floor, ty, ty),
+            (UnaryOp::Ceil, _) => Opcode::CvtRound(Rounding::Ceil, ty, ty),
+            (UnaryOp::Trunc, _) => Opcode::CvtRound(Rounding::Trunc, ty, ty),
+            (UnaryOp::RoundEven, _) => Opcode::CvtRound(Rounding::RoundEven, ty, ty),
+            (UnaryOp::Neg, _) => Opcode::Neg(ty),
+            (UnaryOp::Abs, _) => Opcode::Abs(ty),
+            (UnaryOp::Not | UnaryOp::CountOnes | UnaryOp::LeadingZeros, _) => {
+                unreachable!("a verified kernel has no {op:?} of a float")
+            }
         };
-        self.float(&format!("cvt.{rounding}.{elem}"), elem, &[x])
+        self.float(opcode, &[x])
     }
 
     pub(super) fn binary(&mut self, op: BinaryOp, elem: ElemType, a: Val, b: Val) -> Val {
@@ -148,9 +152,8 @@ impl Lowerer<'_> {
             (_, ElemType::Bool) => self.b.xor(a, b),
             (_, ElemType::I64) => self.b.index_binary(op, a, b),
             _ if elem.is_int() => self.b.integer_binary(op, elem, a, b),
-            (BinaryOp::Min | BinaryOp::Max, _) => self.float(op.name(), elem, &[a, b]),
-            (BinaryOp::CopySign, _) => self.float("copysign", elem, &[b, a]),
-            _ => self.float(&[op.name(), ".rn"].concat(), elem, &[a, b]),
+            (BinaryOp::CopySign, _) => self.float(Opcode::Copysign(Ty::of(elem)), &[b, a]),
+            _ => self.float(Opcode::binary(op, Ty::of(elem)), &[a, b]),
         }
     }
 
@@ -163,11 +166,8 @@ impl Lowerer<'_> {
             }
             _ if elem.is_int() => self.b.integer_compare(op, elem, a, b),
             _ => {
-                let relation = if op == CompareOp::Ne { "neu" } else { op.name() };
-                let operands = self.float_operands(elem, &[a, b]);
-                self.b
-                    .pure(Class::Pred, format!("setp.{relation}.{}", type_suffix(elem)), &operands)
-                    .into()
+                let operands = self.float_operands(Ty::of(elem), &[a, b]);
+                self.b.pure(Opcode::Setp(op, Ty::of(elem)), &operands).into()
             }
         }
     }
@@ -222,24 +222,11 @@ impl Lowerer<'_> {
             .iter()
             .map(|&result| self.b.fresh(Class::of_raw(kernel.elem(result))))
             .collect();
-        self.b.emit(Val::TRUE, Kind::Inline, text.to_string(), &results, &operands);
+        self.b.inline(text, &results, &operands);
         inst.results
             .iter()
             .zip(results)
             .map(|(&result, reg)| self.typed_bits(reg, kernel.elem(result)))
             .collect()
-    }
-}
-
-fn approx_opcode(op: ApproxOp) -> &'static str {
-    match op {
-        ApproxOp::Exp2 => "ex2.approx.ftz",
-        ApproxOp::Log2 => "lg2.approx.ftz",
-        ApproxOp::Recip => "rcp.approx.ftz",
-        ApproxOp::Sqrt => "sqrt.approx.ftz",
-        ApproxOp::Rsqrt => "rsqrt.approx.ftz",
-        ApproxOp::Sin => "sin.approx.ftz",
-        ApproxOp::Cos => "cos.approx.ftz",
-        ApproxOp::Tanh => "tanh.approx",
     }
 }

@@ -1,11 +1,11 @@
 //! Stores to global memory, and what `explain` says of loads and stores.
 
 use super::Lowerer;
-use super::address::{Piece, Place, width_suffix};
+use super::address::{Piece, Place};
 use crate::layout::Layout;
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::{Class, MemoryEffect, Operand, Reg, Val};
+use crate::thread::{Class, MemoryEffect, Opcode, Operand, Reg, Space, Ty, Val, Width};
 use tile_ir::{Access, ElemType, InstId};
 
 impl Lowerer<'_> {
@@ -82,7 +82,7 @@ impl Lowerer<'_> {
                     let held = |piece: usize| words[edge.pieces[piece].0][word].into();
                     let mut bits = this.of_cut(edge, class.bits_type(), &held);
                     if byte > 0 {
-                        bits = this.b.op(class, "shr.u32", &[bits, Val::Imm(8 * byte as i64)]);
+                        bits = this.b.op(Opcode::Shr(Ty::U32), &[bits, Val::Imm(8 * byte as i64)]);
                     }
                     let bits = this.b.reg(bits, class);
                     this.write_words(elem, place, 1, &[bits]);
@@ -95,12 +95,8 @@ impl Lowerer<'_> {
     }
 
     fn write_words(&mut self, elem: ElemType, place: Place, count: usize, words: &[Reg]) {
-        let width = width_suffix(count * elem.bytes(), Class::of_word(elem));
-        self.b.effect(
-            place.guard,
-            format!("st.global.{width}"),
-            &[place.operand(), Operand::list(words)],
-        );
+        let opcode = Opcode::St(Space::Global, Width::of(elem, count));
+        self.b.effect(place.guard, opcode, &[place.operand(), Operand::list(words)]);
     }
 
     /// The places of an access that only one of the threads holding each duplicate makes.

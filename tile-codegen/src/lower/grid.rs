@@ -9,7 +9,7 @@ use super::Lowerer;
 use crate::analysis::range::Range;
 use crate::facts::MAX_BLOCKS;
 use crate::output::Param;
-use crate::thread::Val;
+use crate::thread::{Opcode, Val};
 use tile_ir::BinaryOp::{Add, Div, Mul, Rem};
 use tile_ir::{CompareOp, GridAxis};
 
@@ -51,7 +51,7 @@ impl Lowerer<'_> {
         let layer = self.b.index_binary(Div, rows, sizes[1]);
 
         let is_spare = self.b.index_compare(CompareOp::Ge, layer, sizes[2]);
-        self.b.effect(is_spare, "exit", &[]);
+        self.b.effect(is_spare, Opcode::Exit, &[]);
         // This changes no layer that remains, and tells the index arithmetic its range.
         let layer = self.b.index_binary(Rem, layer, sizes[2]);
         self.programs = Some(([column, row, layer], sizes));

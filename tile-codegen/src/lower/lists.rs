@@ -16,7 +16,7 @@ use super::Lowerer;
 use crate::analysis::range::Range;
 use crate::facts::{ListFacts, MAX_BLOCKS};
 use crate::output::{Param, TableColumn};
-use crate::thread::{Class, Node, Operand, Reg, Val};
+use crate::thread::{Class, Node, Opcode, Operand, Reg, Space, Ty, Val};
 use tile_ir::{CompareOp, ElemType};
 
 const COLUMN_BYTES: usize = 8;
@@ -35,11 +35,10 @@ impl Lowerer<'_> {
     /// a row without any starts where the next does. The grid is not folded.
     pub(super) fn find_member(&mut self, lists: &ListFacts) {
         let table = self.param(Param::Table, Class::B64);
-        let table = self.b.op(Class::B64, "cvta.to.global.u64", &[table.into()]);
+        let table = self.b.op(Opcode::CvtaToGlobal, &[table.into()]);
         let row_bytes = (TableColumn::Addresses as usize + lists.tensors.len()) * COLUMN_BYTES;
         let row_of = |this: &mut Self, index: Val| {
-            let row =
-                this.b.op(Class::B64, "mad.wide.s32", &[index, Val::Imm(row_bytes as i64), table]);
+            let row = this.b.op(Opcode::MadWide, &[index, Val::Imm(row_bytes as i64), table]);
             this.b.reg(row, Class::B64)
         };
         let block = self.block_id(0);
@@ -51,13 +50,13 @@ impl Lowerer<'_> {
         let left = self.b.variable(members.into(), Class::B32);
         self.b.open(true);
         self.b.settle(&[low, left]);
-        let half = self.b.op(Class::B32, "shr.u32", &[left.into(), Val::Imm(1)]);
-        let middle = self.b.op(Class::B32, "add.s32", &[low.into(), half]);
+        let half = self.b.op(Opcode::Shr(Ty::U32), &[left.into(), Val::Imm(1)]);
+        let middle = self.b.op(Opcode::Add(Ty::S32), &[low.into(), half]);
         let row = row_of(self, middle);
         let first = self.column(row, TableColumn::FirstProgram as usize, Class::B32);
         let is_reached = self.b.integer_compare(CompareOp::Le, ElemType::I32, first.into(), block);
-        let next_low = self.b.op(Class::B32, "selp.b32", &[middle, low.into(), is_reached]);
-        let next_left = self.b.op(Class::B32, "sub.s32", &[left.into(), half]);
+        let next_low = self.b.op(Opcode::Selp(Ty::B32), &[middle, low.into(), is_reached]);
+        let next_left = self.b.op(Opcode::Sub(Ty::S32), &[left.into(), half]);
         let again = self.b.integer_compare(CompareOp::Gt, ElemType::I32, next_left, Val::Imm(1));
         let again = self.b.reg(again, Class::Pred);
         self.b.assign(&[low, left], &[next_low, next_left]);
@@ -68,7 +67,7 @@ impl Lowerer<'_> {
         let row = row_of(self, low.into());
         self.member = Some(Member { index: low, row });
         let first = self.column(row, TableColumn::FirstProgram as usize, Class::B32);
-        let position = self.b.op(Class::B32, "sub.s32", &[block, first.into()]);
+        let position = self.b.op(Opcode::Sub(Ty::S32), &[block, first.into()]);
         let position = self.b.described(position, Range::new(0, MAX_BLOCKS[0] - 1), 0);
         let programs = self.column(row, TableColumn::Programs as usize, Class::B32);
         let programs = self.b.atom(programs, Range::new(1, MAX_BLOCKS[0]), 0);
@@ -82,7 +81,7 @@ impl Lowerer<'_> {
         let column = match param {
             Param::Scalar(id) if id == lists.index && class == Class::B32 => return Some(index),
             Param::Scalar(id) if id == lists.index => {
-                return Some(self.b.pure(class, "cvt.u64.u32", &[index.into()]));
+                return Some(self.b.pure(Opcode::Cvt(Ty::U64, Ty::U32), &[index.into()]));
             }
             Param::Extent(id) if id == lists.len => TableColumn::Len as usize,
             Param::Address(id) => {
@@ -97,6 +96,6 @@ impl Lowerer<'_> {
     /// Nothing writes the table during a launch, so a read of it may move or be shared.
     fn column(&mut self, row: Reg, column: usize, class: Class) -> Reg {
         let place = Operand::Global(row, (column * COLUMN_BYTES) as i64);
-        self.b.pure(class, format!("ld.global.nc.{}", class.name()), &[place])
+        self.b.pure(Opcode::Ld(Space::ReadOnly, class.into()), &[place])
     }
 }

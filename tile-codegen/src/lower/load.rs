@@ -3,21 +3,22 @@
 //! Nothing waits for one load of a batch before all are in flight. A warp that is wholly in range
 //! takes a branch without masks; any other runs every instruction under its guard.
 
-use super::address::{Piece, Place, width_suffix};
+use super::address::{Piece, Place};
 use super::elementwise::Row;
 use super::realign::{MisalignedRun, Straight, runs};
 use super::{Lowerer, Tile};
 use crate::facts::StrideFacts;
 use crate::layout::Layout;
 use crate::path::Path;
-use crate::thread::{Class, Kind, MemoryEffect, Node, Reg, ScopeId, Val};
+use crate::thread::ptxas::MAX_WORDS_FOR_BRANCH;
+use crate::thread::{
+    Class, Kind, MemoryEffect, Node, Opcode, Reg, ScopeId, Space, Val, Vote, Width,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tile_ir::{Access, ElemType, InstId, TensorId};
 
 /// With this many different guards, one branch costs less than they do.
 const MIN_GUARDS_FOR_BRANCH: usize = 4;
-/// ptxas moves no load out of a branch, so more words than this would all be held at once.
-const MAX_WORDS_FOR_BRANCH: usize = 32;
 
 /// The elements that a thread has read, by place and fill.
 pub(super) type Loaded = FxHashMap<(Place, Val), (Val, ScopeId)>;
@@ -233,8 +234,8 @@ impl<'a> Lowerer<'a> {
 
     fn read_words(&mut self, tensor: TensorId, place: Place, count: usize, words: &[Reg]) {
         let tensor = &self.kernel.signature.tensors[tensor];
-        let width = width_suffix(count * tensor.elem.bytes(), Class::of_word(tensor.elem));
-        let opcode = format!("ld.global{}.{width}", if tensor.mutable { "" } else { ".nc" });
+        let space = if tensor.mutable { Space::Global } else { Space::ReadOnly };
+        let opcode = Opcode::Ld(space, Width::of(tensor.elem, count));
         self.b.emit(place.guard, Kind::Value, opcode, words, &[place.operand()]);
     }
 
@@ -300,7 +301,7 @@ impl<'a> Lowerer<'a> {
         }
         self.report.took(Path::LoadFullTile);
         let whole = pieces().fold(Val::TRUE, |all, piece| self.b.and(all, piece.guard));
-        let condition = self.b.vote("all", whole);
+        let condition = self.b.vote(Vote::All, whole);
         self.b.open(false);
         for fetch in fetches {
             for (piece, words) in fetch.pieces.iter().zip(&fetch.words) {
@@ -344,14 +345,12 @@ impl<'a> Lowerer<'a> {
                 }
             }
             for (fetch, elem, edge, singles) in &edges {
-                let (words, opcode) = (
-                    this.join_singles(*elem, singles),
-                    format!("mov.{}", Class::of_word(*elem).name()),
-                );
+                let words = this.join_singles(*elem, singles);
+                let opcode = Opcode::Mov(Class::of_word(*elem).bits());
                 for &(index, is_cut) in &edge.pieces {
                     for (&target, &word) in fetch.words[index].iter().zip(&words) {
                         let word = this.b.operand(word);
-                        this.b.emit(is_cut, Kind::Value, opcode.clone(), &[target], &[word]);
+                        this.b.emit(is_cut, Kind::Value, opcode, &[target], &[word]);
                     }
                 }
             }

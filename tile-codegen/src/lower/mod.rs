@@ -48,7 +48,9 @@ use crate::limit::within;
 use crate::output::{NoteKind, Param, Report, TensorMap};
 use crate::plan::Plan;
 use crate::sched::Scheduled;
-use crate::thread::{BufferId, Builder, Class, Operand, Program, Reg, ScopeId, Val, print};
+use crate::thread::{
+    BufferId, Builder, Class, Opcode, Operand, Program, Reg, ScopeId, Space, Val, print,
+};
 use rustc_hash::FxHashMap;
 use shared::SharedTile;
 use std::collections::BTreeSet;
@@ -218,7 +220,7 @@ impl Lowerer<'_> {
                 self.merge_partials(id);
             }
             Op::While => self.open_loop(inst),
-            Op::Exit => self.b.effect(Val::TRUE, "exit", &[]),
+            Op::Exit => self.b.effect(Val::TRUE, Opcode::Exit, &[]),
             Op::Map | Op::InlinePtx { .. } => self.map(inst),
             Op::Reduce { axis, commutative } => self.reduce(id, axis, commutative),
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),
@@ -254,11 +256,11 @@ impl Lowerer<'_> {
     }
 
     fn warp_barrier(&mut self) {
-        self.b.effect(Val::TRUE, "bar.warp.sync", &[(-1).into()]);
+        self.b.effect(Val::TRUE, Opcode::BarWarpSync, &[(-1).into()]);
     }
 
     fn proxy_fence(&mut self) {
-        self.b.effect(Val::TRUE, "fence.proxy.async.shared::cta", &[]);
+        self.b.effect(Val::TRUE, Opcode::FenceProxyAsync, &[]);
     }
 
     /// The result of an instruction that has no effect, in `layout` if it is arithmetic or a view.
@@ -385,7 +387,7 @@ impl Lowerer<'_> {
         }
         self.params.insert(param);
         let place = Operand::Name(format!("[{}]", print::param_name(self.kernel, param)).into());
-        self.b.pure(class, format!("ld.param.{}", class.name()), &[place])
+        self.b.pure(Opcode::Ld(Space::Param, class.into()), &[place])
     }
 
     /// An `i64` parameter, in 32 bits if its range allows.

@@ -3,8 +3,8 @@
 use super::{Lowerer, Tile};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::{Class, Reg, Val};
-use tile_ir::{BinaryOp, CompareOp, ElemType, Inst, Op, Value};
+use crate::thread::{Opcode, Reg, Ty, Val};
+use tile_ir::{BinaryOp, ElemType, Inst, Op, Value};
 
 impl Lowerer<'_> {
     /// After a reduction of a tile that stays packed, forgets all that was computed from it.
@@ -24,24 +24,11 @@ impl Lowerer<'_> {
             let tile = self.get(packed.tile, &plan.layout(packed.tile));
             self.computed
                 .retain(|(value, _), _| *value != packed.tile && !packed.derived.contains(value));
-            // ptxas would keep the wide values rather than compute them again, unless it sees new words.
-            let zero = self.hidden_zero(self.kernel.elem(reduce.results[0]), result);
-            let mut words = self.b.pack_regs(tile.elem, &tile.vals);
-            words.iter_mut().for_each(|word| {
-                *word = self.b.pure(Class::B32, "xor.b32", &[(*word).into(), zero.into()])
-            });
-            let vals = self.b.unpack(tile.elem, &words, tile.vals.len());
+            let never = self.b.hidden_false();
+            let after = self.cast(result, self.kernel.elem(reduce.results[0]), ElemType::F32);
+            let vals = self.b.disguised(tile.elem, &tile.vals, never, after);
             self.define(packed.tile, Tile { vals: vals.into(), ..tile });
         }
-    }
-
-    /// A zero that seems to depend on `val`.
-    fn hidden_zero(&mut self, elem: ElemType, val: Val) -> Reg {
-        let [position, count] = ["%ctaid.z", "%nctaid.z"].map(|name| self.b.special(name).into());
-        let never = self.b.integer_compare(CompareOp::Ge, ElemType::U32, position, count);
-        let bits = self.cast(val, elem, ElemType::F32);
-        let zero = self.b.select(ElemType::U32, never, bits, Val::Imm(0));
-        self.b.reg(zero, Class::B32)
     }
 
     /// If a reduction is the maximum or minimum of widened halves: those, and its operation.
@@ -62,10 +49,10 @@ impl Lowerer<'_> {
     pub(super) fn reduce_pairs(&mut self, op: BinaryOp, elem: ElemType, halves: &[Val]) -> Val {
         self.report.took(Path::ReducePairs);
         let mut words = self.b.pack_regs(elem, halves);
-        let opcode = format!("{}.{elem}x2", op.name());
+        let opcode = Opcode::binary(op, Ty::of_pair(elem));
         while words.len() > 1 {
             let both = |pair: &[Reg]| match *pair {
-                [a, b] => self.b.pure(Class::B32, opcode.clone(), &[a.into(), b.into()]),
+                [a, b] => self.b.pure(opcode, &[a.into(), b.into()]),
                 _ => pair[0],
             };
             words = words.chunks(2).map(both).collect();

@@ -10,7 +10,7 @@ use crate::path::Path;
 use crate::plan::Plan;
 use crate::sched::{Filler, WARPGROUP_THREADS};
 use crate::target::wgmma::WARPGROUP_BITS;
-use crate::thread::{Class, MemoryEffect, Node, Val};
+use crate::thread::{Class, MemoryEffect, Node, Opcode, Ty, Val};
 use tile_ir::{CompareOp, ElemType, InstId, Kernel, Op, ScheduledOp};
 
 /// Barrier 0 is the whole block's and 1 the consumers'. These two pass the turn between warpgroups.
@@ -64,11 +64,7 @@ impl<'a> Lowerer<'a> {
 
     fn producer(&mut self) {
         if let Some(split) = self.scheduled.registers {
-            self.b.effect(
-                Val::TRUE,
-                "setmaxnreg.dec.sync.aligned.u32",
-                &[(split.producer as i64).into()],
-            );
+            self.b.effect(Val::TRUE, Opcode::SetmaxnregDec, &[(split.producer as i64).into()]);
         }
         let (first, threads) = (self.scheduled.consumer.threads, self.producer_threads());
         let has_work = self.is_warp_below(first + threads);
@@ -76,7 +72,7 @@ impl<'a> Lowerer<'a> {
             let runs = if threads == 1 { this.b.elect() } else { Val::TRUE };
             this.only_if(runs, |this| this.each_program(&mut |this| this.region(Kernel::BODY)));
             let has_copies = this.plan.pipelines.iter().any(|it| it.filler == Filler::Producer);
-            this.b.effect(Val::Imm(has_copies.into()), "cp.async.wait_all", &[]);
+            this.b.effect(Val::Imm(has_copies.into()), Opcode::CpAsyncWaitAll, &[]);
         });
     }
 
@@ -103,11 +99,7 @@ impl<'a> Lowerer<'a> {
 
     fn consumer(&mut self) {
         if let Some(split) = self.scheduled.registers {
-            self.b.effect(
-                Val::TRUE,
-                "setmaxnreg.inc.sync.aligned.u32",
-                &[(split.consumer as i64).into()],
-            );
+            self.b.effect(Val::TRUE, Opcode::SetmaxnregInc, &[(split.consumer as i64).into()]);
         }
         if holds(self.kernel, Kernel::BODY, |inst| inst.op == Op::Scheduled(ScheduledOp::TakeTurn))
         {
@@ -116,7 +108,7 @@ impl<'a> Lowerer<'a> {
             let is_second = self.b.not(is_first);
             self.b.effect(
                 is_second,
-                "bar.arrive",
+                Opcode::BarArrive,
                 &[FIRST_TURN_BARRIER.into(), TURN_THREADS.into()],
             );
         }
@@ -142,11 +134,11 @@ impl<'a> Lowerer<'a> {
                 }
             }
         }
-        self.signal_turn("bar.sync", 0);
+        self.signal_turn(Opcode::BarSync, 0);
     }
 
     pub(super) fn pass_turn(&mut self) {
-        self.signal_turn("bar.arrive", 1);
+        self.signal_turn(Opcode::BarArrive, 1);
         self.report.took(Path::PingPong);
         self.note(
             NoteKind::Instruction,
@@ -155,9 +147,9 @@ impl<'a> Lowerer<'a> {
     }
 
     /// On this warpgroup's barrier, or with a `flip` of 1 on the other's.
-    fn signal_turn(&mut self, opcode: &'static str, flip: i64) {
+    fn signal_turn(&mut self, opcode: Opcode, flip: i64) {
         let own = self.b.warp_xor([(WARPGROUP_BITS, 1)]);
-        let barrier = self.b.op(Class::B32, "xor.b32", &[own, Val::Imm(FIRST_TURN_BARRIER + flip)]);
+        let barrier = self.b.op(Opcode::Xor(Ty::B32), &[own, Val::Imm(FIRST_TURN_BARRIER + flip)]);
         let operands = [self.b.operand(barrier), TURN_THREADS.into()];
         self.b.effect(Val::TRUE, opcode, &operands);
     }

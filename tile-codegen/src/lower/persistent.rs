@@ -5,7 +5,7 @@ use crate::analysis::range::Range;
 use crate::output::Param;
 use crate::path::Path;
 use crate::sched::{Order, Plane};
-use crate::thread::{Class, Val};
+use crate::thread::{Opcode, Ty, Val};
 use tile_ir::{BinaryOp, CompareOp, ElemType};
 
 impl Lowerer<'_> {
@@ -54,11 +54,7 @@ impl Lowerer<'_> {
     /// Arithmetic on program numbers, whose results are program numbers too.
     fn bounded(&mut self, op: BinaryOp, a: Val, b: Val) -> Val {
         let [a, b] = [a, b].map(|value| self.b.narrow(value));
-        let result = self.b.op(
-            Class::B32,
-            if op == BinaryOp::Mul { "mul.lo.u32".into() } else { format!("{}.u32", op.name()) },
-            &[a, b],
-        );
+        let result = self.b.op(Opcode::binary(op, Ty::U32), &[a, b]);
         self.b.described(result, Range::new(0, crate::facts::MAX_PERSISTENT_PROGRAMS as i64), 0)
     }
 

@@ -11,7 +11,7 @@ use super::{Lowerer, Storage};
 use crate::layout::LANE_BITS;
 use crate::path::Path;
 use crate::sched::{Buffer, Filler};
-use crate::thread::{BufferId, Class, Kind, MemoryEffect, Node, Operand, Reg, Val};
+use crate::thread::{BufferId, Class, Kind, MemoryEffect, Node, Opcode, Operand, Reg, Ty, Val};
 use tile_ir::{BinaryOp, CompareOp, ElemType, PipelineStep, StageBuffer, Value};
 
 const MBARRIER_BYTES: usize = 8;
@@ -92,15 +92,15 @@ impl Lowerer<'_> {
                     let mbarrier = self.mbarrier(number, which, Val::Imm(stage as i64));
                     self.b.effect(
                         Val::TRUE,
-                        "mbarrier.init.shared::cta.b64",
+                        Opcode::MbarrierInit,
                         &[mbarrier, (arrivals as i64).into()],
                     );
                 }
             }
         }
-        self.b.effect(Val::TRUE, "fence.mbarrier_init.release.cluster", &[]);
+        self.b.effect(Val::TRUE, Opcode::FenceMbarrierInit, &[]);
         self.b.close_if(is_first);
-        self.b.effect(Val::TRUE, "bar.sync", &[0.into()]);
+        self.b.effect(Val::TRUE, Opcode::BarSync, &[0.into()]);
     }
 
     pub(super) fn pipeline_step(&mut self, step: PipelineStep, pipeline: usize) {
@@ -124,16 +124,16 @@ impl Lowerer<'_> {
                 let stage = self.take_stage(pipeline, to_fill).0;
                 self.b.assign(&[filling], &[stage]);
             }
-            PipelineStep::Commit => self.b.effect(has_cp_async, "cp.async.commit_group", &[]),
+            PipelineStep::Commit => self.b.effect(has_cp_async, Opcode::CpAsyncCommit, &[]),
             PipelineStep::Wait => {
                 let PipelineState { to_read, read, .. } = self.state(pipeline);
                 let newer = stages.saturating_sub(2) as i64;
-                self.b.effect(has_cp_async, "cp.async.wait_group", &[newer.into()]);
+                self.b.effect(has_cp_async, Opcode::CpAsyncWait, &[newer.into()]);
                 let stage = self.take_stage(pipeline, to_read).0;
                 self.b.assign(&read[..1], &[stage]);
             }
             _ => {
-                self.b.effect(has_cp_async, "cp.async.wait_group", &[0.into()]);
+                self.b.effect(has_cp_async, Opcode::CpAsyncWait, &[0.into()]);
                 self.b.memory_effect(MemoryEffect::Read(self.state(pipeline).buffer));
             }
         }
@@ -156,19 +156,10 @@ impl Lowerer<'_> {
                 let full = self.filling_mbarrier(pipeline);
                 self.report.took(Path::CopyByProducer);
                 // The arrival that waits for a thread's copies does not publish its plain stores.
+                let opcode = Opcode::CpAsyncArrive { is_expected: !state.has_stores };
+                self.b.effect(Val::TRUE, opcode, std::slice::from_ref(&full));
                 if state.has_stores {
-                    self.b.effect(
-                        Val::TRUE,
-                        "cp.async.mbarrier.arrive.shared::cta.b64",
-                        std::slice::from_ref(&full),
-                    );
                     self.arrive(Val::TRUE, full);
-                } else {
-                    self.b.effect(
-                        Val::TRUE,
-                        "cp.async.mbarrier.arrive.noinc.shared::cta.b64",
-                        &[full],
-                    );
                 }
             }
             PipelineStep::Wait => {
@@ -196,11 +187,7 @@ impl Lowerer<'_> {
     }
 
     fn arrive(&mut self, guard: Val, mbarrier: Operand) {
-        self.b.effect(
-            guard,
-            "mbarrier.arrive.shared::cta.b64",
-            &[Operand::Name("_".into()), mbarrier],
-        );
+        self.b.effect(guard, Opcode::MbarrierArrive, &[Operand::Name("_".into()), mbarrier]);
     }
 
     /// What a register that changes holds at this point.
@@ -216,7 +203,7 @@ impl Lowerer<'_> {
         }
         let stage = self.now(next);
         let wraps = self.b.integer_compare(CompareOp::Eq, ElemType::U32, stage, Val::Imm(last));
-        let following = self.b.op(Class::B32, "add.s32", &[stage, Val::Imm(1)]);
+        let following = self.b.op(Opcode::Add(Ty::S32), &[stage, Val::Imm(1)]);
         let following = self.b.select(ElemType::U32, wraps, Val::Imm(0), following);
         self.b.assign(&[next], &[following]);
         (stage, wraps)
@@ -228,7 +215,7 @@ impl Lowerer<'_> {
         let state = self.state(pipeline);
         let next = if which == Mbarrier::Full { state.to_read } else { state.to_fill };
         let ((stage, wraps), parity) = (self.take_stage(pipeline, next), self.now(state.parity));
-        let flipped = self.b.op(Class::B32, "xor.b32", &[parity, Val::Imm(1)]);
+        let flipped = self.b.op(Opcode::Xor(Ty::B32), &[parity, Val::Imm(1)]);
         let mbarrier = self.mbarrier(pipeline, which, stage);
         self.only_if(waiters, |this| {
             this.spin(mbarrier, if which == Mbarrier::Full { parity } else { flipped })
@@ -241,7 +228,7 @@ impl Lowerer<'_> {
     /// Waits until an mbarrier's phase of this parity is over.
     fn spin(&mut self, mbarrier: Operand, parity: Val) {
         let clock = |this: &mut Self| {
-            this.b.pinned(Class::B32, 1, "mov.u32", &[Operand::Name("%clock".into())])[0]
+            this.b.pinned(Class::B32, 1, Opcode::Mov(Ty::U32), &[Operand::Name("%clock".into())])[0]
         };
         let parity = self.b.operand(parity);
         let began = self.plan.machine.has_watchdog.then(|| clock(self));
@@ -256,17 +243,11 @@ impl Lowerer<'_> {
                 waited,
                 Val::Imm(WATCHDOG_CYCLES),
             );
-            self.b.effect(is_stuck, "trap", &[]);
+            self.b.effect(is_stuck, Opcode::Trap, &[]);
         }
         let done = self.b.fresh(Class::Pred);
-        self.b.emit(
-            Val::TRUE,
-            Kind::Effect,
-            "mbarrier.try_wait.parity.shared::cta.b64",
-            &[done],
-            &[mbarrier, parity],
-        );
-        let again = self.b.pure(Class::Pred, "not.pred", &[done.into()]);
+        self.b.emit(Val::TRUE, Kind::Effect, Opcode::MbarrierTryWait, &[done], &[mbarrier, parity]);
+        let again = self.b.pure(Opcode::Not(Ty::Pred), &[done.into()]);
         let body = self.b.close();
         self.b.push(Node::Loop { body, again });
     }
@@ -282,11 +263,8 @@ impl Lowerer<'_> {
                 first + stage as usize * MBARRIER_BYTES,
             ),
             _ => {
-                let bytes = self.b.op(
-                    Class::B32,
-                    "shl.b32",
-                    &[stage, Val::Imm(MBARRIER_BYTES.ilog2().into())],
-                );
+                let shift = Val::Imm(MBARRIER_BYTES.ilog2().into());
+                let bytes = self.b.op(Opcode::Shl(Ty::B32), &[stage, shift]);
                 Operand::Shared(self.shared_base(&[bytes]), buffer, first)
             }
         }
@@ -316,11 +294,8 @@ impl Lowerer<'_> {
         tile.offset = pipeline.offset_bytes(at.index);
         if pipeline.stages > 1 {
             let stage = self.now(stage);
-            tile.slot = self.b.op(
-                Class::B32,
-                "mul.lo.s32",
-                &[stage, Val::Imm(pipeline.stage_bytes() as i64)],
-            );
+            tile.slot =
+                self.b.op(Opcode::Mul(Ty::S32), &[stage, Val::Imm(pipeline.stage_bytes() as i64)]);
         }
         tile
     }

@@ -5,7 +5,7 @@ use crate::analysis::range::Range;
 use crate::facts::StrideFacts;
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::Val;
+use crate::thread::{Opcode, Val};
 use tile_ir::{CompareOp, Inst};
 
 /// A line of the cache. On Hopper, a hint for each half or quarter of one is no faster.
@@ -33,7 +33,7 @@ impl Lowerer<'_> {
             let has_piece =
                 self.b.index_compare(CompareOp::Lt, thread, Val::Imm((pieces - first) as i64));
             let guard = self.b.and(place.guard, has_piece);
-            self.b.effect(guard, "prefetch.global.L2", &[place.operand()]);
+            self.b.effect(guard, Opcode::PrefetchL2, &[place.operand()]);
         }
         self.report.took(Path::Prefetch);
         let bytes = len * tensor.elem.bytes();

@@ -16,7 +16,7 @@ use super::{Lowerer, Tile};
 use crate::analysis::usage::Evaluation;
 use crate::layout::Layout;
 use crate::path::Path;
-use crate::thread::{Class, Kind, Operands, Reg, Val};
+use crate::thread::{Class, Kind, Opcode, Operands, Reg, Ty, Val, Vote};
 use tile_ir::{BinaryOp, CompareOp, ElemType, Inst, Op, Value};
 
 /// With fewer elements in a thread, the selects cost less than the branch.
@@ -28,7 +28,7 @@ const MIN_COLUMNS_PER_DEPTH: usize = 2;
 
 /// One instruction for each of a thread's elements, which changes it in place.
 pub(super) struct RareStep {
-    opcode: &'static str,
+    opcode: Opcode,
     /// Which operand of the IR's instruction it changes.
     changed: usize,
     /// The other operands, for each element.
@@ -122,7 +122,12 @@ impl Lowerer<'_> {
         let operands: Vec<Row> = rows.iter().map(fill_and_keep).collect();
         let keeps_all = operands.iter().fold(Val::TRUE, |all, row| self.b.and(all, row[1]));
         self.report.took(Path::MaskSkipped);
-        Some(RareStep { opcode: "selp.b32", changed, operands, is_needed: self.b.not(keeps_all) })
+        Some(RareStep {
+            opcode: Opcode::Selp(Ty::B32),
+            changed,
+            operands,
+            is_needed: self.b.not(keeps_all),
+        })
     }
 
     /// The product of a dot's accumulator by factors that change.
@@ -141,14 +146,14 @@ impl Lowerer<'_> {
                 .into_iter()
                 .map(|it| self.compare(CompareOp::Ne, ElemType::F32, it, number(1.0))),
         );
-        Some(self.update("mul.rn.f32", rows, by, &differ))
+        Some(self.update(Opcode::Mul(Ty::F32), rows, by, &differ))
     }
 
     /// `x * condition.select(y, 1)` or `x - condition.select(y, 0)`.
     fn chosen_update(&mut self, inst: &Inst, rows: &[Row], layout: &Layout) -> Option<RareStep> {
         let (opcode, identity, candidates) = match inst.op {
-            Op::Binary(BinaryOp::Mul) => ("mul.rn.f32", 1.0f32, &[1, 0][..]),
-            _ => ("sub.rn.f32", 0.0, &[1][..]),
+            Op::Binary(BinaryOp::Mul) => (Opcode::Mul(Ty::F32), 1.0f32, &[1, 0][..]),
+            _ => (Opcode::Sub(Ty::F32), 0.0, &[1][..]),
         };
         let kernel = self.kernel;
         let (by, condition, is_negated) = candidates.iter().find_map(|&by| {
@@ -171,13 +176,7 @@ impl Lowerer<'_> {
     }
 
     /// Applies each row's operand `by` to its other one, if a condition holds in any lane.
-    fn update(
-        &mut self,
-        opcode: &'static str,
-        rows: &[Row],
-        by: usize,
-        conditions: &[Val],
-    ) -> RareStep {
+    fn update(&mut self, opcode: Opcode, rows: &[Row], by: usize, conditions: &[Val]) -> RareStep {
         let operands = rows.iter().map(|row| Row::from_elem(row[by], 1)).collect();
         let is_needed = conditions.iter().fold(Val::FALSE, |any, &holds| self.b.or(any, holds));
         RareStep { opcode, changed: 1 - by, operands, is_needed }
@@ -186,9 +185,9 @@ impl Lowerer<'_> {
     fn run_if_needed(&mut self, vals: &[Val], steps: &[RareStep]) -> Vec<Val> {
         let is_needed = steps.iter().fold(Val::FALSE, |any, step| self.b.or(any, step.is_needed));
         // Whether rows need an update differs from lane to lane.
-        let condition = match steps.iter().all(|step| step.opcode == "selp.b32") {
+        let condition = match steps.iter().all(|step| step.opcode == Opcode::Selp(Ty::B32)) {
             true => self.b.reg(is_needed, Class::Pred),
-            false => self.b.vote("any", is_needed),
+            false => self.b.vote(Vote::Any, is_needed),
         };
         let regs: Vec<Reg> = vals.iter().map(|&val| self.b.scratch_copy(val)).collect();
         self.b.open_cold();

@@ -11,7 +11,7 @@ use crate::output::Param;
 use crate::path::Path;
 use crate::plan::access::Realignment;
 use crate::realign::Peeled;
-use crate::thread::{Class, Val};
+use crate::thread::{Class, Opcode, Ty, Val};
 use tile_ir::{Access, BinaryOp, CompareOp, ElemType, Inst, TensorId};
 
 /// The registers of a thread's elements, in runs of `len` neighbours along an axis.
@@ -53,7 +53,7 @@ impl Lowerer<'_> {
         let mut total = Val::Imm(0);
         if facts.align_log2 < 4 {
             let pointer = self.param(Param::Address(tensor), Class::B32);
-            total = self.b.op(Class::B32, "shr.u32", &[pointer.into(), Val::Imm(size_log2.into())]);
+            total = self.b.op(Opcode::Shr(Ty::U32), &[pointer.into(), Val::Imm(size_log2.into())]);
         }
         for axis in facts.unaligned_axes(4 - size_log2) {
             let index = self.b.modulo(subscript[axis], 4 - size_log2);
@@ -66,7 +66,7 @@ impl Lowerer<'_> {
             if index != Val::Imm(0) {
                 align = align.min(self.b.align(index) + stride_align);
                 let index = self.b.narrow(index);
-                total = self.b.op(Class::B32, "mad.lo.s32", &[index, stride, total]);
+                total = self.b.op(Opcode::Mad(Ty::S32), &[index, stride, total]);
             }
         }
         self.b.described(total, Range::I32, align)
@@ -219,7 +219,7 @@ impl Lowerer<'_> {
         let excess = (place.offset - (at * size) as i64).rem_euclid((len * size) as i64);
         let base = match excess {
             0 => place.base,
-            _ => self.b.pure(Class::B64, "add.s64", &[place.base.into(), excess.into()]),
+            _ => self.b.pure(Opcode::Add(Ty::S64), &[place.base.into(), excess.into()]),
         };
         Place { base, offset: place.offset - excess, align: (len * size).ilog2(), ..place }
     }
@@ -301,10 +301,10 @@ impl Lowerer<'_> {
         misalignment: Val,
         wraps: bool,
     ) -> Vec<Val> {
-        let opcode = if wraps { "shf.r.wrap.b32" } else { "shf.r.clamp.b32" };
+        let opcode = Opcode::Shf { wraps };
         let misalignment = self.b.narrow(misalignment);
-        let by = self.b.op(Class::B32, "mul.lo.s32", &[misalignment, Val::Imm(elem.bits().into())]);
-        let shift = |pair: &[Val]| self.b.op(Class::B32, opcode, &[pair[0], pair[1], by]);
+        let by = self.b.op(Opcode::Mul(Ty::S32), &[misalignment, Val::Imm(elem.bits().into())]);
+        let shift = |pair: &[Val]| self.b.op(opcode, &[pair[0], pair[1], by]);
         words.windows(2).map(shift).collect()
     }
 
@@ -324,11 +324,8 @@ impl Lowerer<'_> {
             (self.b.narrow(run.misalignment), self.b.align(run.misalignment));
         for step in (0..(words.len() - count).ilog2()).rev().map(|log2| 1 << log2) {
             if (step * per_word).ilog2() >= align {
-                let bit = self.b.op(
-                    Class::B32,
-                    "and.b32",
-                    &[misalignment, Val::Imm((step * per_word) as i64)],
-                );
+                let mask = Val::Imm((step * per_word) as i64);
+                let bit = self.b.op(Opcode::And(Ty::B32), &[misalignment, mask]);
                 let moves = self.b.integer_compare(CompareOp::Ne, ElemType::U32, bit, Val::Imm(0));
                 words = (0..count + step)
                     .map(|at| self.b.select(bits, moves, words[at + step], words[at]))

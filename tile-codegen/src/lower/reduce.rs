@@ -9,9 +9,9 @@ use super::{Lowerer, Tile};
 use crate::layout::{Bit, Coord, LANE_BITS, Layout, moved};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::{Class, Val, type_suffix};
+use crate::thread::{Class, Opcode, Shuffle, Ty, Val, Vote};
 use tile_ir::ElemType::{self, F32, U32};
-use tile_ir::{BinaryOp, CompareOp, Inst, InstId, Op, RegionId, Shape, Value};
+use tile_ir::{ApproxOp, BinaryOp, CompareOp, Inst, InstId, Op, RegionId, Shape, Value};
 
 /// With more partials than this from other warps, lanes divide them rather than each read all.
 const MAX_PARTIALS_READ: usize = 8;
@@ -214,15 +214,14 @@ impl Lowerer<'_> {
 
     /// A sum of `exp(x - own)` as one of `exp(x - top)`.
     fn rescaled(&mut self, total: Val, own: Val, top: Val) -> Val {
-        let below = self.float("sub.rn", F32, &[own, top]);
+        let below = self.float(Opcode::Sub(Ty::F32), &[own, top]);
         let power = self.float(
-            "mul.rn",
-            F32,
+            Opcode::Mul(Ty::F32),
             &[below, Val::Imm(std::f32::consts::LOG2_E.to_bits().into())],
         );
-        let rescale = self.float("ex2.approx.ftz", F32, &[power]);
+        let rescale = self.float(Opcode::Approx(ApproxOp::Exp2), &[power]);
         let (faded, is_top) = (
-            self.float("mul.rn", F32, &[total, rescale]),
+            self.float(Opcode::Mul(Ty::F32), &[total, rescale]),
             self.compare(CompareOp::Eq, F32, own, top),
         );
         self.b.select(F32, is_top, total, faded)
@@ -305,7 +304,8 @@ impl Lowerer<'_> {
                 None => (first.clone(), second.clone()),
                 Some(lane) => {
                     self.report.took(Path::ReduceLanes);
-                    let other = self.shuffle_row("bfly", &x.elems, first, Val::Imm(1 << lane));
+                    let other =
+                        self.shuffle_row(Shuffle::Butterfly, &x.elems, first, Val::Imm(1 << lane));
                     let is_even = self.b.thread_bits_clear(1 << lane);
                     let is_later =
                         if combiner.commutative { Val::FALSE } else { self.b.not(is_even) };
@@ -320,7 +320,7 @@ impl Lowerer<'_> {
         result
     }
 
-    fn shuffle_row(&mut self, mode: &str, elems: &[ElemType], row: &[Val], lane: Val) -> Row {
+    fn shuffle_row(&mut self, mode: Shuffle, elems: &[ElemType], row: &[Val], lane: Val) -> Row {
         elems
             .iter()
             .zip(row)
@@ -335,21 +335,19 @@ impl Lowerer<'_> {
         let op =
             self.kernel.binary_region(combiner.region).filter(|_| (0..LANE_BITS).all(is_lane))?;
         let opcode = match (op, x.elems[0]) {
-            (BinaryOp::And, ElemType::Bool) => "vote.sync.all.pred".into(),
-            (BinaryOp::Or, ElemType::Bool) => "vote.sync.any.pred".into(),
+            (BinaryOp::And, ElemType::Bool) => Opcode::Vote(Vote::All),
+            (BinaryOp::Or, ElemType::Bool) => Opcode::Vote(Vote::Any),
             (
                 BinaryOp::Add | BinaryOp::Min | BinaryOp::Max,
                 elem @ (ElemType::I32 | ElemType::U32),
-            ) if self.plan.target.has_ampere() => {
-                format!("redux.sync.{}.{}", op.name(), type_suffix(elem))
-            }
+            ) if self.plan.target.has_ampere() => Opcode::Redux(op, Ty::of(elem)),
             _ => return None,
         };
         self.report.took(Path::ReduceWholeWarp);
         let (class, mut result) =
             (Class::of(x.elems[0]), x.shortened(combiner.axis, LANE_BITS as u32));
         for row in &x.rows {
-            let all = self.b.across_warp(opcode.clone(), row[0], class, class);
+            let all = self.b.across_warp(opcode, row[0], class, class);
             result.rows.push(Row::from_elem(all.into(), 1));
         }
         Some(result)
@@ -367,8 +365,8 @@ impl Lowerer<'_> {
             x.layout.0[lane] == Some(Bit::new(combiner.axis, (lane - lowest) as u32))
         };
         let bits = (lowest..LANE_BITS).take_while(follows).count();
-        let (mask, mode) =
-            (((1 << bits) - 1) << lowest, if combiner.reverse { "down" } else { "up" });
+        let mask = ((1 << bits) - 1) << lowest;
+        let mode = if combiner.reverse { Shuffle::Down } else { Shuffle::Up };
         let lane = self.b.lane_id();
         // Counted in the direction of travel.
         let travelled = self.binary(
@@ -395,7 +393,7 @@ impl Lowerer<'_> {
                 );
                 through = self.select_row(&x.elems, exists, &joined, &through);
             }
-            totals.rows.push(self.shuffle_row("idx", &x.elems, &through, last));
+            totals.rows.push(self.shuffle_row(Shuffle::Index, &x.elems, &through, last));
             earliers.push(self.shuffle_row(mode, &x.elems, &through, Val::Imm(1 << lowest)));
         }
         (totals, earliers, self.compare(CompareOp::Ne, U32, place, Val::Imm(0)))

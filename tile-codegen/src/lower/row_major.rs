@@ -1,9 +1,8 @@
 //! Tiles in shared memory without a swizzle, whose elements can be named at run time.
 
-use super::address::width_suffix;
 use super::{Lowerer, Storage, Tile};
 use crate::layout::{Blocking, Layout};
-use crate::thread::{BufferId, Class, Kind, MemoryEffect, Operand, Val};
+use crate::thread::{BufferId, Class, Kind, MemoryEffect, Opcode, Operand, Space, Val, Width};
 use tile_ir::{ElemType, Shape, Value};
 
 #[derive(Clone)]
@@ -80,7 +79,7 @@ impl Lowerer<'_> {
     ) -> Val {
         let (address, in_range) = self.row_major_address(copy, layout, coord, Some(replaced));
         let class = Class::of_word(copy.elem);
-        let opcode = format!("ld.shared.{}", width_suffix(copy.elem.bytes(), class));
+        let opcode = Opcode::Ld(Space::Shared, Width::of(copy.elem, 1));
         let word = self.b.variable(Val::Imm(0), class);
         self.b.emit(in_range, Kind::Value, opcode, &[word], &[address]);
         self.b.unpack(copy.elem, &[word], 1)[0]

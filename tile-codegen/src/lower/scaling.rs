@@ -4,7 +4,7 @@
 use super::Lowerer;
 use super::elementwise::Row;
 use crate::path::Path;
-use crate::thread::{Class, Node, Reg, Val};
+use crate::thread::{Class, Node, Opcode, Reg, Ty, Val, Vote};
 use tile_ir::CompareOp;
 use tile_ir::ElemType::{F32, U32};
 
@@ -38,11 +38,11 @@ impl Lowerer<'_> {
         self.report.took(Path::SharedDivisor);
         let (mut greatest, mut least) = (number(0.0), Val::Imm(-1));
         for row in rows {
-            let size = self.float("abs", F32, &[row[0]]);
-            greatest = self.float("max", F32, &[greatest, size]);
+            let size = self.float(Opcode::Abs(Ty::F32), &[row[0]]);
+            greatest = self.float(Opcode::Max(Ty::F32), &[greatest, size]);
             // Without its sign and less one, a zero is the greatest of all. It needs no long form.
-            let key = self.b.op(Class::B32, "mad.lo.s32", &[row[0], Val::Imm(2), Val::Imm(-1)]);
-            least = self.b.op(Class::B32, "min.u32", &[least, key]);
+            let key = self.b.op(Opcode::Mad(Ty::S32), &[row[0], Val::Imm(2), Val::Imm(-1)]);
+            least = self.b.op(Opcode::Min(Ty::U32), &[least, key]);
         }
         let limit = Val::Imm(2 * i64::from((1.0 / TAME).to_bits()));
         let mut is_tame = self.b.integer_compare(CompareOp::Ge, U32, least, limit);
@@ -52,14 +52,14 @@ impl Lowerer<'_> {
             let holds = self.compare(op, F32, val, number(limit));
             is_tame = self.b.and(is_tame, holds);
         }
-        let condition = self.b.vote("all", is_tame);
+        let condition = self.b.vote(Vote::All, is_tame);
 
         let regs: Vec<Reg> = rows.iter().map(|_| self.b.fresh(Class::B32)).collect();
         let [then, otherwise] = [true, false].map(|is_short| {
             self.b.open_cold();
             let divide = |row: &Row| match is_short {
                 true => self.short_quotient(row[0], row[1]),
-                false => self.float("div.rn", F32, row),
+                false => self.float(Opcode::Div(Ty::F32), row),
             };
             let quotients: Vec<Val> = rows.iter().map(divide).collect();
             self.b.assign(&regs, &quotients);
@@ -71,10 +71,11 @@ impl Lowerer<'_> {
 
     /// These signs keep that of a zero, since the divisor is positive.
     fn short_quotient(&mut self, x: Val, divisor: Val) -> Val {
-        let inverse = self.float("div.rn", F32, &[number(1.0), divisor]);
-        let [minus_x, minus_inverse] = [x, inverse].map(|val| self.float("neg", F32, &[val]));
-        let estimate = self.float("mul.rn", F32, &[x, inverse]);
-        let excess = self.float("fma.rn", F32, &[estimate, divisor, minus_x]);
-        self.float("fma.rn", F32, &[excess, minus_inverse, estimate])
+        let inverse = self.float(Opcode::Div(Ty::F32), &[number(1.0), divisor]);
+        let [minus_x, minus_inverse] =
+            [x, inverse].map(|val| self.float(Opcode::Neg(Ty::F32), &[val]));
+        let estimate = self.float(Opcode::Mul(Ty::F32), &[x, inverse]);
+        let excess = self.float(Opcode::Fma(Ty::F32), &[estimate, divisor, minus_x]);
+        self.float(Opcode::Fma(Ty::F32), &[excess, minus_inverse, estimate])
     }
 }

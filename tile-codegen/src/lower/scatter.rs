@@ -1,7 +1,6 @@
 //! Writes at positions that are computed at run time. The result stays in shared memory, where each
 //! consumer reads it in its own layout.
 
-use super::address::width_suffix;
 use super::row_major::RowMajor;
 use super::{Lowerer, Storage, Tile};
 use crate::analysis::usage::Evaluation;
@@ -9,8 +8,8 @@ use crate::layout::shared::{BANK_ROW_BYTES, VECTOR_BYTES};
 use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::{Class, MemoryEffect, Operand, Val, type_suffix};
-use tile_ir::{BinaryOp, Inst};
+use crate::thread::{MemoryEffect, Opcode, Operand, Semantics, Space, Ty, Val, Width};
+use tile_ir::{AtomicOp, BinaryOp, Inst};
 
 const LANES: usize = 1 << LANE_BITS;
 /// A copy of the sums for each lane takes a row of banks for each position.
@@ -46,14 +45,11 @@ impl Lowerer<'_> {
         let elem = copy.elem;
         // Threads may meet at one position, so even a plain store is atomic.
         let opcode = match add {
-            true => format!(
-                "red.relaxed.cta.shared.add.{}",
-                type_suffix(if elem.is_int() { elem.unsigned() } else { elem })
-            ),
-            false => format!(
-                "st.relaxed.cta.shared.{}",
-                width_suffix(elem.bytes(), Class::of_word(elem))
-            ),
+            true => Opcode::RedAdd(Ty::of_addend(elem)),
+            false => {
+                let ty = Width::of(elem, 1).ty;
+                Opcode::Atomic(Semantics::Relaxed, Space::Shared, AtomicOp::Store, ty)
+            }
         };
         let is_owner = self.b.thread_bits_clear(source.free_mask());
         for (coord, row) in source.offsets(&values.shape).iter().zip(rows) {
@@ -62,7 +58,7 @@ impl Lowerer<'_> {
                 self.row_major_address(&copy, &layout, coord, Some((axis, row[0])));
             let (guard, word) =
                 (self.b.and(in_range, is_owner), self.b.pack_regs(elem, &row[1..])[0]);
-            self.b.effect(guard, opcode.clone(), &[address, word.into()]);
+            self.b.effect(guard, opcode, &[address, word.into()]);
         }
         self.b.barrier();
         if by_lane {
@@ -88,7 +84,7 @@ impl Lowerer<'_> {
         for (coord, sum) in base.layout.offsets(&base.shape).iter().zip(&mut sums) {
             for vector in 0..vectors {
                 let turn = Val::Imm((vector * VECTOR_BYTES) as i64);
-                let within = self.b.op(Class::B32, "xor.b32", &[skew, turn]);
+                let within = self.b.op(Opcode::Xor(Ty::B32), &[skew, turn]);
                 let start = self.shared_base(&[row, within]);
                 let address = Operand::Shared(start, copies.buffer, coord[0] * BANK_ROW_BYTES);
                 for part in self.load_shared(address, base.elem, LANES / vectors) {

@@ -1,12 +1,11 @@
 //! Writes tiles to shared memory and reads them back, in the widest instructions that fit.
 
-use super::address::width_suffix;
 use super::{Lowerer, Tile};
 use crate::layout::shared::{SharedLayout, VECTOR_BYTES, panel_bytes};
 use crate::layout::{Bit, Coord, LANE_BITS, Layout};
 use crate::path::Path;
 use crate::thread::print::SHARED_SYMBOL;
-use crate::thread::{BufferId, Class, MemoryEffect, Operand, Reg, Val};
+use crate::thread::{BufferId, Class, MemoryEffect, Opcode, Operand, Reg, Space, Ty, Val, Width};
 use tile_ir::{ElemType, Shape, Type};
 
 /// A tile in shared memory, or a block of one.
@@ -113,10 +112,9 @@ impl Lowerer<'_> {
     pub(super) fn steps(&mut self, thread: Val, tile: &SharedTile, bases: &[(usize, Bit)]) -> Val {
         let mut total = Val::Imm(0);
         for &(position, bit) in bases.iter().filter(|(_, bit)| tile.layout.step_bytes(*bit) > 0) {
-            let is_set =
-                self.b.op(Class::B32, "bfe.u32", &[thread, Val::Imm(position as i64), Val::Imm(1)]);
+            let is_set = self.b.op(Opcode::Bfe, &[thread, Val::Imm(position as i64), Val::Imm(1)]);
             let step = Val::Imm(tile.layout.step_bytes(bit) as i64);
-            total = self.b.op(Class::B32, "mad.lo.s32", &[is_set, step, total]);
+            total = self.b.op(Opcode::Mad(Ty::S32), &[is_set, step, total]);
         }
         total
     }
@@ -133,7 +131,7 @@ impl Lowerer<'_> {
         let (within, atom) = tile.layout.offset(&coord);
         let bits = match within & cursor.span {
             0 => cursor.bits,
-            flipped => self.b.op(Class::B32, "xor.b32", &[cursor.bits, Val::Imm(flipped as i64)]),
+            flipped => self.b.op(Opcode::Xor(Ty::B32), &[cursor.bits, Val::Imm(flipped as i64)]),
         };
         let offset = tile.offset + atom + (within & !cursor.span);
         match tile.slot {
@@ -152,7 +150,7 @@ impl Lowerer<'_> {
     pub(super) fn shared_base(&mut self, offsets: &[Val]) -> Reg {
         let mut address = Val::from(self.b.special(SHARED_SYMBOL));
         for &offset in offsets.iter().filter(|&&offset| offset != Val::Imm(0)) {
-            address = self.b.op(Class::B32, "add.s32", &[address, offset]);
+            address = self.b.op(Opcode::Add(Ty::S32), &[address, offset]);
         }
         self.b.reg(address, Class::B32)
     }
@@ -165,8 +163,7 @@ impl Lowerer<'_> {
         vals: &[Val],
     ) {
         let words = self.b.pack_regs(elem, vals);
-        let opcode =
-            format!("st.shared.{}", width_suffix(vals.len() * elem.bytes(), Class::of_word(elem)));
+        let opcode = Opcode::St(Space::Shared, Width::of(elem, vals.len()));
         self.b.effect(guard, opcode, &[address, Operand::list(&words)]);
     }
 
@@ -176,9 +173,9 @@ impl Lowerer<'_> {
         elem: ElemType,
         count: usize,
     ) -> Vec<Val> {
-        let (class, bytes) = (Class::of_word(elem), count * elem.bytes());
-        let opcode = format!("ld.shared.{}", width_suffix(bytes, class));
-        let words = self.b.pinned(class, bytes.div_ceil(elem.bytes().max(4)), opcode, &[address]);
+        let width = Width::of(elem, count);
+        let opcode = Opcode::Ld(Space::Shared, width);
+        let words = self.b.pinned(Class::of_word(elem), width.count.into(), opcode, &[address]);
         self.b.unpack(elem, &words, count)
     }
 
@@ -247,9 +244,10 @@ impl Lowerer<'_> {
             Path::Ldmatrix
         });
         let mut vals = vec![Val::Imm(0); layout.local_count(&from.shape)];
-        for (suffix, address, members) in self.matrix_moves(from, layout, matrices, preferred) {
+        for (address, members) in self.matrix_moves(from, layout, &matrices, preferred) {
             let count = members.len() * from.elem.bytes() / 4;
-            let words = self.b.pinned(Class::B32, count, format!("ldmatrix.{suffix}"), &[address]);
+            let opcode = Opcode::Ldmatrix { count: count as u8, transposed: matrices.transposed };
+            let words = self.b.pinned(Class::B32, count, opcode, &[address]);
             for (coord, val) in members.iter().zip(self.b.unpack(from.elem, &words, members.len()))
             {
                 vals[layout.register(&from.shape, coord)] = val;
@@ -265,28 +263,26 @@ impl Lowerer<'_> {
             return self.write_shared(to, tile, &|_| true);
         };
         self.report.took(Path::Stmatrix);
-        for (suffix, address, members) in self.matrix_moves(to, &tile.layout, matrices, preferred) {
+        for (address, members) in self.matrix_moves(to, &tile.layout, &matrices, preferred) {
             let words = self.b.pack_regs(
                 tile.elem,
                 &members.iter().map(|coord| tile.at(coord)).collect::<Vec<_>>(),
             );
-            self.b.effect(
-                Val::TRUE,
-                format!("stmatrix.{suffix}"),
-                &[address, Operand::Vector(words.into())],
-            );
+            let opcode =
+                Opcode::Stmatrix { count: words.len() as u8, transposed: matrices.transposed };
+            self.b.effect(Val::TRUE, opcode, &[address, Operand::Vector(words.into())]);
         }
     }
 
-    /// For each instruction: the end of its opcode, this lane's address, and the elements that it moves.
+    /// For each instruction: this lane's address, and the elements that it moves.
     fn matrix_moves(
         &mut self,
         tile: &SharedTile,
         layout: &Layout,
-        matrices: Matrices,
+        matrices: &Matrices,
         preferred: &[Bit],
-    ) -> Vec<(String, Operand, Vec<Coord>)> {
-        let Matrices { word, rows, transposed } = matrices;
+    ) -> Vec<(Operand, Vec<Coord>)> {
+        let Matrices { word, rows, .. } = matrices;
         let mut selectors: Vec<Bit> = Vec::new();
         for bit in preferred.iter().copied().chain(Bit::all(&tile.shape)) {
             if bit.exists_in(&tile.shape)
@@ -299,21 +295,14 @@ impl Lowerer<'_> {
         }
         selectors.truncate(2);
         // Each lane names one row: three bits choose it within a matrix, and two the matrix.
-        let lanes = rows.into_iter().chain(selectors.iter().copied().map(Some)).enumerate();
+        let lanes = rows.iter().copied().chain(selectors.iter().copied().map(Some)).enumerate();
         let warps = layout.bases().filter(|&(position, _)| position >= LANE_BITS);
         let cursor =
             self.cursor(tile, lanes.filter_map(|(lane, bit)| Some((lane, bit?))).chain(warps));
-        let suffix = format!(
-            "sync.aligned.m8n8.x{}{}.shared.b16",
-            1 << selectors.len(),
-            if transposed { ".trans" } else { "" }
-        );
-        let groups = groups(layout, &tile.shape, &[word, selectors].concat());
+        let groups = groups(layout, &tile.shape, &[&word[..], &selectors].concat());
         groups
             .into_iter()
-            .map(|members| {
-                (suffix.clone(), self.shared_address(tile, cursor, &members[0]), members)
-            })
+            .map(|members| (self.shared_address(tile, cursor, &members[0]), members))
             .collect()
     }
 }

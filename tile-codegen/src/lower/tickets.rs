@@ -9,11 +9,11 @@ use super::{Lowerer, Tile};
 use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::{Class, Kind, MemoryEffect, Val};
+use crate::thread::{Class, Kind, MemoryEffect, Opcode, Semantics, Shuffle, Space, Ty, Val};
 use tile_ir::BinaryOp::{Add, And, Shl, Sub, Xor};
 use tile_ir::ElemType::{I32, U32};
 use tile_ir::UnaryOp::{CountOnes, LeadingZeros};
-use tile_ir::{CompareOp, Inst};
+use tile_ir::{AtomicOp, CompareOp, Inst};
 
 impl Lowerer<'_> {
     pub(super) fn tickets(&mut self, inst: &Inst) {
@@ -84,13 +84,13 @@ impl Lowerer<'_> {
         self.b.emit(
             draws,
             Kind::Effect,
-            "atom.relaxed.cta.shared.add.u32",
+            Opcode::Atomic(Semantics::Relaxed, Space::Shared, AtomicOp::Add, Ty::U32),
             &[old],
             &[address, count],
         );
         // The shuffle waits for the atomic, so the next round's comes after it.
         let last = self.b.select(U32, counts, last, lane);
-        let drawn = self.b.shuffle_by("idx", I32, old.into(), last);
+        let drawn = self.b.shuffle_by(Shuffle::Index, I32, old.into(), last);
         self.binary(Add, I32, drawn, earlier)
     }
 
@@ -105,7 +105,8 @@ impl Lowerer<'_> {
             for place in &places[..places.len() - 1] {
                 let count = self.b.variable(Val::Imm(0), Class::B32);
                 let place = std::slice::from_ref(place);
-                self.b.emit(is_owner, Kind::Value, "ld.shared.b32", &[count], place);
+                let load = Opcode::Ld(Space::Shared, Class::B32.into());
+                self.b.emit(is_owner, Kind::Value, load, &[count], place);
                 starts.push(self.binary(Add, I32, starts[starts.len() - 1], count.into()));
             }
             for (place, start) in places.into_iter().zip(starts) {

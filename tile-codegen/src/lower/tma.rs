@@ -7,7 +7,7 @@ use crate::output::{NoteKind, Param, TensorMap};
 use crate::path::Path;
 use crate::sched::Buffer;
 use crate::target::Target;
-use crate::thread::{Class, Operand, Reg, Val, print};
+use crate::thread::{Class, Opcode, Operand, Reg, Ty, Val, print};
 use tile_ir::{Access, BinaryOp, ElemType, StageBuffer};
 
 impl Lowerer<'_> {
@@ -16,16 +16,13 @@ impl Lowerer<'_> {
         let origin = self.box_origin(access, map);
         let (tile, full) = (self.filling_tile(to), self.filling_mbarrier(to.pipeline));
         // Hopper has only the form for clusters, which sm_120 runs slowly.
-        let space = if self.plan.target == Target::Sm90 { "cluster" } else { "cta" };
-        let opcode = format!(
-            "cp.async.bulk.tensor.{}d.shared::{space}.global.mbarrier::complete_tx::bytes",
-            map.axes.len()
-        );
+        let to_cluster = self.plan.target == Target::Sm90;
+        let opcode = Opcode::TmaLoad { rank: map.axes.len() as u8, to_cluster };
         self.in_tma_thread(|this| {
             // A box counts in full even where it overhangs the tensor.
             let announce =
                 [Operand::Name("_".into()), full.clone(), (buffer.bytes() as i64).into()];
-            this.b.effect(Val::TRUE, "mbarrier.arrive.expect_tx.shared::cta.b64", &announce);
+            this.b.effect(Val::TRUE, Opcode::MbarrierArriveExpectTx, &announce);
             let cursor = this.cursor(&tile, [].into_iter());
             for along in (0..tile.shape[buffer.row_axis]).step_by(map.sides[0]) {
                 for across in (0..tile.shape[1 - buffer.row_axis]).step_by(map.sides[1]) {
@@ -37,7 +34,7 @@ impl Lowerer<'_> {
                         &origin,
                         [along, across].map(|it| Val::Imm(it as i64)),
                     );
-                    this.b.effect(Val::TRUE, opcode.clone(), &[to, from, full.clone()]);
+                    this.b.effect(Val::TRUE, opcode, &[to, from, full.clone()]);
                 }
             }
         });
@@ -103,7 +100,7 @@ impl Lowerer<'_> {
         });
         self.params.insert(Param::Map(index));
         let name = Operand::Name(print::param_name(self.kernel, Param::Map(index)).into());
-        let address = self.b.pure(Class::B64, "mov.b64", &[name]);
-        self.b.pure(Class::B64, "cvta.param.u64", &[address.into()])
+        let address = self.b.pure(Opcode::Mov(Ty::B64), &[name]);
+        self.b.pure(Opcode::CvtaParam, &[address.into()])
     }
 }

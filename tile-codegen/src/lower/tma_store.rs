@@ -11,7 +11,7 @@ use crate::layout::{Bit, Coord, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::plan::store::{PANEL_BYTES, PANEL_ROWS, StorePanels};
-use crate::thread::{BufferId, MemoryEffect, Val};
+use crate::thread::{BufferId, MemoryEffect, Opcode, Val};
 use tile_ir::{Inst, Type};
 
 impl Lowerer<'_> {
@@ -42,8 +42,7 @@ impl Lowerer<'_> {
             ..SharedTile::new(&ty, SharedLayout::panels(&ty.shape, ty.elem.bytes(), 1), buffer)
         };
         let panel = |index: usize| SharedTile { offset: index * PANEL_BYTES, ..first.clone() };
-        let opcode =
-            format!("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group", map.axes.len());
+        let opcode = Opcode::TmaStore { rank: map.axes.len() as u8 };
         for batch in corners.chunks(count) {
             self.drain_tma_stores();
             self.warp_barrier();
@@ -62,9 +61,9 @@ impl Lowerer<'_> {
                         this.box_operand(map, &origin, offsets),
                         this.shared_address(&panel(index), cursor, &[0, 0]),
                     ];
-                    this.b.effect(Val::TRUE, opcode.clone(), &operands);
+                    this.b.effect(Val::TRUE, opcode, &operands);
                 }
-                this.b.effect(Val::TRUE, "cp.async.bulk.commit_group", &[]);
+                this.b.effect(Val::TRUE, Opcode::TmaCommit, &[]);
             });
         }
         if self.store_staging.is_none() {
@@ -110,6 +109,6 @@ impl Lowerer<'_> {
     /// Waits until TMA has read this warp's panels.
     pub(super) fn drain_tma_stores(&mut self) {
         let is_first_lane = self.b.thread_bits_clear((1 << LANE_BITS) - 1);
-        self.b.effect(is_first_lane, "cp.async.bulk.wait_group.read", &[0.into()]);
+        self.b.effect(is_first_lane, Opcode::TmaWaitRead, &[0.into()]);
     }
 }

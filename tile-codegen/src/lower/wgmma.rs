@@ -13,7 +13,7 @@ use crate::plan::dot::DotLayouts;
 use crate::plan::wgmma;
 use crate::target::Mma;
 use crate::target::wgmma::{ROWS, WARPGROUP_BITS};
-use crate::thread::{BufferId, Class, Kind, MemoryEffect, Operand, Reg, Val};
+use crate::thread::{BufferId, Class, Kind, MemoryEffect, Opcode, Operand, Reg, Ty, Val};
 use tile_ir::{InstId, Value};
 
 /// A thread needs some registers besides its accumulators.
@@ -117,13 +117,12 @@ impl Lowerer<'_> {
             }
             instructions.push((results, operands));
         }
-        let opcode =
-            format!("wgmma.mma_async.sync.aligned.m64n{columns}k{}.{}", mma.depth, mma.types());
-        self.b.effect(Val::TRUE, "wgmma.fence.sync.aligned", &[]);
+        let opcode = Opcode::wgmma(mma, columns);
+        self.b.effect(Val::TRUE, Opcode::WgmmaFence, &[]);
         for (results, operands) in instructions {
-            self.b.emit(Val::TRUE, Kind::Update, opcode.clone(), &results, &operands);
+            self.b.emit(Val::TRUE, Kind::Update, opcode, &results, &operands);
         }
-        self.b.effect(Val::TRUE, "wgmma.commit_group.sync.aligned", &[]);
+        self.b.effect(Val::TRUE, Opcode::WgmmaCommit, &[]);
 
         let tiles: Vec<&SharedTile> = [&right]
             .into_iter()
@@ -194,14 +193,13 @@ impl Lowerer<'_> {
             (tile.slot, 0)
         };
         let base = self.shared_base(&[own, added, slot]);
-        let start =
-            self.b.pure(Class::B32, "add.s32", &[base.into(), Operand::Buffer(tile.buffer)]);
-        let start = self.b.op(Class::B32, "bfe.u32", &[start.into(), Val::Imm(4), Val::Imm(14)]);
+        let start = self.b.pure(Opcode::Add(Ty::S32), &[base.into(), Operand::Buffer(tile.buffer)]);
+        let start = self.b.op(Opcode::Bfe, &[start.into(), Val::Imm(4), Val::Imm(14)]);
         let fields = (tile.offset + constant + within + atom) / 16 + ((leading / 16) << 16);
-        let low = self.b.op(Class::B32, "add.s32", &[start, Val::Imm(fields as i64)]);
+        let low = self.b.op(Opcode::Add(Ty::S32), &[start, Val::Imm(fields as i64)]);
         let high = (8 * width / 16) | (8 - width.ilog2() as usize) << 30;
         let halves = [low, Val::Imm(high as i64)].map(|half| self.b.reg(half, Class::B32));
-        self.b.pure(Class::B64, "mov.b64", &[Operand::list(&halves)]).into()
+        self.b.pure(Opcode::Mov(Ty::B64), &[Operand::list(&halves)]).into()
     }
 
     /// Waits until at most this many dots are outstanding.
@@ -213,7 +211,7 @@ impl Lowerer<'_> {
             self.b
                 .pin_overlapped_work(self.b.node_count().saturating_sub(dot.issued_at), dot.cycles);
         }
-        self.b.effect(Val::TRUE, "wgmma.wait_group.sync.aligned", &[(outstanding as i64).into()]);
+        self.b.effect(Val::TRUE, Opcode::WgmmaWait, &[(outstanding as i64).into()]);
         for buffer in done.into_iter().flat_map(|dot| dot.buffers) {
             self.b.memory_effect(MemoryEffect::Read(buffer));
         }

@@ -38,28 +38,6 @@ impl Mma {
         kernel.shape(dot.args[0]).last()?.is_multiple_of(depth).then_some(Mma { elem, depth, path })
     }
 
-    pub fn opcode(self) -> String {
-        format!(
-            "mma.sync.aligned.m16n8k{}.row.col.{}.{}",
-            self.depth,
-            self.types(),
-            &self.types()[..3]
-        )
-    }
-
-    /// The types of the accumulators and of both operands.
-    pub fn types(self) -> String {
-        let (sum, operand) = match self.elem {
-            ElemType::I8 => ("s32", "s8"),
-            ElemType::U8 => ("s32", "u8"),
-            ElemType::F32 => ("f32", "tf32"),
-            ElemType::E4M3 => ("f32", "e4m3"),
-            ElemType::E5M2 => ("f32", "e5m2"),
-            elem => ("f32", elem.name()),
-        };
-        format!("{sum}.{operand}.{operand}")
-    }
-
     /// The bits that tell an operand's registers apart, in the instruction's order. Only the left
     /// operand has an axis of rows.
     pub fn register_bits(self, rows: Option<usize>, summed: usize) -> Vec<Bit> {

@@ -7,7 +7,7 @@ use super::pack::Origin;
 use super::*;
 use crate::analysis::range::Range;
 use rustc_hash::FxHashMap;
-use tile_ir::{Constant, Id, Table};
+use tile_ir::{CompareOp, Constant, Id, Table};
 
 /// One element as a thread holds it. Sums and conjunctions stay symbolic until an instruction needs
 /// them, so that equal values are equal `Val`s and neighbours differ by a visible constant.
@@ -75,10 +75,11 @@ pub struct Builder {
     is_first_partition: bool,
     scopes: Vec<Scope>,
     serial: usize,
-    warp_start: Option<Reg>,
+    pub(super) warp_start: Option<Reg>,
     classes: Arena<Reg, Class>,
     buffers: Arena<BufferId, usize>,
     scratch_copies: Vec<(Reg, Reg)>,
+    inline_texts: Arena<InlineId, String>,
     numbered: FxHashMap<(Opcode, Operands), (Reg, ScopeId)>,
     pub(super) known: Table<Reg, Known>,
     pub(super) sums: Sums,
@@ -99,6 +100,7 @@ impl Builder {
             classes,
             buffers,
             scratch_copies: Vec::new(),
+            inline_texts: Arena::default(),
             numbered,
             known,
             sums,
@@ -116,6 +118,7 @@ impl Builder {
             classes: self.classes,
             buffers: self.buffers,
             scratch_copies: self.scratch_copies,
+            inline_texts: self.inline_texts,
         }
     }
 
@@ -184,6 +187,14 @@ impl Builder {
         self.scopes.extend(scopes);
     }
 
+    /// Writes something ahead of every open loop and branch.
+    pub(super) fn in_outermost_scope<T>(&mut self, write: impl FnOnce(&mut Builder) -> T) -> T {
+        let inner = self.scopes.split_off(1);
+        let result = write(self);
+        self.scopes.extend(inner);
+        result
+    }
+
     pub fn push(&mut self, node: Node) {
         let depth = self.scope().depth;
         self.scopes[depth].nodes.push(node);
@@ -235,7 +246,7 @@ impl Builder {
         &mut self,
         guard: Val,
         kind: Kind,
-        opcode: impl Into<Opcode>,
+        opcode: Opcode,
         results: &[Reg],
         operands: &[Operand],
     ) {
@@ -244,12 +255,18 @@ impl Builder {
             Val::TRUE => None,
             _ => Some(self.reg(guard, Class::Pred)),
         };
-        let (opcode, results, operands) = (opcode.into(), results.into(), operands.into());
+        let (results, operands) = (results.into(), operands.into());
         self.push(Node::Instr(Instr { guard, opcode, results, operands, kind, loc: self.loc }));
     }
 
-    pub fn effect(&mut self, guard: Val, opcode: impl Into<Opcode>, operands: &[Operand]) {
+    pub fn effect(&mut self, guard: Val, opcode: Opcode, operands: &[Operand]) {
         self.emit(guard, Kind::Effect, opcode, &[], operands);
+    }
+
+    /// Writes the user's own PTX here.
+    pub fn inline(&mut self, text: &str, results: &[Reg], operands: &[Operand]) {
+        let opcode = Opcode::Inline(self.inline_texts.push(text.into()));
+        self.emit(Val::TRUE, Kind::Value, opcode, results, operands);
     }
 
     /// An instruction that must run here: it reads memory, or other threads take part.
@@ -257,7 +274,7 @@ impl Builder {
         &mut self,
         class: Class,
         count: usize,
-        opcode: impl Into<Opcode>,
+        opcode: Opcode,
         operands: &[Operand],
     ) -> Vec<Reg> {
         let results: Vec<Reg> = (0..count).map(|_| self.fresh(class)).collect();
@@ -266,17 +283,17 @@ impl Builder {
     }
 
     /// An instruction whose result depends only on its operands.
-    pub fn pure(&mut self, class: Class, opcode: impl Into<Opcode>, operands: &[Operand]) -> Reg {
-        self.pure_many::<1>(class, opcode, operands)[0]
+    pub fn pure(&mut self, opcode: Opcode, operands: &[Operand]) -> Reg {
+        self.pure_many::<1>(opcode.result_type().class(), opcode, operands)[0]
     }
 
     pub fn pure_many<const N: usize>(
         &mut self,
         class: Class,
-        opcode: impl Into<Opcode>,
+        opcode: Opcode,
         operands: &[Operand],
     ) -> [Reg; N] {
-        let key = (opcode.into(), Operands::from(operands));
+        let key = (opcode, Operands::from(operands));
         if let Some(&(first, scope)) = self.numbered.get(&key)
             && self.is_open(scope)
         {
@@ -287,13 +304,12 @@ impl Builder {
         let depth = self.outside_loops(needed);
         let results = std::array::from_fn(|_| self.fresh(class));
         results.iter().for_each(|&reg| self.known[reg].depth = depth);
-        self.known[results[0]].is_negation = is_negation(&key.0, operands);
-        let (opcode, operands) = key.clone();
+        self.known[results[0]].is_negation = ptxas::is_negation(opcode, operands);
         let instr = Instr {
             guard: None,
             opcode,
             results: results[..].into(),
-            operands,
+            operands: key.1.clone(),
             kind: Kind::Value,
             loc: self.loc,
         };
@@ -303,17 +319,9 @@ impl Builder {
     }
 
     /// `pure` on values.
-    pub fn op(&mut self, class: Class, opcode: impl Into<Opcode>, args: &[Val]) -> Val {
-        let opcode = opcode.into();
-        let is_negation = |arg: &Val| matches!(*arg, Val::Reg(reg) if self.known[reg].is_negation);
-        // ptxas 12.8 to 13.2 drop a sign when they fuse `max(max(-a, -b), c)` into one instruction.
-        if opcode == "max.s32" && args.iter().all(is_negation) {
-            let flipped = [args[0], args[1]].map(|arg| self.op(class, "not.b32", &[arg]));
-            let least = self.op(class, "min.s32", &flipped);
-            return self.op(class, "not.b32", &[least]);
-        }
+    pub fn op(&mut self, opcode: Opcode, args: &[Val]) -> Val {
         let operands: Operands = args.iter().map(|&arg| self.operand(arg)).collect();
-        self.pure(class, opcode, &operands).into()
+        self.pure(opcode, &operands).into()
     }
 
     pub fn operand(&mut self, val: Val) -> Operand {
@@ -328,7 +336,7 @@ impl Builder {
     pub fn reg(&mut self, val: Val, class: Class) -> Reg {
         match self.operand(val) {
             Operand::Reg(reg) => reg,
-            operand => self.pure(class, format!("mov.{}", class.name()), &[operand]),
+            operand => self.pure(Opcode::Mov(class.bits()), &[operand]),
         }
     }
 
@@ -353,11 +361,11 @@ impl Builder {
         let targets: rustc_hash::FxHashSet<Reg> = regs.iter().copied().collect();
         let mut moves = Vec::new();
         for (&reg, &val) in regs.iter().zip(vals) {
-            let opcode = format!("mov.{}", self.class(reg).name());
+            let opcode = Opcode::Mov(self.class(reg).bits());
             match self.operand(val) {
                 Operand::Reg(source) if source == reg => {}
                 Operand::Reg(source) if targets.contains(&source) => {
-                    let copy = self.pinned(self.class(reg), 1, opcode.clone(), &[source.into()])[0];
+                    let copy = self.pinned(self.class(reg), 1, opcode, &[source.into()])[0];
                     moves.push((opcode, reg, copy.into()));
                 }
                 source => moves.push((opcode, reg, source)),
@@ -370,27 +378,14 @@ impl Builder {
 
     /// A special register or a symbol's address.
     pub fn special(&mut self, name: impl Into<Cow<'static, str>>) -> Reg {
-        self.pure(Class::B32, "mov.u32", &[Operand::Name(name.into())])
+        self.pure(Opcode::Mov(Ty::U32), &[Operand::Name(name.into())])
     }
 
     /// Whether `index` is from 0 to below `extent`.
     pub fn in_range(&mut self, index: Val, extent: Val) -> Val {
-        let above = self.index_compare(tile_ir::CompareOp::Ge, index, Val::Imm(0));
-        let below = self.index_compare(tile_ir::CompareOp::Lt, index, extent);
+        let above = self.index_compare(CompareOp::Ge, index, Val::Imm(0));
+        let below = self.index_compare(CompareOp::Lt, index, extent);
         self.and(above, below)
-    }
-
-    /// The index of the warp's first thread. It comes from a shuffle at the kernel's start, so ptxas
-    /// knows that the warp shares it, and keeps what follows from it in uniform registers.
-    pub fn warp_start(&mut self) -> Val {
-        let reg = self.warp_start.unwrap_or_else(|| {
-            let inner = self.scopes.split_off(1);
-            let operands = [self.special("%tid.x").into(), 0.into(), 31.into(), (-1).into()];
-            let reg = self.pinned(Class::B32, 1, "shfl.sync.idx.b32", &operands)[0];
-            self.scopes.extend(inner);
-            reg
-        });
-        (*self.warp_start.insert(reg)).into()
     }
 
     /// As `thread_xor`, for bits that choose a warp.
@@ -416,20 +411,17 @@ impl Builder {
         let mut result = Val::Imm(0);
         for (distance, mask) in masks {
             let all = self.is_first_partition && mask + 1 == 1 << self.thread_bits;
-            let bits = if all {
-                thread
-            } else {
-                self.op(Class::B32, "and.b32", &[thread, Val::Imm(mask)])
-            };
+            let bits =
+                if all { thread } else { self.op(Opcode::And(Ty::B32), &[thread, Val::Imm(mask)]) };
             let moved = match distance {
                 0 => bits,
-                1.. => self.op(Class::B32, "shl.b32", &[bits, Val::Imm(distance)]),
-                _ => self.op(Class::B32, "shr.u32", &[bits, Val::Imm(-distance)]),
+                1.. => self.op(Opcode::Shl(Ty::B32), &[bits, Val::Imm(distance)]),
+                _ => self.op(Opcode::Shr(Ty::U32), &[bits, Val::Imm(-distance)]),
             };
             result = if result == Val::Imm(0) {
                 moved
             } else {
-                self.op(Class::B32, "xor.b32", &[result, moved])
+                self.op(Opcode::Xor(Ty::B32), &[result, moved])
             };
         }
         result
@@ -440,16 +432,7 @@ impl Builder {
         let set = (0..self.thread_bits).filter(|position| mask >> position & 1 == 1);
         match self.thread_xor(set.map(|position| (position, 1 << position))) {
             Val::Imm(_) => Val::TRUE,
-            bits => self.op(Class::Pred, "setp.eq.u32", &[bits, Val::Imm(0)]),
+            bits => self.op(Opcode::Setp(CompareOp::Eq, Ty::U32), &[bits, Val::Imm(0)]),
         }
-    }
-}
-
-fn is_negation(opcode: &str, operands: &[Operand]) -> bool {
-    use Operand::Int;
-    match (opcode, operands) {
-        ("neg.s32", _) | ("sub.s32" | "sub.u32", [Int(0), _]) => true,
-        ("mul.lo.s32" | "mul.lo.u32", [_, Int(factor)] | [Int(factor), _]) => *factor as i32 == -1,
-        _ => false,
     }
 }

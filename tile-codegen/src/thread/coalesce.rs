@@ -6,7 +6,7 @@
 //!
 //! ptxas should do this itself. With two such branches on a `wgmma`'s result, it often moves the whole tile.
 
-use super::{Kind, Node, Operand, Program, Reg};
+use super::{Kind, Node, Opcode, Operand, Program, Reg};
 use tile_ir::Table;
 
 pub fn run(program: &mut Program) {
@@ -84,7 +84,7 @@ fn rename(nodes: &mut Vec<Node>, renamed: &Table<Reg, Option<Reg>>) {
                 regs.for_each(|reg| *reg = renamed[*reg].unwrap_or(*reg));
                 return !(is_copy
                     && instr.operands[..] == [Operand::Reg(instr.results[0])]
-                    && instr.opcode.starts_with("mov."));
+                    && matches!(instr.opcode, Opcode::Mov(_)));
             }
             Node::If { then, otherwise, .. } => {
                 [then, otherwise].into_iter().for_each(|arm| rename(arm, renamed))

@@ -4,7 +4,7 @@
 //! as one value whenever they are equal for certain, which is what lets the access be one instruction.
 
 use super::index::SumId;
-use super::{Builder, Class, Reg, Val};
+use super::{Builder, Class, Opcode, Reg, Ty, Val};
 use crate::analysis::range::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -182,7 +182,7 @@ impl Builder {
             (Val::Imm(value), _) => return Val::Imm(value ^ 1),
             (_, &[Condition::Below(sum, limit)]) => Condition::AtLeast(sum, limit),
             (_, &[Condition::AtLeast(sum, limit)]) => Condition::Below(sum, limit),
-            _ => return self.op(Class::Pred, "not.pred", &[a]),
+            _ => return self.op(Opcode::Not(Ty::Pred), &[a]),
         };
         self.all([flipped].into_iter().collect())
     }
@@ -192,7 +192,7 @@ impl Builder {
             (Val::TRUE, _) | (_, Val::FALSE) => a,
             (Val::FALSE, _) | (_, Val::TRUE) => b,
             _ if a == b => a,
-            _ => self.op(Class::Pred, "or.pred", &[a, b]),
+            _ => self.op(Opcode::Or(Ty::Pred), &[a, b]),
         }
     }
 
@@ -200,7 +200,7 @@ impl Builder {
         match (a, b) {
             (Val::FALSE, other) | (other, Val::FALSE) => other,
             (Val::TRUE, other) | (other, Val::TRUE) => self.not(other),
-            _ => self.op(Class::Pred, "xor.pred", &[a, b]),
+            _ => self.op(Opcode::Xor(Ty::Pred), &[a, b]),
         }
     }
 
@@ -218,11 +218,7 @@ impl Builder {
                 let condition = self.reg(condition, Class::Pred);
                 self.index_select(condition, a, b)
             }
-            _ => self.op(
-                Class::of(elem),
-                format!("selp.{}", Class::of(elem).name()),
-                &[a, b, condition],
-            ),
+            _ => self.op(Opcode::Selp(Class::of(elem).bits()), &[a, b, condition]),
         }
     }
 
@@ -242,7 +238,8 @@ impl Builder {
         if range.lo > 0 || range.hi < 0 || varying == Val::Imm(0) {
             return Val::Imm(((difference == Val::Imm(0)) == wanted).into());
         }
-        self.compare_to(if wanted { "eq" } else { "ne" }, varying, constant.wrapping_neg()).into()
+        let op = if wanted { CompareOp::Eq } else { CompareOp::Ne };
+        self.compare_to(op, varying, constant.wrapping_neg()).into()
     }
 
     fn less(&mut self, a: Val, b: Val) -> Val {
@@ -268,7 +265,8 @@ impl Builder {
         // No aligned group straddles the point where `i64` wraps, so whole groups can be compared.
         let group = self.varying_align(a).min(self.varying_align(b)).min(4);
         let ((a, first), (b, second)) = (self.split_low(a, group), self.split_low(b, group));
-        self.op(Class::Pred, if first < second { "setp.le.s64" } else { "setp.lt.s64" }, &[a, b])
+        let op = if first < second { CompareOp::Le } else { CompareOp::Lt };
+        self.op(Opcode::Setp(op, Ty::S64), &[a, b])
     }
 
     /// `sum < limit`, for a sum without a constant.
@@ -284,30 +282,32 @@ impl Builder {
     }
 
     /// Compares a sum with a constant, in 32 bits where that gives the same answer.
-    fn compare_to(&mut self, relation: &str, sum: Val, limit: i64) -> Reg {
-        let (suffix, value) = if limit.unsigned_abs() > 1 << 30 {
-            ("s64", sum)
+    fn compare_to(&mut self, op: CompareOp, sum: Val, limit: i64) -> Reg {
+        let (ty, value) = if limit.unsigned_abs() > 1 << 30 {
+            (Ty::S64, sum)
         } else if self.range(sum).within(Range::I32) {
-            ("s32", self.narrow(sum))
+            (Ty::S32, self.narrow(sum))
         } else {
-            ("s32", self.op(Class::B32, "cvt.sat.s32.s64", &[sum]))
+            (Ty::S32, self.op(Opcode::CvtSat(Ty::S32, Ty::S64), &[sum]))
         };
         let operands = [self.operand(value), limit.into()];
-        self.pure(Class::Pred, format!("setp.{relation}.{suffix}"), &operands)
+        self.pure(Opcode::Setp(op, ty), &operands)
     }
 
     /// Computes a conjunction, starting with the conditions that change least often.
     pub(super) fn predicate(&mut self, id: AllId) -> Reg {
         let list = self.conditions.lists[id].clone();
         let compute = |condition| match condition {
-            Condition::Below(sum, limit) => self.compare_to("lt", Val::Sum(sum, 0), limit),
-            Condition::AtLeast(sum, limit) => self.compare_to("ge", Val::Sum(sum, 0), limit),
+            Condition::Below(sum, limit) => self.compare_to(CompareOp::Lt, Val::Sum(sum, 0), limit),
+            Condition::AtLeast(sum, limit) => {
+                self.compare_to(CompareOp::Ge, Val::Sum(sum, 0), limit)
+            }
             Condition::Holds(reg) => reg,
         };
         let mut regs: SmallVec<[Reg; 4]> = list.into_iter().map(compute).collect();
         regs.sort_by_key(|&reg| self.depth(reg));
-        regs[1..].iter().fold(regs[0], |all, &reg| {
-            self.pure(Class::Pred, "and.pred", &[all.into(), reg.into()])
-        })
+        regs[1..]
+            .iter()
+            .fold(regs[0], |all, &reg| self.pure(Opcode::And(Ty::Pred), &[all.into(), reg.into()]))
     }
 }

@@ -1,7 +1,7 @@
 //! Shifts and masks of a narrow unsigned element, as unpacking quantised weights makes, taken
 //! straight from the word that it was loaded in.
 
-use super::{Builder, Class, Reg, Val};
+use super::{Builder, Class, Opcode, Reg, Ty, Val};
 use tile_ir::BinaryOp;
 
 /// The truth table of `lop3` for `a & b | c`.
@@ -27,16 +27,13 @@ impl Builder {
             (BinaryOp::Shr, count) if count < bits => (start + count, bits - count),
             (BinaryOp::Or, _) => {
                 let shifted = self.shifted(word, start);
-                return Some(self.op(
-                    Class::B32,
-                    "lop3.b32",
-                    &[shifted, Val::Imm((1 << bits) - 1), b, Val::Imm(AND_OR)],
-                ));
+                let args = [shifted, Val::Imm((1 << bits) - 1), b, Val::Imm(AND_OR)];
+                return Some(self.op(Opcode::Lop3, &args));
             }
             _ => return None,
         };
         let shifted = self.shifted(word, start);
-        let result = self.op(Class::B32, "and.b32", &[shifted, Val::Imm((1 << bits) - 1)]);
+        let result = self.op(Opcode::And(Ty::B32), &[shifted, Val::Imm((1 << bits) - 1)]);
         let reg = self.reg(result, Class::B32);
         self.known[reg].field = Some(Field { word, start, bits });
         Some(result)
@@ -46,7 +43,7 @@ impl Builder {
         if count == 0 {
             word.into()
         } else {
-            self.op(Class::B32, "shr.u32", &[word.into(), Val::Imm(count.into())])
+            self.op(Opcode::Shr(Ty::U32), &[word.into(), Val::Imm(count.into())])
         }
     }
 }

@@ -5,7 +5,7 @@
 //! neighbouring indices share one sum and differ in the constant, work that fits 32 bits is done in
 //! 32, and a sum is added up from its least changing term, which leaves loops one addition.
 
-use super::{Builder, Class, Operand, Reg, Val};
+use super::{Builder, Class, Opcode, Operand, Reg, Ty, Val};
 use crate::analysis::axis::ANY;
 use crate::analysis::range::Range;
 use rustc_hash::FxHashMap;
@@ -164,8 +164,11 @@ impl Builder {
         let mut total = Val::Imm(0);
         for (reg, factor) in terms {
             let wide = self.class(reg) == Class::B64;
-            let atom =
-                if wide { self.op(Class::B32, "cvt.u32.u64", &[reg.into()]) } else { reg.into() };
+            let atom = if wide {
+                self.op(Opcode::Cvt(Ty::U32, Ty::U64), &[reg.into()])
+            } else {
+                reg.into()
+            };
             total = self.multiply_add(Class::B32, atom, (factor as i32).into(), total);
         }
         self.multiply_add(Class::B32, Val::Imm((constant as i32).into()), 1, total)
@@ -180,7 +183,7 @@ impl Builder {
             let total = if matches!(low, Val::Imm(_)) {
                 low
             } else {
-                self.op(Class::B64, "cvt.s64.s32", &[low])
+                self.op(Opcode::Cvt(Ty::S64, Ty::S32), &[low])
             };
             return self.operand(total);
         }
@@ -189,9 +192,9 @@ impl Builder {
             total = if self.class(reg) == Class::B64 {
                 self.multiply_add(Class::B64, reg.into(), factor, total)
             } else if i32::try_from(factor).is_ok() {
-                self.op(Class::B64, "mad.wide.s32", &[reg.into(), Val::Imm(factor), total])
+                self.op(Opcode::MadWide, &[reg.into(), Val::Imm(factor), total])
             } else {
-                let atom = self.op(Class::B64, "cvt.s64.s32", &[reg.into()]);
+                let atom = self.op(Opcode::Cvt(Ty::S64, Ty::S32), &[reg.into()]);
                 self.multiply_add(Class::B64, atom, factor, total)
             };
         }
@@ -200,16 +203,14 @@ impl Builder {
     }
 
     fn multiply_add(&mut self, class: Class, x: Val, factor: i64, total: Val) -> Val {
-        let pick = |narrow, wide| if class == Class::B32 { narrow } else { wide };
+        let ty = class.signed();
         match (x, factor, total) {
             (Val::Imm(0), ..) | (_, 0, _) => total,
             (_, 1, Val::Imm(0)) => x,
-            (_, 1, _) => self.op(class, pick("add.s32", "add.s64"), &[total, x]),
-            (_, -1, _) => self.op(class, pick("sub.s32", "sub.s64"), &[total, x]),
-            (_, _, Val::Imm(0)) => {
-                self.op(class, pick("mul.lo.s32", "mul.lo.s64"), &[x, Val::Imm(factor)])
-            }
-            _ => self.op(class, pick("mad.lo.s32", "mad.lo.s64"), &[x, Val::Imm(factor), total]),
+            (_, 1, _) => self.op(Opcode::Add(ty), &[total, x]),
+            (_, -1, _) => self.op(Opcode::Sub(ty), &[total, x]),
+            (_, _, Val::Imm(0)) => self.op(Opcode::Mul(ty), &[x, Val::Imm(factor)]),
+            _ => self.op(Opcode::Mad(ty), &[x, Val::Imm(factor), total]),
         }
     }
 
@@ -343,9 +344,9 @@ impl Builder {
         let (range, align) = (self.range(a).union(self.range(b)), self.align(a).min(self.align(b)));
         let result = if range.within(Range::I32) {
             let args = [self.narrow(a), self.narrow(b), condition.into()];
-            self.op(Class::B32, "selp.b32", &args)
+            self.op(Opcode::Selp(Ty::B32), &args)
         } else {
-            self.op(Class::B64, "selp.b64", &[a, b, condition.into()])
+            self.op(Opcode::Selp(Ty::B64), &[a, b, condition.into()])
         };
         let result = self.described(result, range, align);
         self.offset(result, low)

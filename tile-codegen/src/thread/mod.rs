@@ -12,9 +12,10 @@ mod dead_code;
 mod field;
 mod index;
 mod integer;
+mod opcode;
 mod pack;
 pub mod print;
-mod ptxas;
+pub mod ptxas;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ mod warp;
 
 pub use builder::{Builder, ScopeId, Val};
 pub use condition::Bound;
-pub use integer::type_suffix;
+pub use opcode::{Opcode, Rounding, Semantics, Shuffle, Space, Ty, Vote, Width};
 pub use sink::sink;
 
 use crate::layout::Owners;
@@ -37,6 +38,10 @@ id!(
 id!(
     /// A piece of shared memory whose place is decided last.
     BufferId
+);
+id!(
+    /// A piece of the user's own PTX.
+    InlineId
 );
 
 /// What a register holds.
@@ -59,10 +64,6 @@ impl Class {
             _ if elem.bytes() == 8 => Class::B64,
             _ => Class::B32,
         }
-    }
-
-    pub fn name(self) -> &'static str {
-        ["pred", "b16", "b32", "b64"][self as usize]
     }
 }
 
@@ -123,7 +124,6 @@ impl From<i64> for Operand {
     }
 }
 
-pub type Opcode = Cow<'static, str>;
 pub type Operands = SmallVec<[Operand; 3]>;
 
 #[derive(Clone, Debug)]
@@ -145,8 +145,6 @@ pub enum Kind {
     Effect,
     /// As `Effect`, and it reads its results too.
     Update,
-    /// The opcode is the user's text, in which `$0`, `$1` and so on name results, then operands.
-    Inline,
 }
 
 /// Marks a group of memory accesses. All threads pass a mark together.
@@ -184,6 +182,24 @@ pub struct Program {
     pub buffers: Arena<BufferId, usize>,
     /// The 32-bit registers that are copies of others only so that they can be changed, and those others.
     pub scratch_copies: Vec<(Reg, Reg)>,
+    pub inline_texts: Arena<InlineId, String>,
+}
+
+impl Program {
+    /// Whether any instruction has such an opcode.
+    pub fn has(&self, is_wanted: impl Fn(Opcode) -> bool) -> bool {
+        fn search(nodes: &[Node], is_wanted: &dyn Fn(Opcode) -> bool) -> bool {
+            nodes.iter().any(|node| match node {
+                Node::Instr(instr) => is_wanted(instr.opcode),
+                Node::If { then, otherwise, .. } => {
+                    search(then, is_wanted) || search(otherwise, is_wanted)
+                }
+                Node::Loop { body, .. } => search(body, is_wanted),
+                Node::MemoryEffect(_) | Node::Barrier(_) => false,
+            })
+        }
+        search(&self.nodes, &is_wanted)
+    }
 }
 
 /// Where the buffers lie, and the barriers that order global accesses.

@@ -3,8 +3,8 @@
 //! A word has 32 bits, or 64 for 64-bit elements, with the first element lowest. Each narrow element
 //! remembers where it came from, so that unpacking and packing again costs nothing.
 
-use super::{Builder, Class, Operand, Reg, Val};
-use tile_ir::ElemType;
+use super::{Builder, Class, Opcode, Operand, Reg, Rounding, Ty, Val};
+use tile_ir::{CompareOp, ElemType};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -68,14 +68,15 @@ impl Builder {
                     .collect();
                 self.pack_word(ElemType::U8, &bytes)
             }
-            (Class::B16, &[only]) => self.op(Class::B32, "cvt.u32.u16", &[only]),
+            (Class::B16, &[only]) => self.op(Opcode::Cvt(Ty::U32, Ty::U16), &[only]),
             (Class::B16, &[low, high]) => match (self.origin(low), self.origin(high)) {
-                (Some(Origin::Rounded(low, a)), Some(Origin::Rounded(high, b))) if a == b => self
-                    .pure(Class::B32, format!("cvt.rn.{a}x2.f32"), &[high.into(), low.into()])
-                    .into(),
+                (Some(Origin::Rounded(low, a)), Some(Origin::Rounded(high, b))) if a == b => {
+                    let round = Opcode::CvtRound(Rounding::NearestEven, Ty::of_pair(a), Ty::F32);
+                    self.pure(round, &[high.into(), low.into()]).into()
+                }
                 _ => {
                     let halves = [low, high].map(|half| self.reg(half, Class::B16));
-                    self.pure(Class::B32, "mov.b32", &[Operand::list(&halves)]).into()
+                    self.pure(Opcode::Mov(Ty::B32), &[Operand::list(&halves)]).into()
                 }
             },
             (_, &[only]) => only,
@@ -85,7 +86,7 @@ impl Builder {
                 let selector = if low.len() * elem.bytes() == 1 { 0x0040 } else { 0x5410 };
                 let args =
                     [self.pack_word(elem, low), self.pack_word(elem, high), Val::Imm(selector)];
-                self.op(Class::B32, "prmt.b32", &args)
+                self.op(Opcode::Prmt, &args)
             }
         }
     }
@@ -104,10 +105,12 @@ impl Builder {
         let reg = match Class::of(elem) {
             Class::Pred => {
                 let bits =
-                    self.pure(Class::B32, "and.b32", &[word.into(), (0xFF << (8 * byte)).into()]);
-                return self.pure(Class::Pred, "setp.ne.u32", &[bits.into(), 0.into()]);
+                    self.pure(Opcode::And(Ty::B32), &[word.into(), (0xFF << (8 * byte)).into()]);
+                return self.pure(Opcode::Setp(CompareOp::Ne, Ty::U32), &[bits.into(), 0.into()]);
             }
-            Class::B16 => self.pure_many::<2>(Class::B16, "mov.b32", &[word.into()])[byte / 2],
+            Class::B16 => {
+                self.pure_many::<2>(Class::B16, Opcode::Mov(Ty::B32), &[word.into()])[byte / 2]
+            }
             _ if elem.is_signed() => {
                 let field = self.signed_field(word.into(), byte, elem.bytes());
                 self.reg(field, Class::B32)
@@ -115,7 +118,7 @@ impl Builder {
             _ => {
                 let operands =
                     [word.into(), (8 * byte as i64).into(), i64::from(elem.bits()).into()];
-                self.pure(Class::B32, "bfe.u32", &operands)
+                self.pure(Opcode::Bfe, &operands)
             }
         };
         if Class::of(elem) == Class::B32 && !elem.is_signed() {
@@ -129,7 +132,8 @@ impl Builder {
     /// Rounds an `f32` to `f16` or `bf16`. With `pairs`, the target can round two at once.
     pub fn round_to_half(&mut self, elem: ElemType, x: Val, pairs: bool) -> Val {
         let source = self.reg(x, Class::B32);
-        let half = self.pure(Class::B16, format!("cvt.rn.{elem}.f32"), &[source.into()]);
+        let round = Opcode::CvtRound(Rounding::NearestEven, Ty::of(elem), Ty::F32);
+        let half = self.pure(round, &[source.into()]);
         self.known[half].origin = pairs.then_some(Origin::Rounded(source, elem));
         half.into()
     }
@@ -139,10 +143,10 @@ impl Builder {
         let low = match (x, self.origin(x)) {
             (Val::Imm(bits), _) => return Val::Imm(bits << 16),
             (_, Some(Origin::Part { word, byte: 2, .. })) => {
-                return self.op(Class::B32, "and.b32", &[word.into(), Val::Imm(0xFFFF_0000)]);
+                return self.op(Opcode::And(Ty::B32), &[word.into(), Val::Imm(0xFFFF_0000)]);
             }
             _ => self.pack_word(ElemType::BF16, &[x]),
         };
-        self.op(Class::B32, "shl.b32", &[low, Val::Imm(16)])
+        self.op(Opcode::Shl(Ty::B32), &[low, Val::Imm(16)])
     }
 }

@@ -1,6 +1,6 @@
 //! Prints a thread's program as a PTX module. The text is ASCII, whatever the user's names and paths.
 
-use super::{BufferId, Class, Instr, Kind, Node, Operand, Program, Reg};
+use super::{BufferId, Class, Instr, Node, Opcode, Operand, Program, Reg, ptxas};
 use crate::layout::shared::{BANK_ROW_BYTES, SWIZZLE_ALIGN_BYTES};
 use crate::output::Param;
 use crate::target::{FP8_MMA_PTX, HOPPER_PTX, PtxVersion, Target};
@@ -10,6 +10,8 @@ use tile_ir::{Arena, Id, Kernel, Loc, Table};
 /// The symbol of the dynamic shared memory.
 pub const SHARED_SYMBOL: &str = "$shared";
 const PREFIXES: [&str; 4] = ["%p", "%h", "%r", "%d"];
+/// Room for most instructions.
+const LINE_BYTES: usize = 64;
 
 /// What the module says besides its instructions.
 pub struct Module<'a> {
@@ -41,8 +43,8 @@ pub fn identifier(name: &str) -> String {
             _ => _ = write!(text, "_u{:x}", u32::from(c)),
         }
     }
-    // ptxas reserves these words, and an identifier cannot be `_` alone or start with a digit.
-    let reserved = ["", "_", "WARP_SZ", "function_name", "inlined_at"].contains(&text.as_str());
+    // An identifier cannot be `_` alone or start with a digit.
+    let reserved = matches!(&*text, "" | "_") || ptxas::RESERVED_NAMES.contains(&&*text);
     if reserved || text.starts_with(|c: char| c.is_ascii_digit()) {
         format!("k_{text}")
     } else {
@@ -131,7 +133,7 @@ pub fn print(module: &Module, program: &Program) -> (String, String) {
         _ = writeln!(
             entry,
             "  .reg .{} {}<{}>;",
-            class.name(),
+            class.bits(),
             PREFIXES[class as usize],
             printer.counts[class as usize]
         );
@@ -238,35 +240,45 @@ impl Printer<'_> {
         self.line(depth, &format!("${name}{number}:"));
     }
 
-    /// The version that an instruction on fp8 needs.
-    fn fp8_version(&self, instr: &Instr) -> PtxVersion {
-        if instr.kind == Kind::Inline {
-            // The user's text may hold any of them.
-            FP8_MMA_PTX.min(self.module.max_version)
-        } else if instr.opcode.starts_with("mma.") {
-            FP8_MMA_PTX
-        } else {
-            self.module.target.fp8_conversion_ptx().unwrap_or_default()
+    /// The version that an instruction needs, if it works on fp8.
+    fn fp8_version(&self, opcode: Opcode) -> Option<PtxVersion> {
+        match opcode {
+            Opcode::Inline(id) => {
+                // The user's text may hold any such instruction.
+                let text = &self.program.inline_texts[id];
+                let has_fp8 = text.contains("e4m3") || text.contains("e5m2");
+                has_fp8.then(|| FP8_MMA_PTX.min(self.module.max_version))
+            }
+            _ if !opcode.has_fp8() => None,
+            Opcode::Mma { .. } => Some(FP8_MMA_PTX),
+            _ => self.module.target.fp8_conversion_ptx(),
         }
     }
 
+    fn inline(&mut self, text: &str, instr: &Instr) -> String {
+        let results = instr.results.iter().map(|&reg| Operand::Reg(reg));
+        let names: Vec<String> =
+            results.chain(instr.operands.iter().cloned()).map(|x| self.operand(&x)).collect();
+        format!("{{\n{}\n}}", substitute(text, &names).unwrap_or_default())
+    }
+
     fn instr(&mut self, instr: &Instr) -> String {
-        if instr.opcode.contains("e4m3") || instr.opcode.contains("e5m2") {
-            self.version = self.version.max(self.fp8_version(instr));
+        let opcode = instr.opcode;
+        self.version = self.version.max(self.fp8_version(opcode).unwrap_or_default());
+        let results = match opcode {
+            Opcode::Inline(id) => return self.inline(&self.program.inline_texts[id], instr),
+            // Of its two results, the elected lane's number is dropped.
+            Opcode::Elect => {
+                return format!("{{\n{opcode} _|{}, -1;\n}}", self.reg(instr.results[0]));
+            }
+            Opcode::Ldmatrix { .. } => Some(Operand::Vector(instr.results.clone())),
+            _ => (!instr.results.is_empty()).then(|| Operand::list(&instr.results)),
+        };
+        let mut text = String::with_capacity(LINE_BYTES);
+        if let Some(guard) = instr.guard {
+            _ = write!(text, "@{} ", self.reg(guard));
         }
-        if instr.kind == Kind::Inline {
-            let results = instr.results.iter().map(|&reg| Operand::Reg(reg));
-            let names: Vec<String> =
-                results.chain(instr.operands.iter().cloned()).map(|x| self.operand(&x)).collect();
-            return format!("{{\n{}\n}}", substitute(&instr.opcode, &names).unwrap_or_default());
-        }
-        let results =
-            (!instr.results.is_empty()).then(|| match instr.opcode.starts_with("ldmatrix") {
-                true => Operand::Vector(instr.results.clone()),
-                false => Operand::list(&instr.results),
-            });
-        let mut text = instr.guard.map_or(String::new(), |guard| format!("@{} ", self.reg(guard)))
-            + &instr.opcode;
+        _ = write!(text, "{opcode}");
         for (position, operand) in results.iter().chain(&instr.operands).enumerate() {
             text += if position == 0 { " " } else { ", " };
             text += &self.operand(operand);

@@ -4,41 +4,13 @@
 //! from that order and, with few registers, spills sooner than it finishes one vector before the next.
 //! What precedes the first exchange between threads stays put: those loads must be in flight together.
 
-use super::{Instr, Kind, Node, Operand, Program, Reg};
+use super::{Instr, Kind, Node, Opcode, Operand, Program, Reg};
 use smallvec::SmallVec;
 use tile_ir::Table;
 
-/// The instructions that depend on nothing but their operands, and that one thread can run alone.
-const MOVABLE: [&str; 24] = [
-    "abs.",
-    "add.",
-    "and.",
-    "bfe.",
-    "cvt.",
-    "div.",
-    "ex2.",
-    "fma.",
-    "ld.global.nc.",
-    "mad.",
-    "max.",
-    "min.",
-    "mov.",
-    "mul.",
-    "neg.",
-    "not.",
-    "or.",
-    "prmt.",
-    "selp.",
-    "setp.",
-    "shf.",
-    "shl.",
-    "sub.",
-    "xor.",
-];
-
 pub fn sink(program: &mut Program) {
     let exchanges = |node: &Node| match node {
-        Node::Instr(instr) => instr.opcode.starts_with("shfl"),
+        Node::Instr(instr) => matches!(instr.opcode, Opcode::Shfl(_)),
         _ => matches!(node, Node::Barrier(_)),
     };
     let Some(start) = program.nodes.iter().position(exchanges) else { return };
@@ -98,7 +70,7 @@ impl Sinker<'_> {
 }
 
 fn is_movable(instr: &Instr) -> bool {
-    instr.kind == Kind::Value && MOVABLE.iter().any(|start| instr.opcode.starts_with(start))
+    instr.kind == Kind::Value && instr.opcode.may_sink()
 }
 
 fn registers(node: &Node, reads: &mut Vec<Reg>, writes: &mut Vec<Reg>) {
