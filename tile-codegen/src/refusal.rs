@@ -49,7 +49,7 @@ refusals! {
 
     // What keeps a load from any pipeline.
     Written: "the kernel may store to its tensor before it", "read one tensor and write another";
-    Synchronized: "its tensor is `&mut`, and the kernel has atomics or inline PTX",
+    Synchronized: "its tensor is `&mut`, and the kernel may synchronise by atomics or inline PTX",
         "pass the tensor as `&`";
     PositionUnknownAhead: "its position depends on the previous iteration's results",
         "compute it from the counter, carried scalars and read-only tables";

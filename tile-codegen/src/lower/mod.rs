@@ -1,7 +1,8 @@
 //! Writes the program of one thread from the scheduled IR.
 //!
-//! Every decision about stages, waits, barriers and partitions is already in that IR. What is left here is
-//! instruction selection.
+//! Every decision about partitions, stages and the synchronisation around them is already in that IR. What
+//! is left here is instruction selection. An instruction that passes data between threads, such as a
+//! reduction or a `tma_store`, brings its own barriers.
 //!
 //! A materialised value gets [`Storage`] where it is defined: registers in some layout, or shared memory.
 //! Its users ask [`Lowerer::get`] for it in the layout that they need. That converts a value which has

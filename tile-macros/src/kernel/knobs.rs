@@ -27,7 +27,7 @@ pub(super) fn all() -> Vec<Knob> {
         Knob {
             name: "schedule",
             class: Class::Schedule,
-            doc: "Which of Hopper's techniques the compiler uses, such as warp specialisation and \
+            doc: "Which techniques of Hopper and later cards the compiler uses, such as warp specialisation and \
                   ping-pong. A kernel that does not fit under a pinned schedule fails, and does not \
                   take a simpler one.",
             default: parse_quote!(<::tile::Schedule as ::core::default::Default>::default()),
@@ -51,7 +51,7 @@ pub(super) fn all() -> Vec<Knob> {
         Knob {
             name: "stages",
             class: Class::Size,
-            doc: "The stages of the pipeline that feeds a loop's `dot`: from 1 to 8.",
+            doc: "The stages of the pipeline that feeds a loop: from 1 to 8.",
             default: parse_quote!(3),
             valid: Some((parse_quote!((1..=8).contains(&stages)), "from 1 to 8")),
             alternatives: &[2, 4],
