@@ -1,8 +1,8 @@
 //! Matrix products. Float operands are small integers, so sums are exact in any order: under 2^12 in a
 //! plain product, which leaves room for `Data::Fine` and for 14-bit sums, and under 2^24 in attention.
 
-use super::Generator;
 use super::sweeps::{Cursor, Sweep};
+use super::{Generator, Scale};
 use crate::{Feature, Tolerance};
 use tile_ir::{BinaryOp::*, ElemType::*, *};
 
@@ -159,12 +159,13 @@ impl Generator {
 
     /// Stores a product as an epilogue does, or offers it to other statements.
     pub(super) fn conclude(&mut self, sum: Value) {
-        if self.one_in(2) && self.b.kernel.ty(sum).count() <= self.warps * 1024 {
+        let is_block = self.scale == Scale::Stress && self.one_in(2);
+        if !is_block && self.one_in(2) && self.b.kernel.ty(sum).count() <= self.warps * 1024 {
             return self.offer_sum(sum);
         }
         let elem = self.pick(&[self.elem_of(sum), self.elem_of(sum), F16, BF16]);
         let result = self.b.cast(sum, elem);
-        self.observe(result, Tolerance::Exact);
+        if is_block { self.observe_block(result) } else { self.observe(result, Tolerance::Exact) }
     }
 
     pub(super) fn lone_dot(&mut self) {

@@ -1,6 +1,6 @@
 //! Loops that add up one product in each iteration, or only what they load.
 
-use super::{Generator, MAX_NESTING};
+use super::{Generator, MAX_NESTING, Scale};
 use crate::Feature;
 use tile_ir::{BinaryOp::*, *};
 
@@ -11,7 +11,9 @@ impl Generator {
         }
         let p = self.product();
         let (sweep, ty) = (self.plan_products(p, p.k), p.sum(p.n));
-        let is_scaled = self.varies(sweep, 4, Feature::ScaledProduct);
+        // Only a plain loop of scaled products is unrolled, and the stress run must meet that too.
+        let is_plainly_scaled = self.scale == Scale::Stress && !sweep.is_varied && self.one_in(2);
+        let is_scaled = is_plainly_scaled || self.varies(sweep, 4, Feature::ScaledProduct);
         let has_bias = sweep.is_varied && self.one_in(5);
         let left = self.matrix(sweep, p.elem, p.shape(p.m, p.k), 1, !is_scaled && p.k <= 64);
         let right = self.matrix(sweep, p.elem, p.shape(p.k, p.n), 0, false);

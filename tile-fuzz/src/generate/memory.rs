@@ -158,6 +158,16 @@ impl Generator {
         self.write(tensor, indices, value);
     }
 
+    /// The same, as one whole block for each program, which TMA can store.
+    pub(super) fn observe_block(&mut self, value: Value) {
+        let (shape, mut indices) = (self.shape_of(value), vec![self.program()]);
+        indices.extend((0..shape.len()).map(|axis| self.b.positions(&shape, axis)));
+        let extents = [&[self.programs()], &shape[..]].concat();
+        let tensor = self.tensor(self.elem_of(value), &extents, true, Data::Any);
+        self.buffers[tensor.index()].tolerance = Tolerance::Exact;
+        self.write(tensor, indices, value);
+    }
+
     fn write(&mut self, tensor: TensorId, mut args: Vec<Value>, value: Value) {
         args.extend([self.mask(tensor, &args, &self.shape_of(value)), value]);
         self.emit(Op::Store(tensor), &args, &[]);
