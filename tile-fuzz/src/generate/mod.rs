@@ -61,7 +61,11 @@ pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
         Schedule::ALL.get(rng.usize(..2 * Schedule::ALL.len())).copied().unwrap_or_default();
     let options = Options { warps, stages: rng.usize(1..=5), schedule, ..Options::default() };
     let targets = if for_tma { TMA_TARGETS } else { Target::ALL };
-    let target = targets[rng.usize(..targets.len())];
+    let target = match targets[rng.usize(..targets.len())] {
+        // It has the same code, and shared memory for a stress case's stages.
+        Target::Sm120 if scale == Scale::Stress => Target::Sm100,
+        target => target,
+    };
     // What the language knows of `whole` and `program`, where it happens to be true.
     for (dim, &extent) in extents.iter().enumerate().map(|(at, extent)| (DimId::new(at), extent)) {
         if extent > 0 && seed % 2 == 1 {
