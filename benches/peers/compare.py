@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from peers import Field, read_tuned, row
 from suite import SUITE, candidates, precompile
-from summary import report
+from summary import Results, report
 from turns import Turns, parse_with_turns
 
 HERE = Path(__file__).parent
@@ -54,6 +54,16 @@ class Rounds:
         return f"| {' | '.join(cells)} |"
 
 
+def summarise(results: dict[str, Rounds]) -> Results:
+    return {name: {"us": each.medians(), "faults": each.faults} for name, each in results.items()}
+
+
+def save(path: Path | None, results: dict[str, Rounds]) -> None:
+    if path:
+        record = {"card": torch.cuda.get_device_name(), "results": summarise(results)}
+        path.write_text(json.dumps(record, indent=1))
+
+
 def measure(command: list[str], output: Path) -> tuple[dict[str, Any], bool]:
     """What a command wrote for --json, and whether all of it succeeded."""
     output.unlink(missing_ok=True)
@@ -80,6 +90,9 @@ def compare_kernels(args: argparse.Namespace, results: dict[str, Rounds]) -> boo
     turns, tuned = Turns(args.bench, [*args.names, *pinned], args.rounds), read_tuned()
     if args.precompile:
         precompile(args.names or SUITE, tuned)
+    # A run that is cut short leaves a file in which the other workloads are marked as missing.
+    for name in args.names or SUITE:
+        results[name].faults = {"tile": "it gave no time"}
     current, peers, succeeded = "", None, True
     for name, ours in turns:
         if name != current:
@@ -91,6 +104,8 @@ def compare_kernels(args: argparse.Namespace, results: dict[str, Rounds]) -> boo
                 faults = [repr(error)]
             else:
                 faults = peers.faults
+                if peers.best:
+                    print(f"{name:17} Triton's best: {json.dumps(peers.best)}", file=sys.stderr)
             results[name].faults = {"a peer": "; ".join(faults)} if faults else {}
             for fault in faults:
                 print(f"{name} failed: {fault}"[:400], file=sys.stderr)
@@ -100,9 +115,7 @@ def compare_kernels(args: argparse.Namespace, results: dict[str, Rounds]) -> boo
         if peers and peers.times:
             results[name].add(ours, peers.times)
             print(row(name, peers.work, peers.times, ours), file=sys.stderr, flush=True)
-    for name in args.names or SUITE:
-        if name not in results:
-            results[name].faults = {"tile": "it gave no time"}
+            save(args.json, results)
     return succeeded and turns.succeeded
 
 
@@ -125,12 +138,10 @@ def main() -> int:
     for name, rounds in results.items():
         if rounds.ours:
             print(rounds.row(name))
-    record = {name: {"us": each.medians(), "faults": each.faults} for name, each in results.items()}
-    if args.json:
-        args.json.write_text(json.dumps({"card": card, "results": record}, indent=1))
+    save(args.json, results)
     if not args.latency:
-        print("", report({"peers": record}), sep="\n")
-    return int(not (succeeded and results))
+        print("", report({"peers": summarise(results)}), sep="\n")
+    return int(not (succeeded and any(each.ours for each in results.values())))
 
 
 if __name__ == "__main__":
