@@ -183,6 +183,15 @@ def first_failure(programs: str) -> str | None:
     return found[0] if found else None
 
 
+def copy_sources(to: Path) -> None:
+    """Copies the files that git does not ignore."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(command, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (to / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, to / name)
+
+
 def main() -> int:
     """Gives 0 if the sound compiler passes and every fault is found."""
     programs = sys.argv[1] if len(sys.argv) > 1 else "3000"
@@ -195,8 +204,7 @@ def main() -> int:
         if (ROOT / fault.file).read_text().count(fault.right) != 1:
             sys.exit(f"{fault.file} no longer has `{fault.right}` once: update the fault")
     shutil.rmtree(WORK / "source", ignore_errors=True)
-    skipped = shutil.ignore_patterns("target", "dist", "wip", ".*")
-    shutil.copytree(ROOT, WORK / "source", ignore=skipped, copy_function=shutil.copy)
+    copy_sources(WORK / "source")
     if failure := first_failure(programs):
         sys.exit(f"the compiler fails with no fault planted: {failure}")
 
