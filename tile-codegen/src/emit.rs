@@ -1,5 +1,6 @@
 //! The last step: checks that a finished program fits, prints it, and says how to load and launch it.
 
+use crate::analysis::nesting::holds;
 use crate::legalize::Padded;
 use crate::limit::within;
 use crate::lower::Lowered;
@@ -41,7 +42,7 @@ pub fn emit(
         consumers: 1 << plan.thread_bits,
         entry_registers: scheduled.registers.map(|split| split.entry).or(plan.register_limit()),
         never_spills: !(uses_async_proxy && plan.target.has_wgmma())
-            && has_op(kernel, |op| matches!(op, Op::Dot(_))),
+            && holds(kernel, Kernel::BODY, |inst| matches!(inst.op, Op::Dot(_))),
         offsets: &finished.offsets,
     };
     let (ptx, ptx_with_lines) = print::print(&module, &program);
@@ -91,12 +92,8 @@ fn note_barriers(report: &mut Report, kernel: &Kernel, finished: &Finished) {
 /// Whether the kernel loses speed as relocatable code, which is what the driver's linker makes.
 fn is_slower_if_relocatable(plan: &Plan, threads: usize, program: &Program) -> bool {
     // Such code takes more registers, and with 16 warps a few more halve the occupancy.
-    let loses_occupancy =
-        threads == 512 && has_op(plan.kernel, |op| matches!(op, Op::Reduce { .. }));
+    let loses_occupancy = threads == 512
+        && holds(plan.kernel, Kernel::BODY, |inst| matches!(inst.op, Op::Reduce { .. }));
     let serialises_wgmma = plan.has_wgmma && ptxas::makes_calls(program);
     loses_occupancy || serialises_wgmma || plan.peeling.has_shared_lines()
-}
-
-fn has_op(kernel: &Kernel, is_wanted: impl Fn(&Op) -> bool) -> bool {
-    kernel.insts.iter().any(|(_, inst)| is_wanted(&inst.op))
 }

@@ -26,6 +26,13 @@ pub fn holds(kernel: &Kernel, region: RegionId, is_wanted: impl Fn(&Inst) -> boo
     found
 }
 
+/// The kernel's instructions that are wanted, in program order.
+pub fn find_all(kernel: &Kernel, is_wanted: impl Fn(&Inst) -> bool) -> Vec<InstId> {
+    let mut found = Vec::new();
+    kernel.walk(Kernel::BODY, &mut |id, inst| found.extend(is_wanted(inst).then_some(id)));
+    found
+}
+
 /// Whether an instruction, or one that it holds, is wanted.
 pub fn is_or_holds(kernel: &Kernel, inst: &Inst, is_wanted: impl Fn(&Inst) -> bool) -> bool {
     is_wanted(inst) || inst.regions.iter().any(|&region| holds(kernel, region, &is_wanted))

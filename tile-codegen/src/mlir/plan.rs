@@ -4,6 +4,7 @@
 //! it with the same coordinates; or if it is only a view, or index arithmetic that costs less than a
 //! load. A load of a mutable tensor is fused only where moving it past the code between changes nothing.
 
+use crate::analysis::nesting::is_or_holds;
 use tile_ir::{BinaryOp, ElemType, Inst, InstId, Kernel, Op, RegionId, Table, UnaryOp, Value};
 
 /// The most operations that index arithmetic may repeat for each of its users.
@@ -75,15 +76,6 @@ pub fn is_view(kernel: &Kernel, inst: &Inst) -> bool {
         Op::Reshape(_) => sides(inst.args[0]).eq(sides(inst.results[0])),
         _ => false,
     }
-}
-
-/// Whether an instruction, or any in its regions, passes a test.
-pub fn holds(kernel: &Kernel, inst: &Inst, test: impl Fn(&Op) -> bool) -> bool {
-    let mut found = test(&inst.op);
-    for &region in &inst.regions {
-        kernel.walk(region, &mut |_, inner| found |= test(&inner.op));
-    }
-    found
 }
 
 impl Planner<'_> {
@@ -185,12 +177,12 @@ impl Planner<'_> {
     fn may_wait(&self, load: &Inst, position: usize, nest: Nest, is_direct: bool) -> bool {
         let (kernel, tensor) = (self.kernel, load.op.tensor());
         let insts = &kernel.regions[nest.region].insts;
-        let interferes = |op: &Op| match *op {
+        let interferes = |inst: &Inst| match inst.op {
             Op::Store(written) => Some(written) == tensor,
-            _ => matches!(op, Op::Atomic { .. }),
+            _ => matches!(inst.op, Op::Atomic { .. }),
         };
         let between = &insts[position..nest.position];
-        if between.iter().any(|&id| holds(kernel, &kernel.insts[id], interferes)) {
+        if between.iter().any(|&id| is_or_holds(kernel, &kernel.insts[id], interferes)) {
             return false;
         }
         let Some(user) = insts.get(nest.position).map(|&id| &kernel.insts[id]) else { return true };
@@ -201,7 +193,7 @@ impl Planner<'_> {
         let shape = kernel.common_shape(&user.args);
         let counts =
             |axis| read.indices.iter().any(|&index| self.counted_axis(index) == Some(axis));
-        !interferes(&user.op)
+        !interferes(user)
             || is_direct
                 && read.indices == written.indices
                 && (0..shape.len()).all(|axis| shape[axis] == 1 || counts(axis))

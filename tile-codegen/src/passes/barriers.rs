@@ -29,8 +29,7 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
         return Ok(());
     }
     let usage = Usage::of(kernel);
-    let effects =
-        Effects { kernel, usage: &usage, pipelines: &scheduled.pipelines, machine: cx.machine };
+    let effects = Effects::of(scheduled, &usage, cx.machine);
     let mut readers = FxHashSet::default();
     kernel.walk(Kernel::BODY, &mut |_, inst| {
         readers

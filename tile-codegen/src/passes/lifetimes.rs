@@ -35,8 +35,7 @@ fn analyse<T>(
 ) -> Vec<T> {
     let kernel = &scheduled.consumer.kernel;
     let (usage, nesting) = (Usage::of(kernel), Nesting::of(kernel));
-    let effects =
-        Effects { kernel, usage: &usage, pipelines: &scheduled.pipelines, machine: cx.machine };
+    let effects = Effects::of(scheduled, &usage, cx.machine);
     let mut regions = vec![Kernel::BODY];
     kernel.walk(Kernel::BODY, &mut |_, inst| regions.extend(&inst.regions));
     regions.into_iter().flat_map(|region| find(&effects, &nesting, region)).collect()

@@ -19,7 +19,7 @@ use crate::output::{NoteKind, Report};
 use crate::plan::{Plan, Setting};
 use crate::realign::{self, Peeling};
 use crate::refusal::Refusal;
-use crate::sched::{Partition, Pipeline, Scheduled, verify};
+use crate::sched::{Pipeline, Scheduled, verify};
 use crate::target::Machine;
 use std::fmt::Display;
 use tile_ir::{Inst, Kernel, Result};
@@ -124,7 +124,7 @@ fn assign_layouts(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     let unpeeled = Peeling::default();
     let setting = Setting { peeling: &unpeeled, ..cx.setting(&scheduled.pipelines) };
     if let Some(producer) = &mut scheduled.producer {
-        producer.layouts = Plan::new(producer as &Partition, setting).assign_producer_layouts();
+        producer.layouts = Plan::new(producer, setting).assign_producer_layouts();
     }
     Ok(())
 }

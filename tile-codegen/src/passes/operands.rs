@@ -5,7 +5,7 @@
 //! in shared memory is taken from registers.
 
 use super::Context;
-use crate::analysis::nesting::Nesting;
+use crate::analysis::nesting::{Nesting, find_all};
 use crate::analysis::usage::Evaluation;
 use crate::plan::Plan;
 use crate::sched::{Scheduled, edit};
@@ -30,10 +30,7 @@ struct Staging {
 
 pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     let kernel = &scheduled.consumer.kernel;
-    let mut dots = Vec::new();
-    kernel.walk(Kernel::BODY, &mut |id, inst| {
-        dots.extend(matches!(inst.op, Op::Dot(_)).then_some(id))
-    });
+    let dots = find_all(kernel, |inst| matches!(inst.op, Op::Dot(_)));
     if dots.is_empty() {
         return Ok(());
     }

@@ -4,7 +4,7 @@
 //! to the consumers, in eights and between whole warpgroups.
 
 use super::Context;
-use crate::analysis::nesting::{is_loop, iteration};
+use crate::analysis::nesting::{find_all, is_loop, iteration};
 use crate::analysis::usage::Evaluation;
 use crate::plan::Plan;
 use crate::sched::{
@@ -44,12 +44,6 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     Ok(())
 }
 
-fn loops(kernel: &Kernel) -> Vec<&Inst> {
-    let mut loops = Vec::new();
-    kernel.walk(Kernel::BODY, &mut |_, inst| loops.extend(is_loop(inst).then_some(inst)));
-    loops
-}
-
 /// Whether the loops hold no more than accumulators that fit an even share. The producer then need not
 /// give up any registers, and the driver can compile in parallel.
 fn only_accumulates(plan: &Plan) -> bool {
@@ -67,7 +61,7 @@ fn only_accumulates(plan: &Plan) -> bool {
         iteration(kernel, repeat.regions[0]).into_iter().map(held).sum::<usize>()
             <= MAX_ACCUMULATORS
     };
-    loops(kernel).into_iter().all(fits)
+    find_all(kernel, is_loop).into_iter().all(|id| fits(&kernel.insts[id]))
 }
 
 /// Whether a block of one warpgroup could share its multiprocessor with another, but for its registers.
@@ -84,7 +78,7 @@ fn needs_registers_to_pair(plan: &Plan) -> bool {
         (CROWDED_ACCUMULATORS..=MAX_ACCUMULATORS).contains(&count)
     };
     let stage_bytes: usize = plan.pipelines.iter().map(Pipeline::bytes).sum();
-    loops(kernel).into_iter().any(is_crowded)
+    find_all(kernel, is_loop).into_iter().any(|id| is_crowded(&kernel.insts[id]))
         // ptxas holds each instruction to the 128 registers that a thread starts with.
         && largest <= MAX_ACCUMULATORS / 2
         && stage_bytes + SMALL_BLOCK_EXTRA_BYTES <= plan.machine.shared_bytes / 2

@@ -1,6 +1,6 @@
 //! What each instruction of the scheduled IR reads, and how. Waits, barriers and fences follow from this.
 
-use super::{Buffer, Pipeline};
+use super::{Buffer, Pipeline, Scheduled};
 use crate::analysis::usage::{Evaluation, Usage};
 use crate::target::Machine;
 use tile_ir::{Inst, Kernel, Op, PipelineStep, ScheduledOp, Value, Values, captures};
@@ -56,7 +56,17 @@ pub struct Effects<'a> {
     pub machine: Machine,
 }
 
-impl Effects<'_> {
+impl<'a> Effects<'a> {
+    /// Those of the consumer, whose `usage` this is.
+    pub fn of(scheduled: &'a Scheduled, usage: &'a Usage, machine: Machine) -> Self {
+        Effects {
+            kernel: &scheduled.consumer.kernel,
+            usage,
+            pipelines: &scheduled.pipelines,
+            machine,
+        }
+    }
+
     pub fn is_async_dot(&self, inst: &Inst) -> bool {
         self.machine.wgmma(self.kernel, inst).is_some()
     }

@@ -67,7 +67,7 @@ fn names(scheduled: &Scheduled, kernel: &Kernel, inst: &Inst) -> Checked {
 pub fn synchronization(scheduled: &Scheduled, machine: Machine) -> Result<()> {
     let kernel = &scheduled.consumer.kernel;
     let usage = Usage::of(kernel);
-    let effects = Effects { kernel, usage: &usage, pipelines: &scheduled.pipelines, machine };
+    let effects = Effects::of(scheduled, &usage, machine);
     let mut state = State::default();
     let checked = Verifier(effects).region(Kernel::BODY, &mut state).and_then(|()| state.end());
     checked.map_err(|rule| fault(scheduled, rule))

@@ -6,8 +6,8 @@
 
 use super::scratch::Buffer;
 use super::{Home, Lowering, YIELD_THREAD};
+use crate::analysis::nesting::is_or_holds;
 use crate::mlir::emit::Val;
-use crate::mlir::plan::holds;
 use tile_ir::CompareOp::{Eq, Gt, Lt};
 use tile_ir::{BinaryOp, ElemType, Inst, Op, RegionId, Value};
 
@@ -64,7 +64,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
     }
 
     fn may_exit(&self, inst: &Inst) -> bool {
-        holds(self.kernel, inst, |op| *op == Op::Exit)
+        is_or_holds(self.kernel, inst, |it| it.op == Op::Exit)
     }
 
     pub(super) fn branch(&mut self, inst: &'a Inst) {
@@ -126,8 +126,9 @@ impl<'a, 'c> Lowering<'a, 'c> {
 
     pub(super) fn while_loop(&mut self, inst: &'a Inst) {
         let (e, tensors) = (self.e, &self.kernel.signature.tensors);
-        let may_wait =
-            holds(self.kernel, inst, |op| op.tensor().is_some_and(|id| tensors[id].mutable));
+        let may_wait = is_or_holds(self.kernel, inst, |it| {
+            it.op.tensor().is_some_and(|id| tensors[id].mutable)
+        });
         self.may_wait |= may_wait;
         let (carried, initial) = self.enter(inst);
         let alive = self.alive;

@@ -28,8 +28,7 @@ pub fn hoist_dots(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
         return Ok(());
     }
     let usage = Usage::of(kernel);
-    let effects =
-        Effects { kernel, usage: &usage, pipelines: &scheduled.pipelines, machine: cx.machine };
+    let effects = Effects::of(scheduled, &usage, cx.machine);
     let mut orders = Vec::new();
     kernel.walk(Kernel::BODY, &mut |_, inst| {
         if let Some(&region) = inst.regions.first().filter(|_| is_loop(inst)) {

@@ -53,7 +53,7 @@ fn restructure_loops(
     }
     let (usage, nesting, axes) =
         (Usage::of(kernel), Nesting::of(kernel), axis::analyse(kernel, cx.facts));
-    let effects = Effects { kernel, usage: &usage, pipelines, machine: cx.machine };
+    let effects = Effects::of(scheduled, &usage, cx.machine);
     let mut has_changed = false;
     let new = Rewriter::run(kernel, "overlap", |r, inst, args| {
         let id = nesting.owner(*inst.regions.first()?).filter(|_| inst.op == Op::For)?;

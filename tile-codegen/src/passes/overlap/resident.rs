@@ -22,8 +22,7 @@ pub fn keep_operands_resident(scheduled: &mut Scheduled, cx: &mut Context) -> Re
         return Ok(());
     }
     let (usage, nesting) = (Usage::of(kernel), Nesting::of(kernel));
-    let effects =
-        Effects { kernel, usage: &usage, pipelines: &scheduled.pipelines, machine: cx.machine };
+    let effects = Effects::of(scheduled, &usage, cx.machine);
     let mut chosen: Vec<Value> = Vec::new();
     kernel.walk(Kernel::BODY, &mut |id, inst| {
         if is_loop(inst) {

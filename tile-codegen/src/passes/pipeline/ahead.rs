@@ -15,7 +15,7 @@
 
 use super::loads::{Loads, async_copy, view};
 use super::lookahead::{Iteration, Lookahead, later_counter};
-use crate::analysis::nesting::{carried, holds, is_loop, iteration};
+use crate::analysis::nesting::{carried, find_all, holds, is_loop, iteration};
 use crate::analysis::pattern::Pattern;
 use crate::analysis::usage::Evaluation;
 use crate::output::NoteKind;
@@ -151,14 +151,10 @@ pub fn load_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
 }
 
 fn loops_with_loads(kernel: &Kernel) -> impl Iterator<Item = InstId> + use<> {
-    let mut found = Vec::new();
-    kernel.walk(Kernel::BODY, &mut |id, inst| {
-        let is_load = |&id: &InstId| matches!(kernel.insts[id].op, Op::Load(_));
-        if is_loop(inst) && iteration(kernel, inst.regions[0]).iter().any(is_load) {
-            found.push(id);
-        }
-    });
-    found.into_iter()
+    let is_load = |&id: &InstId| matches!(kernel.insts[id].op, Op::Load(_));
+    let loads =
+        |inst: &Inst| is_loop(inst) && iteration(kernel, inst.regions[0]).iter().any(is_load);
+    find_all(kernel, loads).into_iter()
 }
 
 fn loads_of(loads: &Loads, repeat: InstId) -> Vec<InstId> {
