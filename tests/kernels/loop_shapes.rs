@@ -138,3 +138,46 @@ fn each_shape_is_pipelined() -> tile::Result<()> {
     }
     Ok(())
 }
+
+/// Stores the running sum of some products in each iteration, `STRIDE` rows after the last.
+#[tile::jit]
+fn blocks<R: Dim, const STRIDE: usize>(
+    a: &Tensor<f16, { (R, SIDE) }>,
+    b: &Tensor<f16, shape![SIDE, SIDE]>,
+    count: i64,
+    out: &mut Tensor<f32, { (R, SIDE) }>,
+) {
+    let (right, mut sum) = (b.load((.., ..)), zeros::<f32, (SIDE, SIDE)>());
+    for at in 0..count.clamp(0, 1000) {
+        sum += dot(a.load((R::tile::<SIDE>(at * SIDE), ..)), right);
+        out.store((R::tile::<SIDE>(at * STRIDE), ..), sum);
+    }
+}
+
+#[test]
+fn a_store_in_a_loop_uses_tma_unless_its_blocks_overlap() -> tile::Result<()> {
+    let rows = 4 * SIDE;
+    let operands = Operands::new(rows, SIDE, SIDE);
+    let halves = |values: &[f32]| Vec::from_iter(values.iter().map(|&x| f16::from_f32(x)));
+    let element = |row: usize, column: usize| -> f32 {
+        (0..SIDE).map(|k| operands.a[row * SIDE + k] * operands.b[k * SIDE + column]).sum()
+    };
+    for dev in Device::for_tests()? {
+        let a = dev.upload(&halves(&operands.a), [rows, SIDE])?;
+        let b = dev.upload(&halves(&operands.b), [SIDE, SIDE])?;
+        for (count, stride) in [(0, SIDE), (1, SIDE), (4, SIDE), (4, SIDE / 2)] {
+            let mut want = vec![SENTINEL; rows * SIDE];
+            for (block, at) in (0..count * SIDE * SIDE).map(|at| (at / SIDE / SIDE, at)) {
+                want[at - block * (SIDE - stride) * SIDE] =
+                    (0..=block).map(|back| element(at / SIDE - back * SIDE, at % SIDE)).sum();
+            }
+            let mut out = dev.upload(&vec![SENTINEL; rows * SIDE], [rows, SIDE])?;
+            let kernel = blocks(&a, &b, count as i64, &mut out, stride).compile(Target::Sm90)?;
+            let uses_tma = kernel.output().paths.contains(&"TmaStore");
+            assert_eq!(uses_tma, stride == SIDE, "{}", kernel.explain());
+            blocks(&a, &b, count as i64, &mut out, stride).launch(&dev)?;
+            assert!(out.to_vec()? == want, "on {dev} with {count} blocks, {stride} rows apart");
+        }
+    }
+    Ok(())
+}

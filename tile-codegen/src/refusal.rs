@@ -62,7 +62,7 @@ refusals! {
     TooLarge: "its loop's tiles would take too many registers", "use smaller tiles or more warps";
 
     // What keeps a store from TMA.
-    StoreInLoop: "it is in a loop", "give each tile a program of its own";
+    StoreMayRepeat: "two iterations may write the same place", "index one axis by the loop's own span";
     OtherAccess: "the kernel has another access to its tensor", "write to a tensor of its own";
     NotAccumulator: "the tile is not in the layout of a dot's result", "none is needed";
     NoRoom: "the stages leave no shared memory for it", "use fewer stages";

@@ -3,6 +3,7 @@
 pub mod axis;
 pub mod bounds;
 pub mod boxes;
+pub mod disjoint;
 pub mod nesting;
 pub mod pattern;
 pub mod range;

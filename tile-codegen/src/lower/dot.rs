@@ -144,7 +144,10 @@ impl Lowerer<'_> {
             format!("{ty} is staged in {bytes} bytes of swizzled shared memory"),
         );
         let shared = SharedTile::new(ty, layout, self.b.buffer(bytes));
-        self.write_shared(&shared, &tile, &|_| true);
+        match self.plan.machine.has_stmatrix() && tile.layout.free_mask() == 0 {
+            true => self.write_fragments(&shared, &tile, &[]),
+            false => self.write_shared(&shared, &tile, &|_| true),
+        }
         self.storage[inst.results[0]] = Some(Storage::Shared(shared, self.b.scope().depth));
     }
 

@@ -165,7 +165,7 @@ struct Lowerer<'a> {
     outstanding: Vec<wgmma::OutstandingDot>,
     pipelines: Vec<Option<pipeline::PipelineState>>,
     mbarriers: Option<BufferId>,
-    /// In a persistent block, the panels of its stores by TMA.
+    /// The panels of the stores by TMA, if the block goes on while they drain.
     store_staging: Option<BufferId>,
     is_producer: bool,
     /// In a persistent block, a folded grid or a launch on lists, the program's position and the grid's size.

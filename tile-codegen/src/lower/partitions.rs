@@ -4,14 +4,14 @@
 //! after them, at a multiple of their own number.
 
 use super::Lowerer;
-use crate::analysis::nesting::holds;
+use crate::analysis::nesting::{holds, is_loop, is_or_holds};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::plan::Plan;
 use crate::sched::{Filler, WARPGROUP_THREADS};
 use crate::target::wgmma::WARPGROUP_BITS;
 use crate::thread::{Class, MemoryEffect, Node, Opcode, Ty, Val};
-use tile_ir::{CompareOp, ElemType, InstId, Kernel, Op, ScheduledOp};
+use tile_ir::{CompareOp, ElemType, Inst, InstId, Kernel, Op, ScheduledOp};
 
 /// Barrier 0 is the whole block's and 1 the consumers'. These two pass the turn between warpgroups.
 const FIRST_TURN_BARRIER: i64 = 2;
@@ -21,8 +21,11 @@ impl<'a> Lowerer<'a> {
     pub(super) fn partitions(&mut self, producer: &'a Plan<'a>) {
         let consumer = self.plan;
         let is_persistent = self.scheduled.order.is_some();
-        self.store_staging =
-            (is_persistent && self.scheduled.store_panels > 0).then(|| self.store_buffer());
+        let is_tma_store = |inst: &Inst| matches!(inst.op, Op::TmaStore(_));
+        let repeats_store = holds(self.kernel, Kernel::BODY, |inst| {
+            (is_persistent || is_loop(inst)) && is_or_holds(self.kernel, inst, is_tma_store)
+        });
+        self.store_staging = repeats_store.then(|| self.store_buffer());
         self.open_producer_pipelines();
         let is_consumer = self.is_warp_below(self.scheduled.consumer.threads);
         let condition = self.b.reg(is_consumer, Class::Pred);

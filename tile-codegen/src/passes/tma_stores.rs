@@ -5,6 +5,7 @@
 //! its own, 16 rows high. Where a block runs one program, those take the place of stages that are dead.
 
 use super::Context;
+use crate::analysis::disjoint::is_disjoint_across;
 use crate::analysis::nesting::Nesting;
 use crate::layout::LANE_BITS;
 use crate::layout::shared::SWIZZLE_ALIGN_BYTES;
@@ -54,7 +55,9 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     let room = budget.saturating_sub(stage_bytes + staged_bytes);
     let mut chosen = decided.iter().filter(|(_, panels)| panels.is_ok());
     let are_stages_dead = scheduled.order.is_none()
-        && chosen.all(|&(id, _)| *nesting.places(id).start() > last_stage_use);
+        && chosen.all(|&(id, _)| {
+            *nesting.places(id).start() > last_stage_use && nesting.loops(id).next().is_none()
+        });
     let is_small = scheduled.consumer.threads <= WARPGROUP_THREADS;
     let row_bytes = (scheduled.consumer.threads >> LANE_BITS) * PANEL_BYTES;
     let wanted = decided.iter().filter_map(|(_, panels)| panels.ok()).max().unwrap_or(0);
@@ -99,7 +102,8 @@ fn panels_needed(
     id: InstId,
 ) -> std::result::Result<usize, Refusal> {
     let panels = plan.store_panels(&plan.kernel.insts[id])?;
-    require(nesting.loops(id).next().is_none(), Refusal::StoreInLoop)?;
+    let moves_on = |repeat| is_disjoint_across(nesting, plan.kernel, id, repeat);
+    require(nesting.loops(id).all(moves_on), Refusal::StoreMayRepeat)?;
     require(accesses[panels.map.tensor] == 1, Refusal::OtherAccess)?;
     Ok(panels.corners.len())
 }

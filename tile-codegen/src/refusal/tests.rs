@@ -197,9 +197,9 @@ fn case(refusal: Refusal) -> Case {
             %next = add %sum, %both",
         ),
         TooLarge => sum.with("256", "16384"),
-        StoreInLoop => matmul
+        StoreMayRepeat => matmul
             .with(store, "")
-            .with("// last", "%part = cast bf16 %next\nstore c[%down, %columns] if %on, %part"),
+            .with("// last", "%part = cast bf16 %next\nstore c[%rows, %columns] if %on, %part"),
         OtherAccess => matmul.with(store, &format!("{store}\nstore c[%zero, %zero] if %on, %fill")),
         NotAccumulator => matmul.with(
             "%result = cast bf16 %product",

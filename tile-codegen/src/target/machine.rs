@@ -41,6 +41,11 @@ impl Machine {
         Ok(machine)
     }
 
+    /// `stmatrix` came with TMA.
+    pub fn has_stmatrix(self) -> bool {
+        self.schedule > Schedule::Portable
+    }
+
     /// Whether instructions convert to and from fp8.
     pub fn converts_fp8(self) -> bool {
         self.target.fp8_conversion_ptx().is_some_and(|needed| needed <= self.max_ptx_version)
