@@ -32,6 +32,7 @@ mod comm;
 mod compile;
 mod interop;
 mod kernel;
+mod model;
 
 mod export;
 mod tune;

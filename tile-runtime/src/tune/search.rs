@@ -1,20 +1,28 @@
 //! Finds the fastest of some configurations: by timing them all, or in a large space by starting from
-//! a spread of them and climbing to faster neighbours while the time budget lasts.
+//! the model's favourites and a spread of others, and climbing to faster neighbours while the time budget lasts.
 
 use super::candidates::{self, Candidate, State};
 use super::timing::{self, Effort};
 use crate::device::stream::Engine;
 use crate::kernel::bind::Bound;
+use crate::kernel::call::Traced;
 use crate::kernel::definition::{ShowConfig, Sizes};
 use crate::kernel::space::Space;
+use crate::model::demand::Demand;
+use crate::model::waves::Waves;
 use crate::{ErrorKind, Result, Stream, environment, message};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Instant;
+use tile_ir::Kernel;
 
 /// A space of up to this many is timed whole.
 const WHOLE: usize = 64;
 /// The most that are timed together in a larger one.
 const BATCH: usize = 32;
+/// So many of the first batch are the model's choice, among at most `MAX_MODELLED`.
+const FAVOURITES: usize = 24;
+const FAVOURITES_OF_A_GRID: usize = 4;
+const MAX_MODELLED: usize = 512;
 
 pub(super) struct Found {
     pub(super) winner: Candidate,
@@ -39,7 +47,11 @@ pub(super) fn search(
     let is_sim = matches!(stream.engine, Engine::Sim(_));
     let fresh_batch = |untried: &mut Vec<Sizes>| match is_sim || untried.len() <= WHOLE {
         true => untried.drain(..untried.len().min(WHOLE)).collect(),
-        false => spread(untried),
+        false => {
+            let mut batch = favourites(bound, stream, untried);
+            batch.extend(spread(untried, BATCH - batch.len()));
+            batch
+        }
     };
     let mut batch = fresh_batch(&mut untried);
     loop {
@@ -80,14 +92,40 @@ pub(super) fn search(
     }
 }
 
-/// Takes a batch from all over the space, the first among them. Steps of the golden ratio keep in
+/// Takes those that the model of waves expects to be fastest on a GPU, if the kernel has dots. The model
+/// knows little of warps and stages, so of those with one grid it takes only a few.
+fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<Sizes> {
+    let Some(gpu) = stream.gpu_info() else { return Vec::new() };
+    let mut modelled = Vec::new();
+    for config in untried.iter().take(MAX_MODELLED) {
+        let candidate = Candidate::trace(bound, stream, config, true);
+        let State::Traced(Traced { variant, grid }) = candidate.state else { continue };
+        let demand = Demand::of(&variant.kernel, Kernel::BODY);
+        let waves =
+            Waves::new(&demand, &variant.options, &candidate.operands, grid, gpu.multiprocessors);
+        if !waves.has_dots {
+            return Vec::new();
+        }
+        modelled.push((waves.cycles(), grid, candidate.config));
+    }
+    modelled.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut taken = FxHashMap::<[u64; 3], usize>::default();
+    modelled.retain(|(_, grid, _)| {
+        *taken.entry(*grid).and_modify(|count| *count += 1).or_insert(1) <= FAVOURITES_OF_A_GRID
+    });
+    let chosen = Vec::from_iter(modelled.into_iter().take(FAVOURITES).map(|it| it.2));
+    untried.retain(|config| !chosen.contains(config));
+    chosen
+}
+
+/// Takes some from all over the space, the first among them. Steps of the golden ratio keep in
 /// step with no field's period.
-fn spread(untried: &mut Vec<Sizes>) -> Vec<Sizes> {
+fn spread(untried: &mut Vec<Sizes>, count: usize) -> Vec<Sizes> {
     let take = |turn: usize| {
         let share = (turn as f64 * 0.618_033_988_749_895).fract();
         (!untried.is_empty()).then(|| untried.remove((share * untried.len() as f64) as usize))
     };
-    (0..BATCH).map_while(take).collect()
+    (0..count).map_while(take).collect()
 }
 
 /// Takes those that differ from `best` in one list, of which `configs` is one. If none is left, it is
