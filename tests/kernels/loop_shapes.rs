@@ -19,9 +19,10 @@ const RETURNS: usize = 4;
 const CONTINUES: usize = 5;
 const UNDER_IF: usize = 6;
 const SCALED: usize = 7;
-const MASKED: usize = 8;
+const SCALED_AHEAD: usize = 8;
+const MASKED: usize = 9;
 
-/// Each shape but `SCALED` sums the first `count` blocks of a product, in an order of its own.
+/// Each shape sums the first `count` blocks of a product, in an order of its own.
 #[tile::jit(SHAPE = 0)]
 fn product<K: Dim, const B: usize, const SHAPE: usize>(
     a: &Tensor<f16, (B, K)>,
@@ -58,6 +59,14 @@ fn product<K: Dim, const B: usize, const SHAPE: usize>(
     } else if SHAPE == SCALED {
         for at in 0..count {
             acc += block(K::tile::<STEP>(at * STEP)) * table.load(at) as f32;
+        }
+    } else if SHAPE == SCALED_AHEAD {
+        let same = zeros::<i64, (B,)>();
+        let mut next = table.load(same);
+        for at in 0..count.clamp(0, 1000) {
+            let scales = next;
+            next = table.load(same + at + 1);
+            acc += block(K::tile::<STEP>(at * STEP)) * scales.cast::<f32>().col();
         }
     } else if SHAPE == MASKED {
         for k in K::tiles::<STEP>() {
@@ -109,7 +118,8 @@ fn each_shape_is_right_for_any_number_of_iterations() -> tile::Result<()> {
             let entry = |at: usize| if at < count { (count - 1 - at) as i32 } else { GARBAGE };
             let table = dev.upload(&Vec::from_iter((0..BLOCKS).map(entry)), [BLOCKS])?;
             for shape in PAGED..=MASKED {
-                let weight = |at| if shape == SCALED { entry(at) as f32 } else { 1.0 };
+                let is_scaled = [SCALED, SCALED_AHEAD].contains(&shape);
+                let weight = |at| if is_scaled { entry(at) as f32 } else { 1.0 };
                 let want = expected(&operands, count, weight);
                 for stages in [1, 2, 4] {
                     let mut out = dev.upload(&[SENTINEL; SIDE * SIDE], [SIDE, SIDE])?;

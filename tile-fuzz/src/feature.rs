@@ -66,6 +66,8 @@ features! {
     ColumnLoad,
     /// The same for a whole tile.
     TileLoad,
+    /// What one iteration loads, the next one uses.
+    CarriedLoad,
     /// Each product is scaled into a second accumulator.
     ScaledProduct,
     /// The loop has no dot.

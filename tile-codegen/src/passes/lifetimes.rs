@@ -14,6 +14,15 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     if scheduled.pipelines.is_empty() {
         return Ok(());
     }
+    copy_yielded_stages(scheduled, cx);
+    for (region, order) in analyse(scheduled, cx, release_early) {
+        scheduled.consumer.kernel.regions[region].insts = order;
+    }
+    Ok(())
+}
+
+/// Afterwards no view leaves its region, so a pass may put one iteration's yields into the next.
+pub fn copy_yielded_stages(scheduled: &mut Scheduled, cx: &Context) {
     for (region, slot, anchor) in analyse(scheduled, cx, yielded_stages) {
         let kernel = &mut scheduled.consumer.kernel;
         let (tile, loc) = (kernel.regions[region].yields[slot], kernel.insts[anchor].loc);
@@ -21,10 +30,6 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
         edit::insert(kernel, region, (anchor, 1), copy);
         kernel.regions[region].yields[slot] = kernel.insts[copy].results[0];
     }
-    for (region, order) in analyse(scheduled, cx, release_early) {
-        scheduled.consumer.kernel.regions[region].insts = order;
-    }
-    Ok(())
 }
 
 /// Collects what `find` gives for each region.

@@ -107,8 +107,9 @@ pub fn schedule(
     }
     if cfg!(debug_assertions) {
         verify::structure(&scheduled)?;
-        verify::synchronization(&scheduled, cx.machine)?;
     }
+    // A fault here would be a race, which tests seldom show. So every build checks.
+    verify::synchronization(&scheduled, cx.machine)?;
     Ok(scheduled)
 }
 

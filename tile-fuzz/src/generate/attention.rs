@@ -27,14 +27,19 @@ impl Generator {
         let keys = self.matrix(sweep, p.elem, p.shape(p.k, p.n), 1, false);
         let values =
             shared.is_none().then(|| self.matrix(sweep, p.elem, p.shape(p.n, p.k), 0, false));
-        let (initial, last) =
-            ([self.b.zeros(&out), self.b.zeros(&p.sum(1))], scores.shape.len() - 1);
+        let (mut initial, last) =
+            (vec![self.b.zeros(&out), self.b.zeros(&p.sum(1))], scores.shape.len() - 1);
+        let carries_bias = self.varies(sweep, 5, Feature::CarriedLoad);
+        initial.extend(carries_bias.then_some(initial[1]));
         let results = self.sweep(&keys, &initial, |g: &mut Self, cursor, carried: &[Value]| {
             let (key, zeros) = (g.block(&keys, cursor, p.elem), g.b.zeros(&scores));
             let mut weights = g.b.op(Op::Dot(p.precision), &[queries, key, zeros]);
             if sweep.is_varied && g.one_in(4) {
                 let bias = g.scale_or_bias(sweep, cursor, &scores);
                 weights = g.b.binary(Add, weights, bias);
+            }
+            if let Some(&earlier) = carried.get(2) {
+                weights = g.b.binary(Add, weights, earlier);
             }
             if g.one_in(2) {
                 weights = g.causal(weights, cursor.position);
@@ -62,13 +67,15 @@ impl Generator {
                 let slice = Op::Slice { axis: last, start: range.start, len: range.len() };
                 value = g.b.op(slice, &[value]);
             }
-            Values::from_slice(&[
+            let mut next = Values::from_slice(&[
                 g.accumulate(p.precision, weights, value, sum),
                 match fade {
                     Some(fade) => g.b.op(Op::Fma, &[carried[1], fade, total]),
                     None => g.b.binary(Add, carried[1], total),
                 },
-            ])
+            ]);
+            next.extend(carries_bias.then(|| g.column_to_carry(sweep, cursor, &p.sum(1))));
+            next
         });
         self.store_after(&keys);
         values.inspect(|values| self.store_after(values));

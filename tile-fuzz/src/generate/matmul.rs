@@ -1,5 +1,6 @@
 //! Loops that add up one product in each iteration, or only what they load.
 
+use super::sweeps::{Cursor, Sweep};
 use super::{Generator, MAX_NESTING, Scale};
 use crate::Feature;
 use tile_ir::{BinaryOp::*, *};
@@ -18,8 +19,13 @@ impl Generator {
         let left = self.matrix(sweep, p.elem, p.shape(p.m, p.k), 1, !is_scaled && p.k <= 64);
         let right = self.matrix(sweep, p.elem, p.shape(p.k, p.n), 0, false);
         let invariant = self.one_in(8).then(|| self.whole_operand(p.elem, p.shape(p.m, p.k)));
-        let sum = self.initial_sum(&ty);
-        let sums = self.sweep(&right, &[sum], |g: &mut Self, cursor, carried: &[Value]| {
+        let mut initial = vec![self.initial_sum(&ty)];
+        let carries_scale = is_scaled && self.one_in(2);
+        if carries_scale {
+            self.note(sweep, Feature::CarriedLoad);
+            initial.push(self.b.zeros(&p.sum(1)));
+        }
+        let sums = self.sweep(&right, &initial, |g: &mut Self, cursor, carried: &[Value]| {
             let a = invariant.unwrap_or_else(|| g.block(&left, cursor, p.elem));
             let b = g.block(&right, cursor, p.elem);
             let mut sum = if is_scaled {
@@ -27,7 +33,10 @@ impl Generator {
                 let zeros = g.b.zeros(&ty);
                 let mut product = g.b.op(Op::Dot(p.precision), &[a, b, zeros]);
                 for _ in 0..g.rng.usize(1..=2) {
-                    let scale = g.scale_or_bias(sweep, cursor, &ty);
+                    let scale = match carried.get(1) {
+                        Some(&earlier) => earlier,
+                        None => g.scale_or_bias(sweep, cursor, &ty),
+                    };
                     product = g.b.binary(Mul, product, scale);
                 }
                 g.b.binary(Add, carried[0], product)
@@ -38,11 +47,18 @@ impl Generator {
                 let bias = g.scale_or_bias(sweep, cursor, &ty);
                 sum = g.b.binary(Add, sum, bias);
             }
-            Values::from_elem(sum, 1)
+            let next = carries_scale.then(|| g.column_to_carry(sweep, cursor, &p.sum(1)));
+            [sum].into_iter().chain(next).collect()
         });
         self.store_after(&left);
         self.store_after(&right);
         self.conclude(sums[0]);
+    }
+
+    /// A loaded value of exactly this type, for the next iteration.
+    pub(super) fn column_to_carry(&mut self, sweep: Sweep, cursor: Cursor, ty: &Type) -> Value {
+        let column = self.scale_or_bias(sweep, cursor, ty);
+        self.b.broadcast(column, &ty.shape)
     }
 
     /// A loop with no dot, whose loads could be fetched ahead: a sum of blocks, which may be weighted.

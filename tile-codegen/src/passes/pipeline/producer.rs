@@ -19,7 +19,7 @@ use super::loads::{Loads, async_copy, view};
 use crate::analysis::nesting::{holds, is_control, is_or_holds};
 use crate::analysis::usage::Evaluation;
 use crate::layout::LANE_BITS;
-use crate::passes::{Context, exits, tile_scheduler};
+use crate::passes::{Context, exits, lifetimes, tile_scheduler};
 use crate::path::Path;
 use crate::refusal::{Refusal, require};
 use crate::sched::{Buffer, Filler, Pipeline, SM_REGISTERS, Scheduled, even_share};
@@ -77,6 +77,7 @@ pub fn feed_by_producer(scheduled: &mut Scheduled, cx: &mut Context) -> Result<(
     let (pipelines, groups) = form_pipelines(&loads, chosen, cx.machine.stages);
     let kernel = Expander::run(&loads, &pipelines, &groups)?;
     (scheduled.consumer.kernel, scheduled.pipelines, scheduled.order) = (kernel, pipelines, order);
+    lifetimes::copy_yielded_stages(scheduled, cx);
     Ok(())
 }
 
