@@ -191,3 +191,53 @@ fn a_store_in_a_loop_uses_tma_unless_its_blocks_overlap() -> tile::Result<()> {
     }
     Ok(())
 }
+
+/// Weights each row from `first` on, and gives the rows' sum too.
+#[tile::jit]
+fn weigh_rows<R: Dim, N: Dim, const B: usize>(
+    x: &Tensor<i32, (R, N)>,
+    weights: &Tensor<i32, (R,)>,
+    first: i32,
+    out: &mut Tensor<i32, (R, N)>,
+    total: &mut Tensor<i32, (B,)>,
+) {
+    let mut sum = zeros::<i32, (B,)>();
+    for row in (first as i64).clamp(-9, 9)..R::len() {
+        let weight = weights.load(row);
+        for n in N::tiles::<B>() {
+            let weighted = x.load((row, n)) * weight;
+            out.store((row, n), weighted);
+            sum += weighted;
+        }
+    }
+    total.store(.., sum);
+}
+
+#[test]
+fn nested_loops_load_ahead_as_one() -> tile::Result<()> {
+    const B: usize = 128;
+    let sizes = [(0, 128), (3, 0), (1, 16), (2, 128), (7, 128), (3, 272), (2, 896)];
+    for dev in Device::for_tests()? {
+        for ((rows, columns), first) in sizes.into_iter().flat_map(|it| [(it, 0), (it, 2)]) {
+            let values = Vec::from_iter((0..rows * columns).map(|at| at as i32 % 23 - 9));
+            let weights = Vec::from_iter((0..rows).map(|row| row as i32 + 2));
+            let (mut want, mut want_total) = (vec![-1; values.len()], vec![0; B]);
+            for at in first * columns..values.len() {
+                want[at] = values[at] * weights[at / columns];
+                want_total[at % columns % B] += want[at];
+            }
+            let (x, w) = (dev.upload(&values, [rows, columns])?, dev.upload(&weights, [rows])?);
+            let mut out = dev.upload(&vec![-1; values.len()], [rows, columns])?;
+            let mut total = dev.zeros([B])?;
+            weigh_rows(&x, &w, first as i32, &mut out, &mut total).launch(&dev)?;
+            let case = format!("on {dev} with rows {first} to {rows} of {columns}");
+            assert!(out.to_vec()? == want && total.to_vec()? == want_total, "{case}");
+        }
+    }
+    let (x, w) = (placeholder([8, 256]), placeholder([8]));
+    let (mut out, mut total) = (placeholder([8, 256]), placeholder([B]));
+    let kernel = weigh_rows(&x, &w, 0, &mut out, &mut total).compile(Target::Sm80)?;
+    let took = |path| kernel.output().paths.contains(&path);
+    assert!(took("LoopsFlattened") && took("LoadFarAhead"), "{}", kernel.explain());
+    Ok(())
+}

@@ -79,6 +79,8 @@ paths! {
     CopyOneStage,
     CopyByProducer,
     LoadAhead,
+    LoadFarAhead,
+    LoopsFlattened,
     CounterWide,
     InlinePtx,
     MaskSkipped,

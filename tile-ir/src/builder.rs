@@ -243,6 +243,19 @@ impl Builder {
         self.binary(BinaryOp::And, is_nonempty, is_forward)
     }
 
+    /// How many iterations a `For` with these bounds has. Its step must be positive, and the distance
+    /// from its start to its end must fit `i64`.
+    pub fn iterations(&mut self, [start, end, step]: [Value; 3]) -> Value {
+        let (zero, one) = (self.index(0), self.index(1));
+        let distance = self.binary(BinaryOp::Sub, end, start);
+        let last = self.binary(BinaryOp::Sub, distance, one);
+        let last = self.binary(BinaryOp::Max, last, zero);
+        let steps = self.binary(BinaryOp::Div, last, step);
+        let count = self.binary(BinaryOp::Add, steps, one);
+        let runs = self.compare(CompareOp::Lt, start, end);
+        self.select(runs, count, zero)
+    }
+
     /// A step of a pipeline.
     pub fn step(&mut self, step: PipelineStep, pipeline: usize) {
         self.push(Op::Scheduled(ScheduledOp::Pipeline(step, pipeline)), &[], &[]);

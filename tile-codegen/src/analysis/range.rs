@@ -13,6 +13,8 @@ pub struct Range {
 impl Range {
     pub const I64: Range = Range { lo: i64::MIN as i128, hi: i64::MAX as i128 };
     pub const I32: Range = Range { lo: i32::MIN as i128, hi: i32::MAX as i128 };
+    /// A few such values can be added, or one multiplied by a small count, without wrapping.
+    pub const FAR_FROM_LIMITS: Range = Range { lo: -1 << 58, hi: 1 << 58 };
 
     pub fn new(lo: impl Into<i128>, hi: impl Into<i128>) -> Range {
         Range { lo: lo.into(), hi: hi.into() }

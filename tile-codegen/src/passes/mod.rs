@@ -33,6 +33,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("unroll_dots", overlap::unroll_dots),
     ("warp_specialize", specialize::run),
     ("copy_ahead", pipeline::copy_ahead),
+    ("flatten_loops", pipeline::flatten_loops),
     ("load_ahead", pipeline::load_ahead),
     ("realign", realign),
     // These only move instructions and add some, so each value keeps its id and its layout.

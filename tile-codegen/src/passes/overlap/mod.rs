@@ -57,8 +57,7 @@ fn restructure_loops(
     let mut has_changed = false;
     let new = Rewriter::run(kernel, "overlap", |r, inst, args| {
         let id = nesting.owner(*inst.regions.first()?).filter(|_| inst.op == Op::For)?;
-        let is_far_from_limits =
-            |&bound: &Value| axes[bound].range.within(Range::new(-1i64 << 60, 1i64 << 60));
+        let is_far_from_limits = |&bound: &Value| axes[bound].range.within(Range::FAR_FROM_LIMITS);
         let cannot_wrap = inst.args[..3].iter().all(is_far_from_limits);
         let repeat = DotLoop::of(effects, &nesting, id, cannot_wrap)?;
         r.b.loc = inst.loc;

@@ -1,22 +1,11 @@
-//! Lets the consumers themselves start a loop's loads in earlier iterations.
-//!
-//! With S stages, the copies of iterations 0 to S - 2 start before the loop. Each iteration waits for its
-//! own stage, and then fills the one that the iteration before it read. Every fetch commits, even an empty
-//! one, so the count that a wait needs never slips. A load into registers is carried by the loop instead.
-//!
-//! ```text
-//! open p0;  fetch 0;  fetch 1                   %first = load x[0]
-//! for i {                                       for i, %x = %first {
-//!   wait p0;  fetch i + 2                         %next = load x[i + 1]
-//!   %x = view p0.0  ..                            ..
-//! }                                               yield %next
-//! close p0                                      }
-//! ```
+//! Chooses the loads that the consumers themselves start in earlier iterations, and how early.
 
-use super::loads::{Loads, async_copy, view};
-use super::lookahead::{Iteration, Lookahead, later_counter};
+use super::expand::{Destination, Expander, Fetch};
+use super::loads::Loads;
+use super::lookahead::Lookahead;
 use crate::analysis::nesting::{carried, find_all, holds, is_loop, iteration};
 use crate::analysis::pattern::Pattern;
+use crate::analysis::range::Range;
 use crate::analysis::usage::Evaluation;
 use crate::output::NoteKind;
 use crate::passes::Context;
@@ -25,11 +14,8 @@ use crate::plan::Plan;
 use crate::refusal::{Refusal, require};
 use crate::sched::{Filler, Pipeline, SM_REGISTERS, Scheduled, even_share};
 use crate::thread::Class;
-use rustc_hash::{FxHashMap, FxHashSet};
-use tile_ir::{
-    BinaryOp, Inst, InstId, Kernel, Op, PipelineStep, RegionId, Result, Rewriter, StageBuffer,
-    Type, Value, Values, captures,
-};
+use rustc_hash::FxHashSet;
+use tile_ir::{Inst, InstId, Kernel, Op, Result, Value, captures};
 
 /// In a block that has a multiprocessor to itself, tiles that wait in registers may take one in this many.
 const REGISTER_SHARE: usize = 4;
@@ -37,18 +23,14 @@ const REGISTER_SHARE: usize = 4;
 const MAX_REGISTERS_BESIDE_DOT: usize = 16;
 /// Elsewhere other blocks hide the latency, and more registers than this would leave room for fewer of them.
 const MAX_REGISTERS_OF_SMALL_BLOCK: usize = 8;
+/// Several iterations' tiles may take this many in all,
+const MAX_REGISTERS_OF_UNROLLED: usize = 20;
+/// if the loop has at most so many instructions.
+const MAX_UNROLLED_INSTRUCTIONS: usize = 48;
 /// What a thread needs besides its tiles.
 const WORKING_REGISTERS: usize = 24;
 /// A loop whose tiles are this many times larger than its loads waits for arithmetic, and not for memory.
 const COMPUTE_BOUND_RATIO: usize = 16;
-
-/// The loads of one loop that start early.
-struct Fetch<'a> {
-    lookahead: Lookahead<'a>,
-    loads: Vec<InstId>,
-    /// Whose buffers they fill, in order. `None` if they go to registers.
-    pipeline: Option<usize>,
-}
 
 /// Gives each loop with a dot one pipeline in shared memory.
 pub fn copy_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
@@ -82,9 +64,9 @@ pub fn copy_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
         if chosen.iter().any(|&load| loads.feeds_dot(load)) {
             cx.stages_side_loads |= !chosen.iter().all(|&load| loads.feeds_dot(load));
             let buffers = chosen.iter().map(|&load| loads.buffer(load)).collect();
-            let pipeline = Some(scheduled.pipelines.len());
+            let into = Destination::Pipeline(scheduled.pipelines.len());
             scheduled.pipelines.push(Pipeline { stages, filler: Filler::Consumers, buffers });
-            fetches.push((repeat, Fetch { lookahead, loads: chosen, pipeline }));
+            fetches.push((repeat, Fetch { lookahead, loads: chosen, into }));
         }
     }
     if !fetches.is_empty() {
@@ -93,7 +75,7 @@ pub fn copy_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     Ok(())
 }
 
-/// Loads what is left one iteration early, into registers. Says why, where it does not.
+/// Loads what is left early, into registers. Says why, where it does not.
 pub fn load_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     let kernel = &scheduled.consumer.kernel;
     if loops_with_loads(kernel).next().is_none() {
@@ -104,7 +86,7 @@ pub fn load_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     let (mut fetches, mut refused) = (Vec::new(), Vec::new());
     for repeat in loops_with_loads(kernel) {
         let lookahead = Lookahead::of(kernel, &loads.nesting, repeat);
-        let (mut chosen, is_possible) = (Vec::new(), suits_registers(&loads, &plan, repeat));
+        let (mut chosen, is_possible) = (Vec::new(), suits_registers(&loads, cx, repeat));
         let mut room = register_budget(&loads, &plan, repeat);
         let [_, params, _] = carried(kernel, &kernel.insts[repeat]);
         let first_refused = refused.len();
@@ -132,17 +114,26 @@ pub fn load_ahead(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
             refused.extend(chosen.drain(..).map(|load| (load, Refusal::TooLarge)));
         }
         if !chosen.is_empty() {
-            fetches.push((repeat, Fetch { lookahead, loads: chosen, pipeline: None }));
+            let into = Destination::Registers(depth(&loads, &plan, &lookahead, repeat, &chosen));
+            fetches.push((repeat, Fetch { lookahead, loads: chosen, into }));
         }
     }
     for (load, refusal) in refused {
         cx.refuse(kernel, &kernel.insts[load], "is not pipelined", refusal);
     }
-    for &load in fetches.iter().flat_map(|(_, fetch)| &fetch.loads) {
-        let name = &kernel.signature.tensors[loads.access(load).tensor].name;
-        let text = format!("{name} is loaded one iteration ahead, into registers");
-        cx.report.note(kernel.insts[load].loc, NoteKind::Staging, text);
-        cx.report.took(Path::LoadAhead);
+    for (_, fetch) in &fetches {
+        let (distance, path) = match fetch.into {
+            Destination::Registers(depth @ 2..) => {
+                (format!("{depth} iterations"), Path::LoadFarAhead)
+            }
+            _ => ("one iteration".into(), Path::LoadAhead),
+        };
+        cx.report.took(path);
+        for &load in &fetch.loads {
+            let name = &kernel.signature.tensors[loads.access(load).tensor].name;
+            let text = format!("{name} is loaded {distance} ahead, into registers");
+            cx.report.note(kernel.insts[load].loc, NoteKind::Staging, text);
+        }
     }
     if !fetches.is_empty() {
         scheduled.consumer.kernel = Expander::run(kernel, &scheduled.pipelines, fetches)?;
@@ -173,9 +164,13 @@ fn can_start_early(
     require(is_known, Refusal::PositionUnknownAhead)
 }
 
-fn suits_registers(loads: &Loads, plan: &Plan, repeat: InstId) -> std::result::Result<(), Refusal> {
+pub fn suits_registers(
+    loads: &Loads,
+    cx: &Context,
+    repeat: InstId,
+) -> std::result::Result<(), Refusal> {
     let (kernel, body) = (loads.kernel, loads.kernel.insts[repeat].regions[0]);
-    require(plan.machine.stages > 1, Refusal::OneStage)?;
+    require(cx.machine.stages > 1, Refusal::OneStage)?;
     require(
         !holds(kernel, body, |inst| is_loop(inst) && holds_access(kernel, inst)),
         Refusal::OuterLoop,
@@ -192,6 +187,36 @@ fn suits_registers(loads: &Loads, plan: &Plan, repeat: InstId) -> std::result::R
         })
     };
     require(!holds(kernel, body, is_misaligned), Refusal::Realigned)
+}
+
+/// How many iterations ahead a loop loads. A short body hides little of a load's latency, so it needs several.
+fn depth(
+    loads: &Loads,
+    plan: &Plan,
+    lookahead: &Lookahead,
+    repeat: InstId,
+    chosen: &[InstId],
+) -> usize {
+    let (kernel, header) = (loads.kernel, &loads.kernel.insts[repeat]);
+    let body = &kernel.regions[header.regions[0]].insts;
+    // A reduction in the loop may be left to its end, but not from several copies.
+    let is_plain = |&id: &InstId| {
+        let inst = &kernel.insts[id];
+        inst.regions.is_empty() && !matches!(inst.op, Op::Dot(_) | Op::Atomic { .. })
+    };
+    let positions = lookahead.slice(chosen.iter().flat_map(|&load| lookahead.operands(load)));
+    let tiles = || chosen.iter().map(|&load| kernel.insts[load].results[0]);
+    let may_unroll = header.op == Op::For
+        && header.args[..3]
+            .iter()
+            .all(|&bound| loads.axes[bound].range.within(Range::FAR_FROM_LIMITS))
+        && kernel.constant(header.args[2]).is_some()
+        && body.len() <= MAX_UNROLLED_INSTRUCTIONS
+        && body.iter().all(is_plain)
+        && chosen.len() == loads_of(loads, repeat).len()
+        && !tiles().any(|tile| positions.contains(&tile));
+    let fit = MAX_REGISTERS_OF_UNROLLED / tiles().map(|tile| registers(plan, tile)).sum::<usize>();
+    if may_unroll { fit.clamp(1, plan.machine.stages) } else { 1 }
 }
 
 fn is_compute_bound(loads: &Loads, repeat: InstId) -> bool {
@@ -240,224 +265,4 @@ fn registers(plan: &Plan, tile: Value) -> usize {
         Class::B64 => 2 * count,
         Class::B32 | Class::Pred => count,
     }
-}
-
-/// Writes the prologue and the body of each loop that fetches.
-struct Expander<'a> {
-    old: &'a Kernel,
-    pipelines: &'a [Pipeline],
-    /// By the loop's body.
-    fetches: FxHashMap<RegionId, Fetch<'a>>,
-}
-
-impl<'a> Expander<'a> {
-    fn run(
-        old: &'a Kernel,
-        pipelines: &'a [Pipeline],
-        fetches: Vec<(InstId, Fetch<'a>)>,
-    ) -> Result<Kernel> {
-        let fetches = fetches.into_iter().map(|(id, fetch)| (old.insts[id].regions[0], fetch));
-        let expander = Expander { old, pipelines, fetches: fetches.collect() };
-        tile_ir::simplify(&Rewriter::run(old, "pipeline", |r, inst, args| {
-            expander.rewrite(r, inst, args)
-        })?)
-    }
-
-    fn rewrite(&self, r: &mut Rewriter<'a>, inst: &'a Inst, args: &[Value]) -> Option<Values> {
-        let fetch = self.fetches.get(inst.regions.first()?)?;
-        let repeat = Loop { inst, args, fetch, state: fetch.lookahead.state(&fetch.loads) };
-        let mut results = match fetch.pipeline {
-            Some(pipeline) => self.through_shared(r, &repeat, pipeline),
-            None => self.through_registers(r, &repeat),
-        };
-        results.truncate(inst.results.len());
-        Some(results)
-    }
-
-    fn through_shared(
-        &self,
-        r: &mut Rewriter<'a>,
-        repeat: &Loop<'_, 'a>,
-        pipeline: usize,
-    ) -> Values {
-        let Pipeline { stages, buffers, .. } = &self.pipelines[pipeline];
-        let distance = stages - 1;
-        // Starts the copies of an iteration, and gives the state of the one after it.
-        let copy = |r: &mut Rewriter<'a>, from: Option<Value>, ahead: usize, state: &[Value]| {
-            let (mut at, exists) = repeat.iteration(r, from, ahead, state);
-            let next = repeat.fetch.lookahead.advance(r, &mut at, &repeat.state);
-            r.b.loc = repeat.inst.loc;
-            r.b.step(PipelineStep::Acquire, pipeline);
-            repeat.copy_all(r, &mut at, exists, pipeline);
-            r.b.loc = repeat.inst.loc;
-            r.b.step(PipelineStep::Commit, pipeline);
-            next
-        };
-
-        r.b.step(PipelineStep::Open, pipeline);
-        let mut state = repeat.select(repeat.initial());
-        for ahead in 0..distance {
-            state = copy(r, repeat.start(), ahead, &state);
-        }
-        let (params, state_params) = repeat.open(r, &state);
-        if distance > 0 {
-            r.b.step(PipelineStep::Wait, pipeline);
-        }
-        let next = copy(r, repeat.counter(&params), distance, &state_params);
-        if distance == 0 {
-            r.b.step(PipelineStep::Wait, pipeline);
-        }
-        let yields = self.body(r, repeat, &params, &|r, load, index| {
-            view(r, load, StageBuffer { pipeline, index }, &buffers[index].ty)
-        });
-        let results = repeat.close(r, &[&yields[..], &next].concat(), &state);
-        r.b.step(PipelineStep::Close, pipeline);
-        results
-    }
-
-    fn through_registers(&self, r: &mut Rewriter<'a>, repeat: &Loop<'_, 'a>) -> Values {
-        let lookahead = &repeat.fetch.lookahead;
-        let (mut at, exists) =
-            repeat.iteration(r, repeat.start(), 0, &repeat.select(repeat.initial()));
-        let first = repeat.load_all(r, &mut at, exists);
-
-        let (params, tiles) = repeat.open(r, &first);
-        let (counter, own) =
-            (repeat.counter(&params), &params[params.len() - repeat.inst.results.len()..]);
-        let mut now = lookahead.iteration(counter, &repeat.state, &repeat.select(own));
-        let results = repeat.fetch.loads.iter().map(|&load| self.old.insts[load].results[0]);
-        now.extend(results.zip(tiles.iter().copied()));
-        let state = lookahead.advance(r, &mut now, &repeat.state);
-        let (mut at, exists) = repeat.iteration(r, counter, 1, &state);
-        let next = repeat.load_all(r, &mut at, exists);
-        let yields =
-            self.body(r, repeat, &params, &|_, _, index| Values::from_elem(tiles[index], 1));
-        repeat.close(r, &[&yields[..], &next].concat(), &first)
-    }
-
-    /// Copies a loop's body, with something else in the place of each load that started early.
-    fn body(
-        &self,
-        r: &mut Rewriter<'a>,
-        repeat: &Loop<'_, 'a>,
-        params: &[Value],
-        arrived: &dyn Fn(&mut Rewriter<'a>, &Inst, usize) -> Values,
-    ) -> Values {
-        r.inline(repeat.inst.regions[0], params, &mut |r, inst, args| {
-            let mut loads = repeat.fetch.loads.iter();
-            match loads.position(|&load| std::ptr::eq(&self.old.insts[load], inst)) {
-                Some(index) => Some(arrived(r, inst, index)),
-                None => self.rewrite(r, inst, args),
-            }
-        })
-    }
-}
-
-/// A loop that is being written.
-struct Loop<'l, 'a> {
-    inst: &'a Inst,
-    /// Its new operands.
-    args: &'l [Value],
-    fetch: &'l Fetch<'a>,
-    /// The positions of the carried values that the loads depend on.
-    state: Vec<usize>,
-}
-
-impl<'a> Loop<'_, 'a> {
-    fn initial(&self) -> &[Value] {
-        &self.args[self.args.len() - self.inst.results.len()..]
-    }
-
-    fn select(&self, carried: &[Value]) -> Values {
-        self.state.iter().map(|&slot| carried[slot]).collect()
-    }
-
-    fn start(&self) -> Option<Value> {
-        self.counter(self.args)
-    }
-
-    /// The first of some values, if the loop has a counter.
-    fn counter(&self, values: &[Value]) -> Option<Value> {
-        (self.inst.op == Op::For).then(|| values[0])
-    }
-
-    /// The iteration that comes `ahead` after the counter `from`, and whether it exists, if that is known.
-    fn iteration(
-        &self,
-        r: &mut Rewriter,
-        from: Option<Value>,
-        ahead: usize,
-        state: &[Value],
-    ) -> (Iteration, Option<Value>) {
-        let (counter, exists) = from.map(|from| later_counter(r, self.args, from, ahead)).unzip();
-        (self.fetch.lookahead.iteration(counter, &self.state, state), exists)
-    }
-
-    /// Starts the body, which carries more values. Gives the old parameters and the added ones.
-    fn open(&self, r: &mut Rewriter, added: &[Value]) -> (Values, Values) {
-        let own = &r.old.regions[self.inst.regions[0]].params;
-        let old_types = own.iter().map(|&param| r.old.ty(param).clone());
-        let types: Vec<Type> =
-            old_types.chain(added.iter().map(|&it| r.b.kernel.ty(it).clone())).collect();
-        r.b.loc = self.inst.loc;
-        let params = r.b.open(&types);
-        (params[..own.len()].into(), params[own.len()..].into())
-    }
-
-    fn close(&self, r: &mut Rewriter, yields: &[Value], added: &[Value]) -> Values {
-        let body = r.b.close(yields);
-        r.b.loc = self.inst.loc;
-        r.b.push(self.inst.op.clone(), &[self.args, added].concat(), &[body])
-    }
-
-    fn copy_all(
-        &self,
-        r: &mut Rewriter<'a>,
-        at: &mut Iteration,
-        exists: Option<Value>,
-        pipeline: usize,
-    ) {
-        let (old, lookahead) = (r.old, &self.fetch.lookahead);
-        only_if(r, exists, at, |r, at| {
-            for (index, &load) in self.fetch.loads.iter().enumerate() {
-                let (inst, may_run) = (&old.insts[load], lookahead.may_run(r, at, load, None));
-                only_if(r, may_run, at, |r, at| {
-                    let args: Values =
-                        inst.args.iter().map(|&arg| lookahead.write(r, at, arg)).collect();
-                    async_copy(r, inst, &args, StageBuffer { pipeline, index });
-                });
-            }
-        });
-    }
-
-    fn load_all(&self, r: &mut Rewriter<'a>, at: &mut Iteration, exists: Option<Value>) -> Values {
-        let (old, lookahead) = (r.old, &self.fetch.lookahead);
-        let load = |&id: &InstId| {
-            let inst = &old.insts[id];
-            let mut args: Values =
-                inst.args.iter().map(|&arg| lookahead.write(r, at, arg)).collect();
-            if let Some(may_run) = lookahead.may_run(r, at, id, exists) {
-                let mask = args.len() - 2;
-                args[mask] = r.b.binary(BinaryOp::And, args[mask], may_run);
-            }
-            let tile = r.copy(inst, &args, &mut |_, _, _| None)[0];
-            // Only what runs under the same conditions can use it, so the mask changes nothing.
-            *at.entry(inst.results[0]).or_insert(tile)
-        };
-        self.fetch.loads.iter().map(load).collect()
-    }
-}
-
-/// Writes `body` under a branch, if there is a condition.
-fn only_if<'a>(
-    r: &mut Rewriter<'a>,
-    condition: Option<Value>,
-    at: &mut Iteration,
-    body: impl FnOnce(&mut Rewriter<'a>, &mut Iteration),
-) {
-    let Some(condition) = condition else { return body(r, at) };
-    r.b.open(&[]);
-    body(r, &mut at.clone());
-    let arms = [r.b.close(&[]), r.b.region(&[], |_, _| Values::new())];
-    r.b.push(Op::If, &[condition], &arms);
 }
