@@ -10,6 +10,7 @@ mod pipelining;
 mod ptxas;
 mod sizes;
 mod snapshots;
+mod splits;
 
 /// The benchmark's own kernels, data and references.
 #[path = "../../benches/tile-bench/src"]

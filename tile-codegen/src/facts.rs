@@ -36,6 +36,8 @@ pub struct Facts {
     pub scalars: Arena<ScalarId, IntFacts>,
     /// Of the grid.
     pub grid: GridFacts,
+    /// Whether the kernel has put its programs in order itself, so that blocks must take them in turn.
+    pub is_ordered: bool,
     /// Of its lists of tensors, if it has any. The other facts then hold for each of their members.
     pub lists: Option<ListFacts>,
 }

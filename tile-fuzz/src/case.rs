@@ -21,6 +21,8 @@ pub struct Case {
     pub buffers: Vec<Buffer>,
     /// How to compile it.
     pub options: Options,
+    /// Among how many blocks a GPU or a simulator splits its first loop, if that can be.
+    pub splits: usize,
     /// What to compile it for, where the device leaves the choice.
     pub target: Target,
     /// What the generator put in its loops, each with the number of blocks that its loop moves along.
@@ -116,8 +118,8 @@ impl fmt::Display for Case {
             (&self.kernel.signature, self.options);
         writeln!(
             f,
-            "// grid {:?}, {warps} warps, {stages} stages, {schedule:?}, {}",
-            self.grid, self.target
+            "// grid {:?}, {warps} warps, {stages} stages, {schedule:?}, {} splits, {}",
+            self.grid, self.splits, self.target
         )?;
         for ((_, name), extent) in signature.dims.iter().zip(&self.extents) {
             writeln!(f, "// {name} = {extent}")?;

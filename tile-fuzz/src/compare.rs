@@ -344,6 +344,7 @@ fn load<'a>(
     let stands_in = device.target() == Some(Target::Sm90) && case.target > Target::Sm90;
     let launch = raw::Launch {
         options: Options { code_for: stands_in.then_some(case.target), ..case.options },
+        splits: case.splits,
         grid: Some(case.grid.map(|side| side as usize)),
         extents: case.extents.iter().map(|&extent| extent as usize).collect(),
         scalars: case.scalars.iter().map(|scalar| scalar.bits).collect(),

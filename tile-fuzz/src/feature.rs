@@ -86,6 +86,8 @@ features! {
     StoreAfter,
     /// A side of the product is 48, 80, 96, 160 or 192.
     UnevenSide,
+    /// The loop is split among blocks.
+    Split,
     /// The left operand has one row.
     OneRow,
 }

@@ -97,6 +97,7 @@ enum Edit {
     /// Replaces an instruction by one of its operands.
     Bypass(InstId, usize),
     OneProgram,
+    NoSplit,
     OneStage,
     HalfTheWarps,
 }
@@ -125,6 +126,7 @@ fn edits(case: &Case) -> Vec<Edit> {
     });
     let launch = [
         (case.grid != [1; 3], Edit::OneProgram),
+        (case.splits > 1, Edit::NoSplit),
         (case.options.stages > 1, Edit::OneStage),
         (case.options.warps > 1, Edit::HalfTheWarps),
     ];
@@ -136,6 +138,7 @@ fn apply(case: &Case, edit: Edit) -> Result<Case> {
     let mut case = case.clone();
     match edit {
         Edit::OneProgram => case.grid = [1; 3],
+        Edit::NoSplit => case.splits = 1,
         Edit::OneStage => case.options.stages = 1,
         Edit::HalfTheWarps => case.options.warps /= 2,
         Edit::Remove(id) | Edit::Inline(id, _) | Edit::Bypass(id, _) => {

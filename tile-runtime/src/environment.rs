@@ -79,6 +79,11 @@ pub(crate) fn tuning_budget() -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
+/// `TILE_WORKSPACE_MB`: the most memory that a split launch may take.
+pub(crate) fn workspace_bytes() -> Result<usize> {
+    Ok((amount("TILE_WORKSPACE_MB")?.unwrap_or(256.0) * 1e6) as usize)
+}
+
 /// `TILE_TUNE_MB`: the device memory that the tuner's copies may take.
 pub(crate) fn tuning_bytes() -> Result<usize> {
     Ok(amount("TILE_TUNE_MB")?.map_or(usize::MAX, |megabytes| (megabytes * 1e6) as usize))

@@ -55,7 +55,7 @@ pub fn schedule(position: usize) -> Schedule {
 }
 
 macro_rules! declare {
-    ($(#[$doc:meta] $name:ident: $ty:ty $(, if $is_valid:expr, $words:literal)?;)*) => {
+    ($(#[$doc:meta] $name:ident: $ty:ty $(=> $option:ident)? $(, if $is_valid:expr, $words:literal)?;)*) => {
         /// The numbers that a configuration holds for its knobs.
         #[derive(Clone, Copy)]
         pub(crate) struct Knobs {
@@ -78,25 +78,30 @@ macro_rules! declare {
             /// The compiler's default options, with these knobs set.
             #[inline]
             pub(crate) fn options(self) -> Options {
-                Options { $($name: Knob::decode(self.$name),)* ..Options::default() }
+                Options { $($($option: Knob::decode(self.$name),)?)* ..Options::default() }
+            }
+
+            /// Those that give these options. The others are 0.
+            pub(crate) fn of_options(options: &Options) -> Knobs {
+                Knobs { $($name: 0 $(+ options.$option as usize)?),* }
+            }
+
+            /// Fails on every device for what no GPU could run.
+            #[inline]
+            pub(crate) fn check(self) -> Result<()> {
+                $($(
+                    let $name = self.$name;
+                    if !$is_valid {
+                        fail!(Argument, "`{}` is {}, and must be {}", stringify!($name), $name, $words);
+                    }
+                )?)*
+                Ok(())
             }
         }
 
-        /// Fails on every device for what no GPU could run.
-        #[inline]
-        pub(crate) fn check(options: &Options) -> Result<()> {
-            $($(
-                let $name = options.$name;
-                if !$is_valid {
-                    fail!(Argument, "`{}` is {}, and must be {}", stringify!($name), $name, $words);
-                }
-            )?)*
-            Ok(())
-        }
-
-        /// The name and value of each knob that is a number.
+        /// The name and value of each option that is a number.
         pub(crate) fn settings(options: &Options) -> impl Iterator<Item = (&'static str, usize)> {
-            [$(options.$name.setting().map(|value| (stringify!($name), value))),*].into_iter().flatten()
+            [$($(options.$option.setting().map(|value| (stringify!($name), value)),)?)*].into_iter().flatten()
         }
     };
 }

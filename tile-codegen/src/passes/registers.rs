@@ -50,7 +50,7 @@ fn only_accumulates(plan: &Plan) -> bool {
     let kernel = plan.kernel;
     let held = |id: InstId| {
         let inst = &kernel.insts[id];
-        let is_computed = !matches!(inst.op, Op::Load(_) | Op::If) && !inst.op.is_scheduled();
+        let is_computed = inst.op != Op::If && !inst.op.is_scheduled();
         let tiles = inst
             .results
             .iter()

@@ -1,7 +1,7 @@
 //! Chooses the order in which the blocks of a persistent kernel take the grid's programs.
 
 use super::Context;
-use crate::analysis::nesting::holds;
+use crate::analysis::nesting::{holds, is_loop, is_or_holds};
 use crate::analysis::usage::Usage;
 use crate::sched::{Order, Plane};
 use crate::target::Schedule;
@@ -16,11 +16,12 @@ pub struct LoadAxes {
 
 /// `None` if each program needs a block of its own.
 pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -> Option<Order> {
-    // A program that reads an atomic may wait for another, which must not be queued behind it.
-    let may_wait = |inst: &Inst| {
+    // A program that reads an atomic in a loop may wait for another, which must not be queued behind it.
+    let polls = |inst: &Inst| {
         matches!(inst.op, Op::Atomic { .. })
             && inst.results.iter().any(|&old| !usage.users[old].is_empty())
     };
+    let may_wait = |inst: &Inst| is_loop(inst) && is_or_holds(kernel, inst, polls);
     if cx.machine.schedule < Schedule::Persistent
         || cx.facts.grid.is_huge
         || holds(kernel, Kernel::BODY, may_wait)
@@ -35,7 +36,9 @@ pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -
     let other = 3 - outermost;
     let follows_only =
         |axis: usize| loads.iter().any(|load| load.position & (1 | 1 << other) == 1 << axis);
-    let plane = if loads.iter().any(|load| load.length & 1 == 1) {
+    let plane = if cx.facts.is_ordered {
+        Plane::Plain
+    } else if loads.iter().any(|load| load.length & 1 == 1) {
         Plane::Paired
     } else if follows_only(0) && follows_only(other) {
         let sizes = kernel.grid[0].zip(kernel.grid[other]);

@@ -54,7 +54,10 @@ pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
         (0..g.rng.usize(2..=9)).for_each(|_| g.statement());
     }
     g.observe_unused(0);
-    let Generator { b, mut rng, grid, extents, scalars, buffers, warps, for_tma, features, .. } = g;
+    let first_sweep = g.first_sweep;
+    let Generator {
+        b, mut rng, grid, extents, scalars, buffers, warps, for_tma, mut features, ..
+    } = g;
     let mut kernel = b.finish("generate")?;
     (0..kernel.insts.len()).for_each(|at| kernel.insts[InstId::new(at)].loc.line = at as u32 + 1);
     let schedule =
@@ -76,7 +79,15 @@ pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
             kernel.grid[axis] = Some(GridAxis { dim, tile: 1 });
         }
     }
-    Ok(Case { kernel, grid, extents, scalars, buffers, options, target, features })
+    // Only the sums of a sweep are exact in any order.
+    let mut splits = 1;
+    if let Some(blocks) = first_sweep.filter(|&blocks| blocks > 0 && rng.u8(..3) > 0)
+        && split::Splittable::of(&kernel)?.is_ok()
+    {
+        splits = rng.usize(2..=5);
+        features.push((Feature::Split, blocks));
+    }
+    Ok(Case { kernel, grid, extents, scalars, buffers, options, splits, target, features })
 }
 
 type Statement = fn(&mut Generator);
@@ -160,6 +171,8 @@ struct Generator {
     for_tma: bool,
     scale: Scale,
     features: Vec<(Feature, usize)>,
+    /// If the first loop is a sweep, the number of its blocks.
+    first_sweep: Option<usize>,
 }
 
 impl Generator {
@@ -193,6 +206,7 @@ impl Generator {
             for_tma: false,
             scale,
             features: Vec::new(),
+            first_sweep: None,
         };
         g.grid = g.pick(&[
             [1, 1, 1],

@@ -110,6 +110,10 @@ impl Generator {
     /// Writes the loop along a matrix, and gives the final accumulators.
     pub(super) fn sweep(&mut self, matrix: &Matrix, initial: &[Value], body: impl Body) -> Values {
         let sweep = matrix.sweep;
+        let is_loop = |(_, inst): (_, &Inst)| matches!(inst.op, Op::For | Op::While);
+        if self.nesting() == 0 && !self.b.kernel.insts.iter().any(is_loop) {
+            self.first_sweep = Some(sweep.iterations());
+        }
         if self.varies(sweep, 16, Feature::ExitBefore) {
             self.exit();
         }

@@ -42,8 +42,17 @@ pub fn remove_dead_code(kernel: &Kernel) -> Result<Kernel> {
 /// Simplifies, and makes the changes of rounding that the language allows: products join sums in an
 /// `Fma`, sums go into a `Dot`'s accumulator, and `fast_math` takes effect.
 pub fn optimize(kernel: &Kernel) -> Result<Kernel> {
-    let contracted = contract::run(&remove_dead_code(kernel)?)?;
-    let mut kernel = accumulate::run(&simplify(&contracted)?)?;
+    finish(&contract(kernel)?)
+}
+
+/// The first half of [`optimize`], after which loops are still as they were written.
+pub(crate) fn contract(kernel: &Kernel) -> Result<Kernel> {
+    simplify(&contract::run(&remove_dead_code(kernel)?)?)
+}
+
+/// The second half.
+pub(crate) fn finish(kernel: &Kernel) -> Result<Kernel> {
+    let mut kernel = accumulate::run(kernel)?;
     if kernel.fast_math {
         kernel = fast_math::run(&kernel)?;
     }

@@ -31,6 +31,7 @@ pub(super) enum Class {
     Size,
     Flag,
     Schedule,
+    Splits,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +75,7 @@ impl Class {
             Class::Size => quote!(Size),
             Class::Flag => quote!(Flag),
             Class::Schedule => quote!(Schedule),
+            Class::Splits => quote!(Splits),
         };
         quote!(::tile::__rt::host::Generic { name: #name, class: ::tile::__rt::host::Class::#class })
     }

@@ -1,6 +1,6 @@
 //! The knobs: the fields that every `Config` ends in, which steer the compiler.
 //!
-//! [`all`] is their only list. Each sets the field of its name in the code generator's `Options`.
+//! [`all`] is their only list. Each but `splits` sets the field of its name in the code generator's `Options`.
 //! The runtime gets the list from [`pass_to`], and derives its checks and `Launch`'s methods from it.
 
 use super::generics::Class;
@@ -12,7 +12,7 @@ pub(super) struct Knob {
     pub(super) name: &'static str,
     pub(super) class: Class,
     pub(super) doc: &'static str,
-    /// It must keep the code that there was before the knob, since older tuning files leave it out.
+    /// Older tuning files leave a new knob out, so their winners get this.
     pub(super) default: Expr,
     /// A condition on its value, and the words that follow "must be" in an error.
     valid: Option<(Expr, &'static str)>,
@@ -57,6 +57,16 @@ pub(super) fn all() -> Vec<Knob> {
             alternatives: &[2, 4],
             least_open_sizes: 2,
         },
+        Knob {
+            name: "splits",
+            class: Class::Splits,
+            doc: "Among how many blocks each program of the last wave splits its first loop, where it can: \
+                  up to 256. With 1 none does, and with 0 the runtime chooses for each launch.",
+            default: parse_quote!(0),
+            valid: Some((parse_quote!(splits <= 256), "at most 256")),
+            alternatives: &[],
+            least_open_sizes: 0,
+        },
     ]
 }
 
@@ -64,14 +74,15 @@ pub(super) fn named(name: &Ident) -> Option<Knob> {
     all().into_iter().find(|knob| name == knob.name)
 }
 
-/// Calls a macro with a row for each knob: `#[doc = ".."] name: Type, if condition, "words";`.
+/// Calls a macro with a row for each knob: `#[doc = ".."] name: Type => option, if condition, "words";`.
 pub(crate) fn pass_to(callback: &Ident) -> TokenStream {
     let rows = all().into_iter().map(|Knob { name, class, doc, valid, .. }| {
         let name = Ident::new(name, Span::call_site());
         // The runtime cannot name the crate `tile`.
         let ty = if class == Class::Schedule { quote!(crate::Schedule) } else { class.ty() };
         let valid = valid.map(|(condition, words)| quote!(, if #condition, #words));
-        quote!(#[doc = #doc] #name: #ty #valid;)
+        let option = (class != Class::Splits).then(|| quote!(=> #name));
+        quote!(#[doc = #doc] #name: #ty #option #valid;)
     });
     quote!(#callback! { #(#rows)* })
 }

@@ -1,6 +1,7 @@
 //! The function that users call. It holds the staged body, a static description of the kernel, and
 //! the attributes' expressions. Calling it only gathers its arguments.
 
+use super::generics::Class;
 use super::generics::{Generics, Source};
 use super::params::{Axis, Kind, Param, mentions};
 use super::{Kernel, config};
@@ -218,7 +219,9 @@ fn evaluate(kernel: &Kernel) -> TokenStream {
     // `let N` would match a constant `N` of the user's, but it shadows a function.
     let names = generics.values.iter().map(|value| &value.name);
     let mut bindings = quote!(#(#[allow(dead_code)] fn #names() {})*);
-    for (position, field) in generics.fields.iter().enumerate() {
+    // `splits` is mostly 0, for the runtime's choice, so it would tell an expression nothing.
+    let fields = generics.fields.iter().enumerate().filter(|(_, it)| it.class != Class::Splits);
+    for (position, field) in fields {
         let (name, value) = (&field.name, field.class.decode(quote!(#scope.config[#position])));
         bindings.extend(quote!(let #name = #value;));
     }

@@ -7,6 +7,24 @@ use crate::error::fail;
 use tile_codegen::{MAX_BLOCKS, Output, Param, TensorMap};
 use tile_ir::Id;
 
+/// What the blocks of a launch run.
+#[derive(Clone, Copy)]
+pub(crate) enum Grid {
+    Programs([u64; 3]),
+    /// So many tasks of a split launch, which are ordered for waves that fill the card.
+    Tasks(u64),
+}
+
+impl Grid {
+    #[inline]
+    fn sides(self) -> [u64; 3] {
+        match self {
+            Grid::Programs(sides) => sides,
+            Grid::Tasks(count) => [count, 1, 1],
+        }
+    }
+}
+
 impl MapShape {
     #[inline]
     fn of(map: &TensorMap, operands: &Operands) -> MapShape {
@@ -34,7 +52,7 @@ impl MapShape {
 pub(crate) fn params(
     output: &Output,
     operands: &Operands,
-    grid: [u64; 3],
+    grid: Grid,
     encode: impl Fn(&MapShape) -> Result<[u64; MAP_WORDS]>,
     words: &mut Params,
 ) -> Result<()> {
@@ -56,7 +74,7 @@ pub(crate) fn params(
             Param::Members => {
                 words.push(operands.lists.as_ref().map_or(0, |lists| lists.count() as u64))
             }
-            Param::Programs(axis) => words.push(grid[axis]),
+            Param::Programs(axis) => words.push(grid.sides()[axis]),
         }
     }
     Ok(())
@@ -65,9 +83,11 @@ pub(crate) fn params(
 /// The blocks that run a grid of programs, on a card that holds `resident` at once. The code was
 /// compiled for the facts of this grid. `dispatch` in `export/launcher.c` does the same.
 #[inline]
-pub(crate) fn blocks(output: &Output, grid: [u64; 3], resident: usize) -> [u32; 3] {
-    let programs = || grid.into_iter().product::<u64>();
-    let blocks = if let Some(at_a_time) = output.persistent {
+pub(crate) fn blocks(output: &Output, grid: Grid, resident: usize) -> [u32; 3] {
+    let programs = || grid.sides().into_iter().product::<u64>();
+    let blocks = if let (Grid::Tasks(count), Some(_)) = (grid, output.persistent) {
+        [count.min(resident.max(1) as u64), 1, 1]
+    } else if let Some(at_a_time) = output.persistent {
         // The fewest blocks that finish in the fewest waves.
         let tasks = programs().div_ceil(at_a_time as u64);
         [tasks.div_ceil(tasks.div_ceil(resident.max(1) as u64)), 1, 1]
@@ -78,7 +98,7 @@ pub(crate) fn blocks(output: &Output, grid: [u64; 3], resident: usize) -> [u32; 
         let y = rows.div_ceil(z);
         [programs().div_ceil(y * z), y, z]
     } else {
-        grid
+        grid.sides()
     };
     blocks.map(|count| count as u32)
 }
@@ -89,7 +109,7 @@ pub(crate) fn dispatch<'a>(
     function: &'a Function,
     output: &Output,
     operands: &Operands,
-    grid: [u64; 3],
+    grid: Grid,
 ) -> Result<Dispatch<'a>> {
     let mut words = Params::new();
     params(output, operands, grid, |map| function.context.tensor_map(map), &mut words)?;
@@ -106,7 +126,7 @@ pub(crate) unsafe fn launch(
     function: &Function,
     output: &Output,
     operands: &Operands,
-    grid: [u64; 3],
+    grid: Grid,
     queue: &Queue,
 ) -> Result<()> {
     let mut words = Params::new();

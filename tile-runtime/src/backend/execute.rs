@@ -1,12 +1,15 @@
 //! Hands a program to its device, and reads back what it printed and asserted.
 
-use crate::backend::entry;
+use crate::backend::entry::{self, Grid};
 use crate::backend::operands::{Operands, Tensor};
 use crate::backend::program::{Code, Program};
+use crate::backend::split::SplitLaunch;
 use crate::cuda::{Dispatch, MAP_WORDS, MapShape, Params};
 use crate::device::stream::{Engine, SIMULATED_RESIDENT_BLOCKS, SimSettings};
 use crate::error::fail;
 use crate::memory::buffer::Buffer;
+use crate::memory::claim::Claim;
+use crate::memory::workspace;
 use crate::tensor::layout::Layout;
 use crate::tensor::transfer::read_elements;
 use crate::{Error, ErrorKind, Result, Stream};
@@ -21,6 +24,10 @@ use tile_sim::{Counters, FaultKind, Memory, Module, Region};
 pub(crate) struct Job<'a> {
     pub(crate) program: &'a Program,
     pub(crate) grid: [u64; 3],
+    /// Into how many parts it splits each program of the last wave, if the program is one that does.
+    pub(crate) parts: u64,
+    /// The address of a workspace of its own for that. Otherwise it takes its stream's.
+    pub(crate) workspace: Option<u64>,
 }
 
 /// What an ordinary launch neither asks for nor gets.
@@ -35,6 +42,16 @@ pub(crate) struct Extras {
 }
 
 impl<'a> Job<'a> {
+    pub(crate) fn new(program: &'a Program, grid: [u64; 3]) -> Self {
+        Job { program, grid, parts: 1, workspace: None }
+    }
+
+    /// Whether both run the same code in the same way.
+    pub(crate) fn is_same(&self, other: &Job) -> bool {
+        std::ptr::eq(self.program, other.program)
+            && (self.grid, self.parts) == (other.grid, other.parts)
+    }
+
     pub(crate) fn programs(&self) -> u64 {
         self.grid.into_iter().product()
     }
@@ -87,18 +104,45 @@ impl<'a> Job<'a> {
         extras: &mut Extras,
     ) -> Result<()> {
         self.upload_table(stream, operands)?;
+        let Some(plan) = SplitLaunch::of(self) else {
+            // SAFETY: the caller's promise.
+            return unsafe { self.launch(stream, operands, Grid::Programs(self.grid), extras) };
+        };
+        let mut launch = |address| {
+            let (operands, grid) = plan.bind(operands, address);
+            // SAFETY: the caller's promise. The workspace is large enough, and is claimed.
+            unsafe { self.launch(stream, &operands, grid, extras) }
+        };
+        if self.workspace.is_some() || self.parts == 1 {
+            return launch(self.workspace);
+        }
+        let workspace = workspace::of_stream(stream, plan.workspace_bytes())?;
+        let _claim = Claim::new(stream.queue(), workspace.iter().map(|it| (&**it, true)))?;
+        launch(workspace.as_ref().map(|it| it.address))
+    }
+
+    /// # Safety
+    /// As for [`Job::submit`], with all the operands that the program takes.
+    #[inline]
+    unsafe fn launch(
+        &self,
+        stream: &Stream,
+        operands: &Operands,
+        grid: Grid,
+        extras: &mut Extras,
+    ) -> Result<()> {
         // SAFETY: the caller's promise. The members of lists are among the operands' memory.
         unsafe {
             match (&self.program.code, &stream.engine) {
                 (Code::Cuda { output, function }, Engine::Cuda(owner)) => {
-                    entry::launch(function, output, operands, self.grid, &owner.0)
+                    entry::launch(function, output, operands, grid, &owner.0)
                 }
                 (Code::Cpu(code), Engine::Cpu { checks, .. }) => {
                     code.run(self.grid, extras.part.clone(), operands, *checks)
                 }
                 (Code::Sim { output, module, tensor_names }, Engine::Sim(settings)) => {
                     let memory = sim_memory(operands, tensor_names);
-                    self.simulate(output, module, settings, operands, &memory, extras)
+                    simulate((output, module), grid, settings, operands, &memory, extras)
                 }
                 _ => fail!(Internal, "a kernel was built for another device than {}", stream.id()),
             }
@@ -119,32 +163,35 @@ impl<'a> Job<'a> {
     /// Its launch on a GPU, if it was built for one.
     pub(crate) fn dispatch(&self, operands: &Operands) -> Option<Result<Dispatch<'a>>> {
         let Code::Cuda { output, function } = &self.program.code else { return None };
-        Some(entry::dispatch(function, output, operands, self.grid))
+        let split = SplitLaunch::of(self).map(|plan| plan.bind(operands, self.workspace));
+        Some(match &split {
+            Some((operands, grid)) => entry::dispatch(function, output, operands, *grid),
+            None => entry::dispatch(function, output, operands, Grid::Programs(self.grid)),
+        })
     }
+}
 
-    fn simulate(
-        &self,
-        output: &Output,
-        module: &Module,
-        settings: &SimSettings,
-        operands: &Operands,
-        memory: &Memory,
-        extras: &mut Extras,
-    ) -> Result<()> {
-        let mut params = Params::new();
-        entry::params(output, operands, self.grid, sim_tensor_map, &mut params)?;
-        let params = params.into_iter().flat_map(u64::to_le_bytes);
-        let blocks = entry::blocks(output, self.grid, SIMULATED_RESIDENT_BLOCKS);
-        let block = [output.threads as u32, 1, 1];
-        let mut launch = tile_sim::Launch::new(blocks, block, Vec::from_iter(params));
-        launch.shared_bytes = output.shared_bytes as u32;
-        launch.blocks = extras.part.clone();
-        launch.step_limit = settings.step_limit;
-        launch.tolerate_global_write_races = settings.duplicate_stores;
-        let counters = module.launch(&output.entry, &launch, memory).map_err(sim_error)?;
-        extras.counters = Some(Box::new(counters));
-        Ok(())
-    }
+fn simulate(
+    (output, module): (&Output, &Module),
+    grid: Grid,
+    settings: &SimSettings,
+    operands: &Operands,
+    memory: &Memory,
+    extras: &mut Extras,
+) -> Result<()> {
+    let mut params = Params::new();
+    entry::params(output, operands, grid, sim_tensor_map, &mut params)?;
+    let params = params.into_iter().flat_map(u64::to_le_bytes);
+    let blocks = entry::blocks(output, grid, SIMULATED_RESIDENT_BLOCKS);
+    let block = [output.threads as u32, 1, 1];
+    let mut launch = tile_sim::Launch::new(blocks, block, Vec::from_iter(params));
+    launch.shared_bytes = output.shared_bytes as u32;
+    launch.blocks = extras.part.clone();
+    launch.step_limit = settings.step_limit;
+    launch.tolerate_global_write_races = settings.duplicate_stores;
+    let counters = module.launch(&output.entry, &launch, memory).map_err(sim_error)?;
+    extras.counters = Some(Box::new(counters));
+    Ok(())
 }
 
 /// An empty log, whose writer is this stream.

@@ -8,3 +8,4 @@ pub(crate) mod lists;
 pub(crate) mod native;
 pub(crate) mod operands;
 pub(crate) mod program;
+pub(crate) mod split;

@@ -3,12 +3,15 @@
 use crate::backend::cpu::CpuCode;
 use crate::cuda::Function;
 use tile_codegen::Output;
+use tile_ir::Type;
 use tile_ir::debug::Log;
 
 /// A variant that is ready to run.
 pub(crate) struct Program {
     /// If there is one, its tensor follows the kernel's own.
     pub(crate) log: Option<Log>,
+    /// What a part hands on, if it runs the tasks of a split launch.
+    pub(crate) split_state: Option<Vec<Type>>,
     pub(crate) code: Code,
 }
 

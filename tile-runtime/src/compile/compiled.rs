@@ -3,7 +3,8 @@
 use crate::Result;
 use crate::compile::variant::Variant;
 use std::fmt;
-use tile_codegen::{Output, Target};
+use tile_codegen::{Note, NoteKind, Output, Target};
+use tile_ir::split::WORKSPACE_PREFIX;
 use tile_ir::{Kernel, Loc};
 
 /// A kernel's code, from [`Launch::compile`](crate::Launch::compile).
@@ -20,9 +21,24 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn new(variant: &Variant, target: Target) -> Result<Compiled> {
+    pub(crate) fn new(variant: &Variant, splits: usize, target: Target) -> Result<Compiled> {
+        let split =
+            (splits > 1 && variant.facts.lists.is_none()).then(|| variant.split()).transpose()?;
+        let variant = split.and_then(std::result::Result::ok).unwrap_or(variant);
         let optimized = variant.optimize()?;
-        let output = variant.generate(&optimized, target)?;
+        let mut output = variant.generate(&optimized, target)?;
+        // How the parts meet is not the user's to change.
+        output.notes.retain(|note| split.is_none() || !note.text.contains(WORKSPACE_PREFIX));
+        output.notes.extend(split.map(|split| Note {
+            loc: Loc::NONE,
+            kind: NoteKind::Instruction,
+            text: match split {
+                Ok(_) => format!(
+                    "each program of the last wave splits its first loop among {splits} blocks"
+                ),
+                Err(refusal) => format!("no loop is split among blocks, because {refusal}"),
+            },
+        }));
         Ok(Compiled {
             #[cfg(feature = "mlir")]
             facts: variant.all_facts(&optimized),

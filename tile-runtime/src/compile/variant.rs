@@ -6,17 +6,21 @@
 use crate::backend::cpu::CpuCode;
 use crate::backend::operands::Tensor;
 use crate::backend::program::{Code, Program};
+use crate::backend::split;
 use crate::compile::stored;
 use crate::cuda::Function;
 use crate::device::stream::Engine;
 use crate::error::fail;
 use crate::files::disk::Slot;
+use crate::model::demand::Demand;
+use crate::model::waves::merge_batch;
 use crate::{Error, ErrorKind, Result, Stream, environment, knobs, lock};
 use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, GridFacts, MAX_PROGRAMS, Options, Output, Target};
 use tile_ir::debug::Log;
-use tile_ir::{Generic, Id, Kernel, Request};
+use tile_ir::split::{Refusal, Split, Splittable};
+use tile_ir::{Generic, Id, Kernel, Request, Type};
 
 /// A verified kernel, and all that its code depends on but the device.
 pub(crate) struct Variant {
@@ -30,12 +34,17 @@ pub(crate) struct Variant {
     /// The same, for each combination of the facts that [`Variant::fitted`] adds.
     fitted: [OnceLock<Box<Variant>>; 7],
     perturbed: OnceLock<Result<Box<Variant>>>,
+    demand: OnceLock<Demand>,
+    split: OnceLock<Result<std::result::Result<Box<Variant>, Refusal>>>,
+    /// If it is itself a split kernel, what a part hands on. Its IR is then optimised already.
+    split_state: Option<Vec<Type>>,
 }
 
 /// A kernel after the passes that all devices share.
 pub(crate) struct Optimized {
     pub(crate) kernel: Kernel,
     log: Option<Log>,
+    split_state: Option<Vec<Type>>,
 }
 
 impl Optimized {
@@ -54,7 +63,20 @@ impl Variant {
 
     fn unbuilt(kernel: Kernel, facts: Facts, options: Options) -> Variant {
         let (constants, program, building, fitted, perturbed) = Default::default();
-        Variant { kernel, facts, options, constants, program, building, fitted, perturbed }
+        let (demand, split, split_state) = Default::default();
+        Variant {
+            kernel,
+            facts,
+            options,
+            constants,
+            program,
+            building,
+            fitted,
+            perturbed,
+            demand,
+            split,
+            split_state,
+        }
     }
 
     /// Another kernel, for the same launches.
@@ -67,6 +89,37 @@ impl Variant {
     pub(crate) fn perturbed(&self) -> Result<&Variant> {
         let perturb = || Ok(Box::new(self.with_kernel(tile_ir::perturb_sums(&self.kernel)?)));
         self.perturbed.get_or_init(perturb).as_deref().map_err(Error::clone)
+    }
+
+    /// What each of its programs asks of a multiprocessor.
+    #[inline]
+    pub(crate) fn demand(&self) -> &Demand {
+        self.demand.get_or_init(|| Demand::of(&self.kernel, Kernel::BODY))
+    }
+
+    /// The same with its first loop split among blocks, or why that cannot be.
+    pub(crate) fn split(&self) -> Result<std::result::Result<&Variant, Refusal>> {
+        let split = || match Splittable::of(&self.kernel)? {
+            Ok(source) => Ok(Ok(Box::new(self.with_split(&source)?))),
+            Err(refusal) => Ok(Err(refusal)),
+        };
+        let split = self.split.get_or_init(split).as_ref().map_err(Error::clone)?;
+        Ok(split.as_deref().map_err(|refusal| *refusal))
+    }
+
+    /// Whether [`Variant::split`] has been asked, and has refused.
+    #[inline]
+    pub(crate) fn is_known_unsplittable(&self) -> bool {
+        matches!(self.split.get(), Some(Ok(Err(_))))
+    }
+
+    fn with_split(&self, source: &Splittable) -> Result<Variant> {
+        let Split { kernel, state } =
+            source.split(merge_batch(source.state_bytes(), self.options.warps))?;
+        dump(&kernel, "split");
+        let mut variant = self.with_kernel(kernel);
+        split::add_facts(&mut variant.facts, &state);
+        Ok(Variant { split_state: Some(state), ..variant })
     }
 
     /// Adds the facts that are known only once a kernel is traced: whether the tiles that take an
@@ -179,6 +232,9 @@ impl Variant {
 
     pub(crate) fn optimize(&self) -> Result<Optimized> {
         let mut optimized = self.lower()?;
+        if self.split_state.is_some() {
+            return Ok(optimized);
+        }
         optimized.kernel = tile_ir::optimize(&optimized.kernel)?;
         dump(&optimized.kernel, "optimize");
         Ok(optimized)
@@ -187,10 +243,11 @@ impl Variant {
     /// Only the pass that no device can do without.
     pub(crate) fn lower(&self) -> Result<Optimized> {
         let Some((kernel, log)) = tile_ir::debug::lower(&self.kernel)? else {
-            return Ok(Optimized { kernel: self.kernel.clone(), log: None });
+            let split_state = self.split_state.clone();
+            return Ok(Optimized { kernel: self.kernel.clone(), log: None, split_state });
         };
         dump(&kernel, "debug");
-        Ok(Optimized { kernel, log: Some(log) })
+        Ok(Optimized { kernel, log: Some(log), split_state: None })
     }
 
     /// Its facts, with those of the log if there is one.
@@ -232,7 +289,7 @@ impl Variant {
                 }
                 _ => CpuCode::interpreted(&optimized.kernel)?,
             };
-            return Ok(Program { log: optimized.log, code: Code::Cpu(code) });
+            return Ok(Program { log: optimized.log, split_state: None, code: Code::Cpu(code) });
         };
         let (output, mut image) = (self.generate(&optimized, target)?, Vec::new());
         let program = Program::assemble(optimized, output, &mut image, engine)?;
@@ -260,9 +317,10 @@ impl Program {
         image: &mut Vec<u8>,
         engine: &Engine,
     ) -> Result<Program> {
+        let Optimized { kernel, log, split_state } = lowered;
         if let Engine::Cuda(owner) = engine {
             let function = Function::load(owner.0.context, &output, image)?;
-            return Ok(Program { log: lowered.log, code: Code::Cuda { output, function } });
+            return Ok(Program { log, split_state, code: Code::Cuda { output, function } });
         }
         if image.is_empty() {
             image.extend(output.ptx_with_lines.as_bytes());
@@ -270,9 +328,9 @@ impl Program {
         let module = tile_sim::Module::parse(&String::from_utf8_lossy(image)).map_err(|error| {
             ErrorKind::Internal.error(error).within("the simulator refuses the PTX")
         })?;
-        let tensors = lowered.kernel.signature.tensors.iter();
+        let tensors = kernel.signature.tensors.iter();
         let tensor_names = tensors.map(|(_, tensor)| tensor.name.clone()).collect();
-        Ok(Program { log: lowered.log, code: Code::Sim { output, module, tensor_names } })
+        Ok(Program { log, split_state, code: Code::Sim { output, module, tensor_names } })
     }
 }
 

@@ -46,6 +46,11 @@ impl Queue {
         self.capture().map(|capture| capture.is_some())
     }
 
+    /// What tells its line of work from others: its stream, and the capture that this is in, if any.
+    pub(crate) fn identity(&self) -> Result<(usize, Option<u64>)> {
+        Ok((self.handle.0.addr(), self.capture()?.map(|capture| capture.id)))
+    }
+
     #[inline]
     pub(super) fn capture(&self) -> Result<Option<Capture>> {
         if !self.is_adopted {

@@ -248,7 +248,7 @@ impl<'a> Call<'a> {
     }
 
     fn assumes(&self, facts: &Facts, output: &Output) -> Vec<Check> {
-        let Facts { dims, tensors, scalars, grid, lists: _ } = facts;
+        let Facts { dims, tensors, scalars, grid, is_ordered: _, lists: _ } = facts;
         let mut checks = Checks::default();
         for limit in &self.kernel.limits {
             let name = &self.kernel.signature.dims[limit.dim];

@@ -5,13 +5,15 @@
 use crate::backend::execute::Job;
 use crate::backend::operands::Operands;
 use crate::backend::program::Program;
+use crate::backend::split;
 use crate::compile::variant::Variant;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Key;
 use crate::kernel::definition::Evaluated;
 use crate::kernel::log;
-use crate::knobs::{self, Knobs};
-use crate::{Result, Stream};
+use crate::knobs::Knobs;
+use crate::model::waves::Waves;
+use crate::{ErrorKind, Result, Stream};
 use std::sync::Arc;
 use std::time::Instant;
 use tile_codegen::Options;
@@ -21,6 +23,48 @@ use tile_codegen::Options;
 pub(crate) struct Traced {
     pub(crate) variant: &'static Variant,
     pub(crate) grid: [u64; 3],
+    /// Into how many parts the programs of the last wave are split. With more than 1, the variant can be.
+    pub(crate) parts: u64,
+}
+
+impl Traced {
+    /// The variant whose code runs.
+    #[inline]
+    pub(crate) fn code(&self) -> &'static Variant {
+        let split = (self.parts > 1).then(|| self.variant.split().ok()?.ok());
+        split.flatten().unwrap_or(self.variant)
+    }
+}
+
+/// The parts for a launch whose knob `splits` has this value. Only a GPU splits unasked.
+#[inline]
+pub(crate) fn parts(
+    variant: &Variant,
+    splits: usize,
+    stream: &Stream,
+    operands: &Operands,
+    grid: [u64; 3],
+) -> Result<u64> {
+    let parts = match (splits, stream.queue()) {
+        (0, Some(queue)) if may_split(variant, operands, grid) => {
+            let multiprocessors = queue.context.multiprocessors;
+            Waves::new(variant.demand(), &variant.options, operands, grid, multiprocessors).parts()
+        }
+        (2.., _) if stream.target().is_some() && may_split(variant, operands, grid) => {
+            splits as u64
+        }
+        _ => 1,
+    };
+    Ok(if parts > 1 && variant.split()?.is_ok() { parts } else { 1 })
+}
+
+/// What can be told without examining the loop.
+#[inline]
+pub(crate) fn may_split(variant: &Variant, operands: &Operands, grid: [u64; 3]) -> bool {
+    !variant.demand().loops.is_empty()
+        && !variant.is_known_unsplittable()
+        && operands.lists.is_none()
+        && split::fits(grid)
 }
 
 /// The compiler's options for a configuration on a stream's device.
@@ -35,7 +79,7 @@ pub(crate) fn options(bound: &Bound, config: &[usize], stream: Option<&Stream>) 
         max_ptx_version: gpu.map(|gpu| gpu.max_ptx_version),
         ..knobs.options()
     };
-    knobs::check(&options).map(|()| options)
+    knobs.check().map(|()| options)
 }
 
 /// Checks a launch's extents, and gives its grid unless that is empty. Lists get their programs here.
@@ -97,16 +141,24 @@ impl Bound<'_> {
                 variants.update(&key, |raced| raced.unwrap_or_else(|| Box::leak(new)))
             }
         };
-        let grid = grid(variant, evaluated, operands)?;
-        Ok(grid.map(|grid| Traced { variant: variant.fitting(&operands.dims, grid), grid }))
+        let Some(grid) = grid(variant, evaluated, operands)? else { return Ok(None) };
+        let variant = variant.fitting(&operands.dims, grid);
+        let parts = parts(variant, Knobs::of(config).splits, stream, operands, grid)?;
+        Ok(Some(Traced { variant, grid, parts }))
     }
 
     /// Finds or builds the program.
     #[inline]
     pub(crate) fn build(&self, stream: &Stream, traced: Traced) -> Result<Job<'static>> {
-        let program =
-            traced.variant.built().unwrap_or_else(|| self.compile(stream, traced.variant));
-        Ok(Job { program: program?, grid: traced.grid })
+        let build =
+            |code: &'static Variant| code.built().unwrap_or_else(|| self.compile(stream, code));
+        match build(traced.code()) {
+            // The merge may need shared memory or registers that are not there.
+            Err(error) if traced.parts > 1 && error.kind() == ErrorKind::Limit => {
+                Ok(Job::new(build(traced.variant)?, traced.grid))
+            }
+            program => Ok(Job { parts: traced.parts, ..Job::new(program?, traced.grid) }),
+        }
     }
 
     #[cold]

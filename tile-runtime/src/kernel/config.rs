@@ -25,6 +25,15 @@ pub trait Config: Copy + Default + Eq + Hash + fmt::Debug + fmt::Display {
 }
 
 impl Generic {
+    /// Whether this value leaves a choice to Tile, and so goes without saying.
+    pub(crate) fn is_implied(&self, value: usize) -> bool {
+        match self.class {
+            Class::Schedule => schedule(value) == Schedule::default(),
+            Class::Splits => value == 0,
+            _ => false,
+        }
+    }
+
     /// `name=value`.
     pub(crate) fn assignment(&self, value: usize) -> String {
         match self.class {
@@ -35,14 +44,12 @@ impl Generic {
     }
 }
 
-/// Prints a configuration as `BM=64 warps=4 stages=3`. The default schedule is left out.
+/// Prints a configuration as `BM=64 warps=4 stages=3`. The default `schedule` and `splits` are left out.
 pub struct ShowConfig<'a>(pub &'a [Generic], pub &'a [usize]);
 
 impl fmt::Display for ShowConfig<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let is_shown = |(field, value): &(&Generic, &usize)| {
-            field.class != Class::Schedule || schedule(**value) != Schedule::default()
-        };
+        let is_shown = |(field, value): &(&Generic, &usize)| !field.is_implied(**value);
         let fields = self
             .0
             .iter()

@@ -72,6 +72,8 @@ pub enum Class {
     Flag,
     /// A `Schedule`, by its position among all.
     Schedule,
+    /// A count of splits, where 0 leaves the choice to the runtime.
+    Splits,
 }
 
 /// A parameter of the function.

@@ -6,6 +6,7 @@ use crate::Result;
 use crate::error::fail;
 use crate::kernel::bind::Bound;
 use crate::kernel::definition::{Definition, Sizes};
+use crate::knobs::Knobs;
 use rustc_hash::FxHashSet;
 
 /// A space of up to this many is listed, and a larger one is sampled.
@@ -78,8 +79,18 @@ impl Space {
     }
 
     pub(crate) fn contains(&self, config: &[usize]) -> bool {
-        config.len() == self.lists.len()
-            && self.factors.iter().all(|factor| self.choice(config, factor).is_some())
+        if config.len() != self.lists.len() {
+            return false;
+        }
+        let config = if self.leaves_splits_open() { with_splits(config, 0) } else { config.into() };
+        self.factors.iter().all(|factor| self.choice(&config, factor).is_some())
+    }
+
+    /// Whether no attribute names `splits`, so that the tuner may give it any value.
+    pub(crate) fn leaves_splits_open(&self) -> bool {
+        let most =
+            Vec::from_iter(self.lists.iter().map(|it| it.iter().copied().max().unwrap_or(0)));
+        Knobs::of(&most).splits == 0
     }
 
     /// Every configuration of a space that is not sampled. The last factor changes fastest.
@@ -167,6 +178,13 @@ impl Space {
     }
 }
 
+/// A configuration with another value for `splits`.
+pub(crate) fn with_splits(config: &[usize], splits: usize) -> Sizes {
+    let mut changed = Sizes::from_slice(config);
+    Knobs { splits, ..Knobs::of(config) }.store(&mut changed);
+    changed
+}
+
 /// One step of the generator SplitMix64.
 fn mix(state: u64) -> u64 {
     let mut bits = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -181,14 +199,16 @@ mod tests {
 
     #[test]
     fn listed_fields_move_together() {
-        let space = Space::new(vec![vec![1, 2, 3], vec![7, 8], vec![10, 20, 30]], &[0, 2]).unwrap();
+        let lists = vec![vec![1, 2, 3], vec![7, 8], vec![10, 20, 30], vec![1]];
+        let space = Space::new(lists, &[0, 2]).unwrap();
         let all = Vec::from_iter(space.list().map(|config| config.to_vec()));
-        assert_eq!(all, [[1, 7, 10], [1, 8, 10], [2, 7, 20], [2, 8, 20], [3, 7, 30], [3, 8, 30]]);
-        assert!(space.contains(&[2, 8, 20]) && !space.contains(&[2, 8, 30]));
-        assert_eq!(space.distance(&[1, 7, 10], &[3, 7, 30]), 1);
+        let pairs = [[1, 10], [2, 20], [3, 30]];
+        assert_eq!(all, pairs.map(|[a, b]| [[a, 7, b, 1], [a, 8, b, 1]]).concat());
+        assert!(space.contains(&[2, 8, 20, 1]) && !space.contains(&[2, 8, 30, 1]));
+        assert_eq!(space.distance(&[1, 7, 10, 1], &[3, 7, 30, 1]), 1);
         let drawn = (0..100).map(|turn| space.draw(turn));
         assert!(
-            drawn.chain(space.around(&[2, 7, 20])).all(|config| all.contains(&config.to_vec()))
+            drawn.chain(space.around(&[2, 7, 20, 1])).all(|config| all.contains(&config.to_vec()))
         );
     }
 }

@@ -5,6 +5,7 @@
 
 use crate::backend::execute::{Extras, Job};
 use crate::backend::operands::Operands;
+use crate::backend::split::SplitLaunch;
 use crate::cuda::{self, Node};
 use crate::device::DeviceId;
 use crate::device::capture::{is_capturing, refuse_in_capture, set_capturing};
@@ -13,6 +14,7 @@ use crate::memory::buffer::Buffer;
 use crate::memory::claim::Claim;
 use crate::memory::new_arrays::{self, NewArray};
 use crate::memory::pool;
+use crate::memory::workspace::Workspace;
 use crate::profile::{self, Subject};
 use crate::tensor::copy::Run;
 use crate::{Error, Result, Stream};
@@ -37,6 +39,8 @@ struct Recording {
     steps: Vec<Step>,
     /// With whether any step may write it, by the address of the `Buffer` itself.
     buffers: FxHashMap<usize, (Arc<Buffer>, bool)>,
+    /// For its split launches, which run one after another.
+    workspace: Workspace,
 }
 
 /// What a replay does. Its addresses lie in the recording's buffers.
@@ -97,7 +101,12 @@ fn capture_steps<'a>(
             fail!(Capture, "a graph is being captured on {device}, and this launch is on {other}");
         }
         buffers.for_each(|(buffer, writes)| recording.keep(buffer, writes));
-        recording.steps.extend(steps);
+        for mut step in steps {
+            if let Step::Launch(job, _) = &mut step {
+                recording.give_workspace(job, stream)?;
+            }
+            recording.steps.push(step);
+        }
         Ok(())
     })
 }
@@ -106,6 +115,22 @@ impl Recording {
     fn keep(&mut self, buffer: &Arc<Buffer>, writes: bool) {
         let entry = self.buffers.entry(Arc::as_ptr(buffer).addr());
         entry.or_insert_with(|| (buffer.clone(), false)).1 |= writes;
+    }
+
+    /// A split launch that gets none for want of memory is replayed unsplit.
+    fn give_workspace(&mut self, job: &mut Job, stream: &Stream) -> Result<()> {
+        let Some(plan) = SplitLaunch::of(job).filter(|_| job.workspace.is_none() && job.parts > 1)
+        else {
+            return Ok(());
+        };
+        match self.workspace.at_least(stream, plan.workspace_bytes())? {
+            Some(buffer) => {
+                job.workspace = Some(buffer.address);
+                self.keep(&buffer, true);
+            }
+            None => job.parts = 1,
+        }
+        Ok(())
     }
 
     fn writes(&self, buffer: &Arc<Buffer>) -> bool {
@@ -184,7 +209,7 @@ impl Stream {
     pub fn capture(&self, record: impl FnOnce() -> Result<()>) -> Result<Graph> {
         refuse_in_capture("another capture")?;
         let (device, steps, buffers) = (self.id(), Vec::new(), FxHashMap::default());
-        let recording = Recording { device, steps, buffers };
+        let recording = Recording { device, steps, buffers, workspace: Workspace::default() };
         let capturing = Capturing;
         CAPTURE.set(Some(recording));
         set_capturing(true);
@@ -211,7 +236,7 @@ impl Stream {
 impl Graph {
     /// Replays the launches on any stream of their device. On a GPU this returns once they are queued.
     pub fn launch(&self, stream: &Stream) -> Result<()> {
-        let Recording { device, steps, buffers } = &self.recording;
+        let Recording { device, steps, buffers, .. } = &self.recording;
         if stream.id() != *device {
             fail!(Argument, "the graph is on {device}, and the launch is on {}", stream.id());
         }

@@ -47,7 +47,7 @@ struct Call<'a> {
 
 /// A method for each knob, such as [`Launch::warps`].
 macro_rules! pinning_methods {
-    ($(#[$doc:meta] $name:ident: $ty:ty $(, if $is_valid:expr, $words:literal)?;)*) => {$(
+    ($(#[$doc:meta] $name:ident: $ty:ty $(=> $option:ident)? $(, if $is_valid:expr, $words:literal)?;)*) => {$(
         #[doc = concat!(
             "Pins the configuration given so far, or else the default one, with this value for `",
             stringify!($name),
@@ -310,6 +310,7 @@ impl<'a> Call<'a> {
             self.first_fitting(bound, |config| {
                 Compiled::new(
                     &bound.trace_uncached(config, call::options(bound, config, None)?)?,
+                    Knobs::of(config).splits,
                     target,
                 )
             })

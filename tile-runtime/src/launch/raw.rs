@@ -6,6 +6,8 @@ use crate::backend::program::Program;
 use crate::compile::variant::Variant;
 use crate::device::capture;
 use crate::error::fail;
+use crate::kernel::call;
+use crate::knobs::Knobs;
 use crate::memory::buffer::Buffer;
 use crate::memory::claim::Claim;
 use crate::tensor::layout::Layout;
@@ -27,6 +29,8 @@ pub struct Launch {
     pub scalars: Vec<u64>,
     /// Where each tensor is.
     pub tensors: Vec<View>,
+    /// Into how many parts to split the last wave's first loop, if that can be. It is never split with 0.
+    pub splits: usize,
     /// Leaves out `tile_ir::optimize`.
     pub unoptimized: bool,
 }
@@ -73,6 +77,7 @@ pub struct Loaded<'a> {
     stream: &'a Stream,
     program: Program,
     grid: [u64; 3],
+    parts: u64,
     operands: Operands,
     memory: Vec<Buffer>,
     lengths: Vec<usize>,
@@ -86,7 +91,7 @@ pub fn load<'a>(
     buffers: &[Vec<u8>],
 ) -> Result<Option<Loaded<'a>>> {
     capture::refuse_in_capture("a bare kernel")?;
-    crate::knobs::check(&launch.options)?;
+    Knobs { splits: launch.splits, ..Knobs::of_options(&launch.options) }.check()?;
     tile_ir::verify(kernel)?;
     let signature = &kernel.signature;
     let wanted = [signature.dims.len(), signature.scalars.len(), signature.tensors.len()];
@@ -117,9 +122,11 @@ pub fn load<'a>(
     if (0..3).any(|axis| kernel.grid[axis].is_some() && grid[axis] > sized[axis]) {
         fail!(Argument, "the grid {grid:?} is larger than the kernel's own, which is {sized:?}");
     }
+    let parts = call::parts(&variant, launch.splits.max(1), stream, &operands, grid)?;
+    let variant = if parts > 1 { variant.split()?.unwrap_or(&variant) } else { &variant };
     let optimized = if launch.unoptimized { variant.lower() } else { variant.optimize() };
     let program = variant.load(optimized?, &stream.engine)?;
-    Ok(Some(Loaded { stream, program, grid, operands, memory, lengths }))
+    Ok(Some(Loaded { stream, program, grid, parts, operands, memory, lengths }))
 }
 
 impl Loaded<'_> {
@@ -129,7 +136,7 @@ impl Loaded<'_> {
         buffers: &mut [Vec<u8>],
         before_launch: impl FnOnce() -> Result<()>,
     ) -> Result<Report> {
-        let Loaded { stream, program, grid, operands, memory, lengths } = self;
+        let Loaded { stream, program, grid, parts, operands, memory, lengths } = self;
         if !buffers.iter().map(Vec::len).eq(lengths.iter().copied()) {
             fail!(Argument, "the kernel was loaded for buffers of {lengths:?} bytes");
         }
@@ -143,7 +150,9 @@ impl Loaded<'_> {
         let claim = Claim::new(stream.queue(), memory.iter().map(|buffer| (buffer, true)))?;
         // SAFETY: the program was built for these operands, which lie in the claimed buffers. The
         // stream is waited for before the program is dropped.
-        let ran = unsafe { Job { program, grid: *grid }.run(stream, operands, &mut extras) };
+        let ran = unsafe {
+            Job { parts: *parts, ..Job::new(program, *grid) }.run(stream, operands, &mut extras)
+        };
         drop(claim);
         ran.and(stream.synchronize())?;
 

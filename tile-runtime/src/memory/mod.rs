@@ -6,3 +6,4 @@ pub(crate) mod lender;
 pub(crate) mod new_arrays;
 pub(crate) mod pool;
 pub(crate) mod usage;
+pub(crate) mod workspace;

@@ -4,6 +4,7 @@
 
 use super::demand::{Cost, Demand};
 use crate::backend::operands::Operands;
+use crate::backend::split;
 use tile_codegen::Options;
 
 /// What a multiprocessor can take from the L2 cache in a cycle.
@@ -19,6 +20,18 @@ const REGISTER_BYTES: usize = 256 << 10;
 /// What a thread needs besides the values that a loop carries.
 const THREAD_BYTES: usize = 56 * 4;
 
+/// What one block writes to the workspace, or reads from it, in a cycle.
+const MERGED_BYTES: f64 = 40.0;
+/// What each of its threads may have in flight then.
+const MERGE_THREAD_BYTES: usize = 48 * 4;
+/// A part has at least so many iterations, or it would spend its time filling its pipeline.
+const MIN_ITERATIONS: u64 = 4;
+const MAX_PARTS: u64 = 256;
+/// A split is chosen if it takes this share of the time, and the tuner tries it at this one.
+const WORTHWHILE: f64 = 0.92;
+const PROMISING: f64 = 1.1;
+const PROMISING_COUNTS: usize = 4;
+
 /// One launch, as the model sees it.
 pub(crate) struct Waves {
     multiprocessors: u64,
@@ -32,6 +45,22 @@ pub(crate) struct Waves {
     /// The cycles that memory takes to move each tensor once.
     memory: f64,
     pub(crate) has_dots: bool,
+    /// Unless its length is unknown.
+    first_loop: Option<FirstLoop>,
+}
+
+/// The loop that would be split.
+struct FirstLoop {
+    iterations: u64,
+    /// Of a program's time.
+    share: f64,
+    state_bytes: usize,
+    merge_batch: usize,
+}
+
+/// How many parts' states the block that merges them has registers for.
+pub(crate) fn merge_batch(state_bytes: usize, warps: usize) -> usize {
+    (MERGE_THREAD_BYTES * warps * 32 / state_bytes.max(1)).clamp(1, 8)
 }
 
 impl Waves {
@@ -57,7 +86,18 @@ impl Waves {
         }
         let spans = operands.memory().map(|(_, it)| it.layout.span().len() * it.elem.bytes());
         let moved = (cost.loaded_bytes + cost.stored_bytes) * programs as f64;
+        let first_loop = demand.loops.first().and_then(|first| {
+            let iterations = first.trips.estimate(operands, grid).filter(|&count| count > 0)?;
+            let own = Cost::default().plus(first.body.total(operands, grid), iterations as f64);
+            Some(FirstLoop {
+                iterations,
+                share: (busy_cycles(own) / busy_cycles(cost)).min(1.0),
+                state_bytes: first.state_bytes,
+                merge_batch: merge_batch(first.state_bytes, options.warps),
+            })
+        });
         Waves {
+            first_loop,
             multiprocessors: multiprocessors as u64,
             programs,
             resident: resident.clamp(1, 64 / options.warps.min(32)) as u64,
@@ -68,10 +108,55 @@ impl Waves {
         }
     }
 
-    /// The cycles of the whole launch.
-    pub(crate) fn cycles(&self) -> f64 {
-        let on_chip = self.waves(self.programs, 1.0);
-        on_chip.max(self.memory) + OVERLAP_LOSS * on_chip.min(self.memory)
+    /// The cycles of the whole launch, if each program of its last wave is split into so many parts.
+    pub(crate) fn cycles(&self, parts: u64) -> f64 {
+        let (on_chip, merging) = match self.first_loop.as_ref().filter(|_| parts > 1) {
+            None => (self.waves(self.programs, 1.0), 0.0),
+            Some(first) => {
+                let whole =
+                    split::whole_programs(self.programs, self.multiprocessors * self.resident);
+                let kept = first.iterations.div_ceil(parts) as f64 / first.iterations as f64;
+                let last =
+                    self.waves((self.programs - whole) * parts, 1.0 - first.share * (1.0 - kept));
+                let moving = ((parts + 1) * first.state_bytes as u64) as f64 / MERGED_BYTES;
+                let batches = parts.div_ceil(first.merge_batch as u64) as f64;
+                (self.waves(whole, 1.0) + last, moving + (2.0 + 0.6 * batches) * LATENCY)
+            }
+        };
+        on_chip.max(self.memory) + OVERLAP_LOSS * on_chip.min(self.memory) + merging
+    }
+
+    /// The best count of parts. It is 1 unless another is clearly better.
+    #[inline]
+    pub(crate) fn parts(&self) -> u64 {
+        let best = self
+            .counts()
+            .map(|parts| (self.cycles(parts), parts))
+            .min_by(|a, b| a.0.total_cmp(&b.0));
+        best.filter(|best| best.0 < WORTHWHILE * self.cycles(1)).map_or(1, |best| best.1)
+    }
+
+    /// The few counts of parts that are worth timing, 1 among them.
+    pub(crate) fn promising_parts(&self) -> Vec<u64> {
+        let mut counts = Vec::from_iter(self.counts());
+        counts.sort_by(|&a, &b| self.cycles(a).total_cmp(&self.cycles(b)));
+        counts.retain(|&parts| self.cycles(parts) < PROMISING * self.cycles(1));
+        counts.into_iter().take(PROMISING_COUNTS).chain([1]).collect()
+    }
+
+    /// The counts above 1 that make the parts fill some waves, or some share of one.
+    fn counts(&self) -> impl Iterator<Item = u64> {
+        let slots = self.multiprocessors * self.resident;
+        let split = self.programs - split::whole_programs(self.programs, slots);
+        let most =
+            self.first_loop.as_ref().map_or(0, |it| it.iterations / MIN_ITERATIONS).min(MAX_PARTS);
+        let mut last = 1;
+        let filling = [1, 2, 3, 4, 8, 12, 16, 24, 32]
+            .map(|quarters| quarters * self.multiprocessors / 4 / split);
+        filling
+            .into_iter()
+            .map(move |parts| parts.min(most))
+            .filter(move |&parts| parts > 1 && std::mem::replace(&mut last, parts) != parts)
     }
 
     /// The cycles of some blocks that each do this share of a program's work.

@@ -84,7 +84,7 @@ pub(super) fn build(
     };
     if !only_first {
         let unbuilt = candidates.iter().filter_map(traced);
-        let unbuilt = Vec::from_iter(unbuilt.filter(|traced| traced.variant.built().is_none()));
+        let unbuilt = Vec::from_iter(unbuilt.filter(|traced| traced.code().built().is_none()));
         if unbuilt.len() > 1 {
             // A variant keeps its outcome, which the loop below collects.
             let build = |&traced: &Traced| drop(bound.build(stream, traced));

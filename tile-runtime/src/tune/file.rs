@@ -136,9 +136,7 @@ pub(super) fn note(definition: &Definition, subject: &Subject, config: &[usize])
     };
     // A schedule that is the default stays so, whichever that is in a later release.
     let knobs = definition.fields.iter().zip(config).filter(|&(field, &value)| {
-        field.class != Class::Schedule
-            || schedule(value) != Schedule::default()
-            || definition.names_schedule
+        !field.is_implied(value) || field.class == Class::Schedule && definition.names_schedule
     });
     let entry = Entry { subject: subject.clone(), config: knobs.map(knob).collect() };
     let mut current = lock(&CURRENT);
@@ -214,7 +212,7 @@ impl Entry {
             let at = definition.fields.iter().position(|field| field.name == name);
             let at = at.ok_or_else(|| format!("the kernel's configuration has no `{name}`"))?;
             let value = match (definition.fields[at].class, knob) {
-                (Class::Size, Knob::Size(size)) => Some(*size),
+                (Class::Size | Class::Splits, Knob::Size(size)) => Some(*size),
                 (Class::Flag, Knob::Flag(flag)) => Some(usize::from(*flag)),
                 (Class::Schedule, Knob::Name(name)) => {
                     Schedule::ALL.iter().position(|schedule| format!("{schedule:?}") == *name)

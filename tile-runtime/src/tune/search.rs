@@ -3,17 +3,16 @@
 
 use super::candidates::{self, Candidate, State};
 use super::timing::{self, Effort};
+use crate::backend::execute::Job;
 use crate::device::stream::Engine;
 use crate::kernel::bind::Bound;
-use crate::kernel::call::Traced;
+use crate::kernel::call::{self, Traced};
 use crate::kernel::definition::{ShowConfig, Sizes};
-use crate::kernel::space::Space;
-use crate::model::demand::Demand;
+use crate::kernel::space::{Space, with_splits};
 use crate::model::waves::Waves;
 use crate::{ErrorKind, Result, Stream, environment, message};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Instant;
-use tile_ir::Kernel;
 
 /// A space of up to this many is timed whole.
 const WHOLE: usize = 64;
@@ -53,15 +52,15 @@ pub(super) fn search(
             batch
         }
     };
-    let mut batch = fresh_batch(&mut untried);
+    let (mut batch, mut tried_splits) = (fresh_batch(&mut untried), false);
     loop {
         tried += batch.len();
         let holder = best.as_ref().map(|best| &best.config[..]).or(holder);
         let configs = holder.into_iter().chain(batch.iter().map(Sizes::as_slice));
         let mut field = Vec::from_iter(configs.map(|c| Candidate::trace(bound, stream, c, true)));
         candidates::build(bound, stream, &mut field, is_sim)?;
-        let ready =
-            field.iter().filter_map(Candidate::job).map(|job| std::ptr::from_ref(job.program));
+        let code = |job: Job| (std::ptr::from_ref(job.program).addr(), job.parts);
+        let ready = field.iter().filter_map(Candidate::job).map(code);
         let has_choice = ready.clone().min() != ready.max();
         let is_held = holder.is_some() && field[0].job().is_some();
         let effort = if is_held { Effort::Challenge } else { Effort::Choose };
@@ -74,7 +73,9 @@ pub(super) fn search(
         best = ready.into_iter().min_by_key(|candidate| candidate.time);
         batch = match &best {
             None => fresh_batch(&mut untried),
-            Some(_) if is_sim || !trusted || start.elapsed() >= budget => Vec::new(),
+            Some(_) if is_sim || !trusted || tried_splits || start.elapsed() >= budget => {
+                Vec::new()
+            }
             Some(best) => {
                 // A sample seldom holds the neighbours of its best.
                 if space.is_sampled() {
@@ -85,6 +86,9 @@ pub(super) fn search(
                 neighbours(space, &mut untried, &best.config)
             }
         };
+        if let Some(best) = best.as_ref().filter(|_| batch.is_empty() && trusted && !tried_splits) {
+            (batch, tried_splits) = (other_splits(stream, space, best), true);
+        }
         if batch.is_empty() {
             let winner = best.ok_or_else(|| candidates::none_fits(bound.definition(), &failed))?;
             return Ok(Found { winner, trusted, tried });
@@ -99,14 +103,12 @@ fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<S
     let mut modelled = Vec::new();
     for config in untried.iter().take(MAX_MODELLED) {
         let candidate = Candidate::trace(bound, stream, config, true);
-        let State::Traced(Traced { variant, grid }) = candidate.state else { continue };
-        let demand = Demand::of(&variant.kernel, Kernel::BODY);
-        let waves =
-            Waves::new(&demand, &variant.options, &candidate.operands, grid, gpu.multiprocessors);
+        let State::Traced(traced) = candidate.state else { continue };
+        let waves = waves_of(traced, &candidate, gpu.multiprocessors);
         if !waves.has_dots {
             return Vec::new();
         }
-        modelled.push((waves.cycles(), grid, candidate.config));
+        modelled.push((waves.cycles(traced.parts), traced.grid, candidate.config));
     }
     modelled.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut taken = FxHashMap::<[u64; 3], usize>::default();
@@ -116,6 +118,25 @@ fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<S
     let chosen = Vec::from_iter(modelled.into_iter().take(FAVOURITES).map(|it| it.2));
     untried.retain(|config| !chosen.contains(config));
     chosen
+}
+
+fn waves_of(traced: Traced, candidate: &Candidate, multiprocessors: usize) -> Waves {
+    let Traced { variant, grid, .. } = traced;
+    Waves::new(variant.demand(), &variant.options, &candidate.operands, grid, multiprocessors)
+}
+
+/// The winner with those other counts of splits that the model gives a chance. It ran with the model's own.
+fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> {
+    let (State::Built(traced, job), Some(gpu)) = (&best.state, stream.gpu_info()) else {
+        return Vec::new();
+    };
+    if !space.leaves_splits_open() || !call::may_split(traced.variant, &best.operands, traced.grid)
+    {
+        return Vec::new();
+    }
+    let mut counts = waves_of(*traced, best, gpu.multiprocessors).promising_parts();
+    counts.retain(|&parts| parts != job.parts);
+    Vec::from_iter(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)))
 }
 
 /// Takes some from all over the space, the first among them. Steps of the golden ratio keep in

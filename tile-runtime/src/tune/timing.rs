@@ -85,10 +85,7 @@ pub(super) fn time(
         let Some(job) = candidate.job() else { continue };
         let trial = bench.trial(candidate, job);
         // On the CPU, candidates that differ only in warps and stages are one program.
-        let same = |runner: &&mut Runner| {
-            std::ptr::eq(runner.trial.job.program, trial.job.program)
-                && runner.trial.job.grid == trial.job.grid
-        };
+        let same = |runner: &&mut Runner| runner.trial.job.is_same(&trial.job);
         if let Some(runner) = runners.iter_mut().find(same) {
             runner.candidates.push(position);
             continue;

@@ -138,7 +138,7 @@ impl<'a, 'b> Vote<'a, 'b> {
                 // It needs more registers and shared memory than the candidate.
                 Err(_) => continue,
             };
-            if jury.run(voters[0], Job { program, ..job })? {
+            if jury.run(voters[0], Job::new(program, job.grid))? {
                 measured.push(jury.rules.noise(output, &self.sample()?));
             }
             if measured.len() == PROBED_CAMPS {
