@@ -5,6 +5,7 @@ mod benchmark;
 mod hopper;
 mod loop_shapes;
 mod models;
+mod operands;
 mod paths;
 mod pipelining;
 mod ptxas;

@@ -76,8 +76,15 @@ fn run_passes(
     let (padded, padding) = legalize::pad(kernel)?.unzip();
     let padded = padded.map(|padded| checked("pad", padded)).transpose()?;
     let kernel = padded.as_ref().unwrap_or(kernel);
+    let transposed = legalize::transpose_dots(kernel, cx.facts, cx.machine, &mut cx.report)?;
+    let transposed = transposed.map(|kernel| checked("transpose_dots", kernel)).transpose()?;
+    let kernel = transposed.as_ref().unwrap_or(kernel);
     let kernel = checked("legalize", legalize::legalize_ops(kernel, cx.machine)?)?;
-    let native = Native { bf16: true, fp8: cx.machine.converts_fp8() };
+    let native = Native {
+        bf16: true,
+        fp8: cx.machine.converts_fp8(),
+        pairs: cx.machine.target.has_ampere(),
+    };
     let kernel = checked("expand", expand(&kernel, native)?)?;
     let kernel = checked("simplify", simplify(&kernel)?)?;
 

@@ -99,6 +99,8 @@ pub struct TensorMap {
     pub sides: Vec<usize>,
     /// The width of the swizzle: 32, 64 or 128.
     pub swizzle_bytes: usize,
+    /// Whether loads round `f32` to the nearest TF32.
+    pub rounds_to_tf32: bool,
 }
 
 /// A decision and its reason.

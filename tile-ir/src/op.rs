@@ -162,7 +162,7 @@ named! {
     Precision {
         /// Operands keep their values, and sums have the accumulator's precision.
         Exact = "exact",
-        /// `f32` operands are rounded to 10 bits of mantissa, ties away from zero.
+        /// `f32` operands are rounded to the nearest number with 10 bits of mantissa. A tie may go either way.
         Tf32 = "tf32",
         /// Sums of fp8 products may keep as few as 14 bits.
         FastSum = "fast_sum",

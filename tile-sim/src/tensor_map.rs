@@ -73,6 +73,7 @@ pub struct TensorMap {
     pub(crate) strides: [u64; MAX_RANK],
     pub(crate) sides: [u64; MAX_RANK],
     pub(crate) swizzle: Swizzle,
+    pub(crate) rounds_to_tf32: bool,
 }
 
 impl TensorMap {
@@ -139,14 +140,30 @@ impl TensorMap {
         strides[1..rank].copy_from_slice(byte_strides);
         let extents = std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1));
         let sides = std::array::from_fn(|axis| box_sides.get(axis).map_or(1, |&side| side.into()));
-        Ok(TensorMap { address, element_bytes, rank, extents, strides, sides, swizzle })
+        Ok(TensorMap {
+            address,
+            element_bytes,
+            rank,
+            extents,
+            strides,
+            sides,
+            swizzle,
+            rounds_to_tf32: false,
+        })
+    }
+
+    /// With `true`, its data type is `TFLOAT32`: loads round each element to the nearest TF32, ties to even.
+    #[must_use]
+    pub fn rounding_to_tf32(self, rounds: bool) -> TensorMap {
+        TensorMap { rounds_to_tf32: rounds && self.element_bytes == 4, ..self }
     }
 
     /// The bytes of the kernel parameter. Only the simulator understands them.
     pub fn encode(&self) -> [u8; TensorMap::BYTES] {
         let sides = self.sides.iter().rev().fold(0, |all, side| (all << 12) | side);
         let head = [MARK, self.address, self.rank as u64, self.swizzle as u64, sides];
-        let words = head.iter().chain(&self.extents).chain(&self.strides);
+        let last = u64::from(self.rounds_to_tf32);
+        let words = head.iter().chain(&self.extents).chain(&self.strides).chain([&last]);
         let mut bytes = [0; TensorMap::BYTES];
         bytes.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, w)| *to = w.to_le_bytes());
         bytes
@@ -161,14 +178,16 @@ impl TensorMap {
     pub(crate) fn decode(bytes: &[u8; TensorMap::BYTES]) -> Option<TensorMap> {
         let words: [u64; 16] =
             std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
-        let [MARK, address, rank @ 1..=5, swizzle @ 0..4, sides, ref rest @ ..] = words else {
+        let [MARK, address, rank @ 1..=5, swizzle @ 0..4, sides, ref rest @ .., tf32] = words
+        else {
             return None;
         };
         let (rank, (extents, strides)) = (rank as usize, rest.split_at(MAX_RANK));
         let sides: [u32; MAX_RANK] = std::array::from_fn(|i| (sides >> (12 * i)) as u32 & 0xfff);
         let (element_bytes, swizzle) = (strides[0] as u32, Swizzle::ALL[swizzle as usize]);
         let (extents, strides) = (&extents[..rank], &strides[1..rank]);
-        TensorMap::new(address, element_bytes, extents, strides, &sides[..rank], swizzle).ok()
+        let map = TensorMap::new(address, element_bytes, extents, strides, &sides[..rank], swizzle);
+        Some(map.ok()?.rounding_to_tf32(tf32 != 0))
     }
 
     pub(crate) fn row_bytes(&self) -> u64 {

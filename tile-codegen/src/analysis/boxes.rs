@@ -90,7 +90,13 @@ impl BoxFinder<'_> {
         let mut sides = vec![1; axes.len()];
         sides[0] = panel_bytes / elem.bytes();
         sides[1] = heights.into_iter().find(|&box_rows| rows.is_multiple_of(box_rows)).unwrap_or(1);
-        let map = TensorMap { tensor: access.tensor, axes, swizzle_bytes: panel_bytes, sides };
+        let map = TensorMap {
+            tensor: access.tensor,
+            axes,
+            swizzle_bytes: panel_bytes,
+            sides,
+            rounds_to_tf32: false,
+        };
         Ok(Boxes { map, row_axis })
     }
 

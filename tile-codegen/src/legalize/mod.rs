@@ -2,8 +2,8 @@
 
 mod ops;
 mod pad;
+mod transpose;
 
-pub use ops::legalize_ops;
-#[cfg(feature = "mlir")]
-pub use ops::round_to_tf32;
+pub use ops::{legalize_ops, round_to_tf32};
 pub use pad::{Padded, pad};
+pub use transpose::transpose_dots;

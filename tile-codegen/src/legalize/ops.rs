@@ -37,11 +37,6 @@ pub fn legalize_ops(kernel: &Kernel, machine: Machine) -> Result<Kernel> {
                     });
                 b.op(Op::Dot(Precision::Exact), &[x, y, args[2]])
             }
-            // It would read its operands from shared memory and cut their low bits off.
-            Op::Dot(Precision::Tf32) if machine.wgmma(kernel, inst).is_some() => {
-                let [x, y] = [args[0], args[1]].map(|operand| round_to_tf32(b, operand));
-                b.op(inst.op.clone(), &[x, y, args[2]])
-            }
             Op::Slice { axis, start, .. } if awkward() => {
                 b.shifted(args[0], kernel.shape(inst.results[0]), axis, start as i64)
             }

@@ -34,6 +34,11 @@ impl Lowerer<'_> {
                 let low = self.b.narrow(x);
                 self.cast(low, I32, to)
             }
+            (_, F32) if from.bytes() <= 4 => {
+                let number = self.convert_reg(Some(Rounding::NearestEven), x, from, to);
+                self.b.note_converted(number, x);
+                number
+            }
             (_, F32 | F64) => self.convert_reg(Some(Rounding::NearestEven), x, from, to),
             _ => self.resize(x, from, to),
         }

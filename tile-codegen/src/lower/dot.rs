@@ -7,7 +7,7 @@ use crate::layout::{Bit, Coord, Layout, moved};
 use crate::limit::within;
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::target::Mma;
+use crate::target::{Mma, Target};
 use crate::thread::{Class, Opcode, Operand, Reg, Rounding, Ty, Val};
 use tile_ir::{ElemType, Inst, InstId, Op, Value};
 
@@ -17,6 +17,8 @@ const MAX_HOISTED_BYTES: usize = 32 * 4;
 const MAX_FMA: usize = 1 << 15;
 /// Without tensor cores, a step along K is one 16-byte read of `f32`.
 const FMA_DEPTH: usize = 4;
+
+type Registers = smallvec::SmallVec<[Reg; 4]>;
 
 /// Where an operand's fragments come from.
 enum Source {
@@ -82,7 +84,7 @@ impl Lowerer<'_> {
                 |source| if let Source::Shared(_) = source { "shared memory" } else { "registers" },
             );
         let how = mma.map_or("multiply-adds, without tensor cores".into(), |mma| {
-            Opcode::mma(mma).to_string()
+            self.mma_opcode(mma).to_string()
         });
         self.note(
             NoteKind::Instruction,
@@ -192,7 +194,7 @@ impl Lowerer<'_> {
         let is_first = |coord: &Coord| {
             ![lower, right].iter().any(|bit| bit.exists_in(&acc.shape) && bit.is_set(coord))
         };
-        let (opcode, starts) = (Opcode::mma(mma), (0..mma.depth).step_by(4 * mma.word()));
+        let (class, starts) = (Class::of(acc.elem), mma.register_starts());
         for coord in acc.layout.offsets(&acc.shape).into_iter().filter(is_first) {
             let halves = both(lower, &coord);
             let cells: Vec<usize> = halves
@@ -203,19 +205,43 @@ impl Lowerer<'_> {
             let left = starts
                 .clone()
                 .flat_map(|k| halves.iter().map(move |row| (row, k)))
-                .map(|(row, k)| self.word(mma, a, row, columns, k))
+                .map(|(row, k)| self.rounded_word(mma, a, row, columns, k))
                 .collect();
-            let above = starts.clone().map(|k| self.word(mma, b, &coord, rows, k)).collect();
-            let before =
-                cells.iter().map(|&cell| self.b.reg(accumulators[cell], Class::B32)).collect();
-            let after =
-                self.b.pinned(Class::B32, 4, opcode, &[left, above, before].map(Operand::Vector));
+            let above =
+                starts.clone().map(|k| self.rounded_word(mma, b, &coord, rows, k)).collect();
+            let before = cells.iter().map(|&cell| self.b.reg(accumulators[cell], class)).collect();
+            let after = match self.mma_opcode(mma) {
+                Opcode::MmaQuarter => self.mma_by_quarters([left, above, before]),
+                opcode => self
+                    .b
+                    .pinned(class, 4, opcode, &[left, above, before].map(Operand::Vector))
+                    .into(),
+            };
             cells
                 .into_iter()
                 .zip(after)
                 .rev()
                 .for_each(|(cell, reg)| accumulators[cell] = reg.into());
         }
+    }
+
+    fn mma_opcode(&self, mma: Mma) -> Opcode {
+        match mma.elem == ElemType::F64 && self.plan.target < Target::Sm90 {
+            true => Opcode::MmaQuarter,
+            false => Opcode::mma(mma),
+        }
+    }
+
+    /// A 16 × 8 × 8 product as two halves along K, for each half of the rows.
+    fn mma_by_quarters(&mut self, [left, above, before]: [Registers; 3]) -> Registers {
+        let half = |(rows, sums): (usize, &[Reg])| {
+            (0..2).fold(Registers::from(sums), |sums, k| {
+                let operands = [&left[2 * k + rows..][..1], &above[k..][..1], &sums[..]];
+                let operands = operands.map(|regs| Operand::Vector(regs.into()));
+                self.b.pinned(Class::B64, 2, Opcode::MmaQuarter, &operands).into()
+            })
+        };
+        before.chunks(2).enumerate().flat_map(half).collect()
     }
 
     /// The register of an operand that starts at `k` along the summed axis.
@@ -228,8 +254,19 @@ impl Lowerer<'_> {
         k: usize,
     ) -> Reg {
         let vals: Vec<Val> = (k..k + mma.word()).map(|k| tile.at(&moved(coord, axis, k))).collect();
-        let word = self.b.pack_regs(mma.elem, &vals)[0];
-        // The tensor cores would cut the low bits off.
+        self.b.pack_regs(mma.elem, &vals)[0]
+    }
+
+    /// As `word`, for `mma.sync`, which would cut the low bits off an `f32`.
+    fn rounded_word(
+        &mut self,
+        mma: Mma,
+        tile: &Tile,
+        coord: &[usize],
+        axis: usize,
+        k: usize,
+    ) -> Reg {
+        let word = self.word(mma, tile, coord, axis, k);
         if mma.elem == ElemType::F32 {
             self.b.pure(Opcode::CvtRound(Rounding::NearestAway, Ty::TF32, Ty::F32), &[word.into()])
         } else {

@@ -25,6 +25,9 @@ impl Lowerer<'_> {
         } else {
             let elem = inst.args.last().map_or(ty.elem, |&arg| self.kernel.elem(arg));
             self.rare_or_rows(inst, layout).unwrap_or_else(|rows| {
+                if let (&Op::Binary(op), ElemType::F16 | ElemType::BF16) = (&inst.op, elem) {
+                    return self.binary_of_halves(op, ty, layout, &rows);
+                }
                 let is_quotient = (&inst.op, elem) == (&Op::Binary(BinaryOp::Div), ElemType::F32);
                 let quotients = is_quotient.then(|| self.divide_by_shared(&rows)).flatten();
                 quotients.unwrap_or_else(|| {
@@ -152,6 +155,7 @@ impl Lowerer<'_> {
             (_, ElemType::Bool) => self.b.xor(a, b),
             (_, ElemType::I64) => self.b.index_binary(op, a, b),
             _ if elem.is_int() => self.b.integer_binary(op, elem, a, b),
+            (_, ElemType::F16 | ElemType::BF16) => self.binary_of_pairs(op, elem, &[a], &[b])[0],
             (BinaryOp::CopySign, _) => self.float(Opcode::Copysign(Ty::of(elem)), &[b, a]),
             _ => self.float(Opcode::binary(op, Ty::of(elem)), &[a, b]),
         }

@@ -20,6 +20,7 @@ mod elementwise;
 mod gather;
 mod global;
 mod grid;
+mod halves;
 mod lists;
 mod load;
 mod packed;

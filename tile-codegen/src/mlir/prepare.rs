@@ -48,5 +48,5 @@ pub fn prepare(kernel: &Kernel) -> Result<Kernel> {
         };
         Some(Values::from_elem(result, 1))
     })?;
-    tile_ir::simplify(&expand(&kernel, Native { bf16: true, fp8: false })?)
+    tile_ir::simplify(&expand(&kernel, Native { bf16: true, fp8: false, pairs: false })?)
 }

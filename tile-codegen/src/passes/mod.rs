@@ -11,6 +11,7 @@ mod overlap;
 mod pipeline;
 mod registers;
 mod specialize;
+mod tf32;
 mod tile_scheduler;
 mod tma_stores;
 
@@ -29,6 +30,7 @@ type Pass = fn(&mut Scheduled, &mut Context) -> Result<()>;
 const PASSES: &[(&str, Pass)] = &[
     // These rewrite the program.
     ("feed_by_producer", pipeline::feed_by_producer),
+    ("round_to_tf32", tf32::run),
     ("delay_dots", overlap::delay_dots),
     ("unroll_dots", overlap::unroll_dots),
     ("warp_specialize", specialize::run),

@@ -11,11 +11,13 @@ use crate::sched::{
     Pipeline, RegisterSplit, SM_REGISTERS, Scheduled, WARPGROUP_THREADS, even_share,
 };
 use crate::target::wgmma::MAX_ACCUMULATORS;
-use tile_ir::{Inst, InstId, Kernel, Op, Result};
+use tile_ir::{ElemType, Inst, InstId, Kernel, Op, Result};
 
 /// Two blocks of five warps have 168 registers for each thread, which chained dots with this many
 /// accumulators use up. One register more, and a multiprocessor runs only one block.
 const CROWDED_ACCUMULATORS: usize = 96;
+/// The registers that the operands of a dot on `f64` take.
+const F64_FRAGMENTS: usize = 32;
 /// A small block's barriers and the staging of its stores take at most this.
 const SMALL_BLOCK_EXTRA_BYTES: usize = 18 << 10;
 
@@ -47,7 +49,7 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
 /// Whether the loops hold no more than accumulators that fit an even share. The producer then need not
 /// give up any registers, and the driver can compile in parallel.
 fn only_accumulates(plan: &Plan) -> bool {
-    let kernel = plan.kernel;
+    let (kernel, effects) = (plan.kernel, plan.effects());
     let held = |id: InstId| {
         let inst = &kernel.insts[id];
         let is_computed = inst.op != Op::If && !inst.op.is_scheduled();
@@ -55,7 +57,17 @@ fn only_accumulates(plan: &Plan) -> bool {
             .results
             .iter()
             .filter(|&&it| is_computed && plan.usage.evaluation[it] == Evaluation::Materialized);
-        tiles.map(|&tile| kernel.ty(tile).count() >> plan.thread_bits).sum::<usize>()
+        let words = |tile| {
+            (kernel.ty(tile).count() * kernel.elem(tile).bytes().div_ceil(4)) >> plan.thread_bits
+        };
+        let fragments = match inst.op {
+            Op::Dot(_) if kernel.elem(inst.args[0]) == ElemType::F64 => F64_FRAGMENTS,
+            Op::Dot(_) if effects.is_async_dot(inst) && !effects.is_read_by_wgmma(inst, 0) => {
+                words(inst.args[0])
+            }
+            _ => 0,
+        };
+        tiles.map(|&tile| words(tile)).sum::<usize>() + fragments
     };
     let fits = |repeat: &Inst| {
         iteration(kernel, repeat.regions[0]).into_iter().map(held).sum::<usize>()

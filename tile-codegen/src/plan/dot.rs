@@ -41,7 +41,7 @@ impl Plan<'_> {
             [columns, rows].map(|summed| acc.map(|bit| (bit.axis != summed).then_some(bit)));
         if let Some(mma) = mma {
             for lane in 0..2 {
-                let along_k = |axis| Some(Bit::new(axis, mma.word().ilog2() + lane as u32));
+                let along_k = |axis| Some(Bit::new(axis, mma.run().ilog2() + lane as u32));
                 (a.0[lane], b.0[lane]) = (along_k(columns), along_k(rows));
             }
             for lane in 2..LANE_BITS {

@@ -46,11 +46,12 @@ fn write_pipeline(f: &mut Formatter, number: usize, pipeline: &Pipeline) -> fmt:
         Filler::Producer => writeln!(f, "producer")?,
         Filler::Tma(map) => writeln!(
             f,
-            "tma tensor {} axes {:?} box {:?} swizzle {}",
+            "tma tensor {} axes {:?} box {:?} swizzle {}{}",
             map.tensor.index(),
             map.axes,
             map.sides,
-            map.swizzle_bytes
+            map.swizzle_bytes,
+            if map.rounds_to_tf32 { " tf32" } else { "" }
         )?,
     }
     for (index, buffer) in pipeline.buffers.iter().enumerate() {

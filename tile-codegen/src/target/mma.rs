@@ -31,6 +31,7 @@ impl Mma {
             _ if !target.has_ampere() => return None,
             (ElemType::F16 | ElemType::BF16, _) => (16, Path::DotHalf),
             (ElemType::I8 | ElemType::U8, _) => (32, Path::DotInt8),
+            (ElemType::F64, _) if target.has_fast_f64() => (8, Path::DotF64),
             (_, Op::Dot(Precision::Tf32)) => (8, Path::DotTf32),
             (_, Op::Dot(Precision::FastSum)) if has_fp8 => (32, Path::DotFp8),
             _ => return None,
@@ -41,12 +42,24 @@ impl Mma {
     /// The bits that tell an operand's registers apart, in the instruction's order. Only the left
     /// operand has an axis of rows.
     pub fn register_bits(self, rows: Option<usize>, summed: usize) -> Vec<Bit> {
-        let far = Bit::new(summed, self.word().ilog2() + 2);
+        let far = Bit::new(summed, self.run().ilog2() + 2);
         rows.map(|axis| Bit::new(axis, ROWS_LOG2 - 1)).into_iter().chain([far]).collect()
     }
 
     /// The elements in one register.
     pub fn word(self) -> usize {
-        4 / self.elem.bytes()
+        (4 / self.elem.bytes()).max(1)
+    }
+
+    /// The neighbours along K that one lane holds. Any order along K gives the same sum, so a lane takes
+    /// two `f64`, which are one vector, although the manual's figure has them four apart.
+    pub fn run(self) -> usize {
+        if self.elem == ElemType::F64 { 2 } else { self.word() }
+    }
+
+    /// Where along K each of a lane's registers for one row starts, from the lane's first.
+    pub fn register_starts(self) -> impl Iterator<Item = usize> + Clone {
+        let runs = (0..self.depth).step_by(4 * self.run());
+        runs.flat_map(move |start| (start..start + self.run()).step_by(self.word()))
     }
 }

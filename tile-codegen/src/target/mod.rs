@@ -85,6 +85,11 @@ impl Target {
         self >= Target::Sm80
     }
 
+    /// Whether its tensor cores multiply `f64` faster than its other units do.
+    pub(crate) fn has_fast_f64(self) -> bool {
+        matches!(self, Target::Sm80 | Target::Sm90 | Target::Sm100)
+    }
+
     /// Whether it converts and multiplies fp8.
     pub(crate) fn has_fp8(self) -> bool {
         self >= Target::Sm89

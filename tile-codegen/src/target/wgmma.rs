@@ -1,7 +1,7 @@
 //! When a `Dot` runs on Hopper's `wgmma`.
 
 use super::{Machine, Mma, Schedule};
-use tile_ir::{Inst, Kernel, Op, RegionId};
+use tile_ir::{ElemType, Inst, Kernel, Op, RegionId};
 
 /// A warpgroup has 128 threads.
 pub const WARPGROUP_BITS: usize = 7;
@@ -23,7 +23,19 @@ impl Machine {
     pub(super) fn fits_wgmma(self, kernel: &Kernel, dot: &Inst) -> bool {
         let Op::Dot(_) = dot.op else { return false };
         let [rows, columns] = kernel.shape(dot.results[0])[..] else { return false };
-        rows.is_multiple_of(ROWS)
+        self.has_wgmma_for(kernel, dot, rows, columns)
+    }
+
+    /// Whether this is a dot whose transpose would use `wgmma`.
+    pub fn takes_transposed(self, kernel: &Kernel, dot: &Inst) -> bool {
+        let Op::Dot(_) = dot.op else { return false };
+        let [columns, rows] = kernel.shape(dot.results[0])[..] else { return false };
+        self.has_wgmma_for(kernel, dot, rows, columns) && Mma::of(kernel, dot, self).is_some()
+    }
+
+    fn has_wgmma_for(self, kernel: &Kernel, dot: &Inst, rows: usize, columns: usize) -> bool {
+        kernel.elem(dot.args[0]) != ElemType::F64
+            && rows.is_multiple_of(ROWS)
             && columns.is_multiple_of(MIN_COLUMNS)
             && self.thread_bits >= WARPGROUP_BITS
             && self.schedule >= Schedule::Warpgroups

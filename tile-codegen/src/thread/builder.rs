@@ -64,6 +64,8 @@ pub(super) struct Known {
     /// Whether it is another register times -1, as a 32-bit integer.
     pub is_negation: bool,
     pub field: Option<super::field::Field>,
+    /// Of an `f32`: the field whose value it is.
+    pub(super) converted: Option<super::field::Field>,
 }
 
 pub struct Builder {

@@ -38,7 +38,7 @@ impl Builder {
     }
 
     pub fn integer_binary(&mut self, op: BinaryOp, elem: ElemType, a: Val, b: Val) -> Val {
-        if let Some(result) = self.of_field(op, a, b) {
+        if let Some(result) = (elem.bytes() <= 4).then(|| self.of_field(op, a, b)).flatten() {
             return result;
         }
         let (class, ty) = (Class::of(elem), Ty::of(elem));

@@ -31,6 +31,16 @@ impl Builder {
         if let Val::Reg(reg) = val { self.known[reg].origin } else { None }
     }
 
+    /// Whether two 16-bit elements are the halves of one word already, in this order.
+    pub fn is_pair(&self, low: Val, high: Val) -> bool {
+        match (self.origin(low), self.origin(high)) {
+            (Some(Origin::Part { word, byte: 0, size: 2 }), Some(other)) => {
+                other == Origin::Part { word, byte: 2, size: 2 }
+            }
+            _ => false,
+        }
+    }
+
     /// The words for some elements. Bits beyond the last element are unspecified.
     pub fn pack(&mut self, elem: ElemType, vals: &[Val]) -> Vec<Val> {
         if elem.bytes() >= 4 {
@@ -72,7 +82,8 @@ impl Builder {
             (Class::B16, &[low, high]) => match (self.origin(low), self.origin(high)) {
                 (Some(Origin::Rounded(low, a)), Some(Origin::Rounded(high, b))) if a == b => {
                     let round = Opcode::CvtRound(Rounding::NearestEven, Ty::of_pair(a), Ty::F32);
-                    self.pure(round, &[high.into(), low.into()]).into()
+                    let quick = self.pair_of_fields(a, [low, high]);
+                    quick.unwrap_or_else(|| self.pure(round, &[high.into(), low.into()]).into())
                 }
                 _ => {
                     let halves = [low, high].map(|half| self.reg(half, Class::B16));

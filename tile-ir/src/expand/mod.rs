@@ -1,7 +1,7 @@
 //! Rewrites what hardware lacks (math functions, small floats) as operations that it has.
 //!
 //! Requires a verified kernel. Afterwards no `Math` remains, and a float narrower than `f32` is only
-//! moved, selected, multiplied in a `Dot`, or cast to or from `f32` where the target does that itself.
+//! moved, selected, multiplied in a `Dot`, or given to an operation that [`Native`] says the target has.
 //!
 //! The expansions count on every rounding that they spell out, so no later pass may fuse or
 //! reassociate float operations.
@@ -23,7 +23,9 @@ mod small_float;
 mod tests;
 mod trigonometry;
 
-use crate::{Builder, ElemType, Inst, Kernel, MathOp, Op, Result, Rewriter, Value, Values};
+use crate::{
+    BinaryOp, Builder, ElemType, Inst, Kernel, MathOp, Op, Result, Rewriter, Value, Values,
+};
 use expr::Expr;
 use std::cell::RefCell;
 
@@ -34,18 +36,26 @@ pub struct Native {
     pub bf16: bool,
     /// Both fp8 types. The conversion to `f8e5m2` may turn an infinity into the nearest finite value.
     pub fp8: bool,
+    /// Whether it also adds, subtracts and multiplies `f16` and `bf16` itself. That gives what rounding the
+    /// `f32` result does, since `f32` has more than twice their digits.
+    pub pairs: bool,
 }
 
 /// The same kernel, in the operations of a target.
 pub fn expand(kernel: &Kernel, native: Native) -> Result<Kernel> {
     Rewriter::run(kernel, "expand", |rewriter, inst, args| {
-        needs_expansion(kernel, inst)
+        needs_expansion(kernel, inst, native)
             .then(|| Values::from_slice(&[expansion(&mut rewriter.b, kernel, inst, args, native)]))
     })
 }
 
-fn needs_expansion(kernel: &Kernel, inst: &Inst) -> bool {
+fn needs_expansion(kernel: &Kernel, inst: &Inst, native: Native) -> bool {
     match inst.op {
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
+            if native.pairs && kernel.elem(inst.args[0]).bytes() == 2 =>
+        {
+            false
+        }
         Op::Math { .. } => true,
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Fma | Op::Cast(_) => {
             inst.args.iter().chain(&inst.results).any(|&value| kernel.elem(value).is_small_float())

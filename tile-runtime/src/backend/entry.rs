@@ -33,6 +33,7 @@ impl MapShape {
             address: tensor.address(),
             elem_bytes: tensor.elem.bytes() as u32,
             swizzle_bytes: map.swizzle_bytes as u32,
+            rounds_to_tf32: map.rounds_to_tf32,
             rank: map.axes.len(),
             ..MapShape::default()
         };

@@ -243,7 +243,7 @@ fn sim_tensor_map(shape: &MapShape) -> Result<[u64; MAP_WORDS]> {
         &box_sizes[..rank],
         swizzle,
     );
-    let bytes = map.map_err(sim_error)?.encode();
+    let bytes = map.map_err(sim_error)?.rounding_to_tf32(shape.rounds_to_tf32).encode();
     Ok(std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word])))
 }
 

@@ -46,6 +46,7 @@ struct MapFields {
     axes: Vec<usize>,
     sides: Vec<usize>,
     swizzle_bytes: usize,
+    rounds_to_tf32: bool,
 }
 
 /// Stores an id as its index.

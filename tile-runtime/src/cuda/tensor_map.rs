@@ -14,6 +14,7 @@ pub(crate) struct MapShape {
     pub(crate) address: u64,
     pub(crate) elem_bytes: u32,
     pub(crate) swizzle_bytes: u32,
+    pub(crate) rounds_to_tf32: bool,
     pub(crate) rank: usize,
     pub(crate) extents: [u64; 5],
     /// The first is the element's size, which no encoder takes.
@@ -27,6 +28,8 @@ const REMEMBERED: usize = 32;
 const NOT_INTERLEAVED: u32 = 0;
 const PROMOTE_128_BYTES: u32 = 2;
 const FILL_ZERO: u32 = 0;
+/// The `CUtensorMapDataType` whose loads round.
+const TFLOAT32: u32 = 11;
 
 /// `CUtensorMap`, with the alignment of CUDA 13, which suits CUDA 12 too.
 #[derive(Clone, Copy, Default)]
@@ -56,7 +59,8 @@ impl Context {
         };
         let encode = driver.encode_tensor_map.ok_or_else(missing)?;
         // `CUtensorMapDataType` has UINT8, UINT16 and UINT32 from 0, and UINT64 at 4. Swizzles count from 32 bytes.
-        let (data_type, swizzle) = (shape.elem_bytes / 2, shape.swizzle_bytes.ilog2() - 4);
+        let data_type = if shape.rounds_to_tf32 { TFLOAT32 } else { shape.elem_bytes / 2 };
+        let swizzle = shape.swizzle_bytes.ilog2() - 4;
         // SAFETY: the pointers are to locals and to lists of at least `rank` numbers.
         let status = unsafe {
             encode(

@@ -278,17 +278,18 @@ impl<'a> Launcher<'a> {
 
     fn encode(
         &self,
-        (at, Map { tensor, axes, box_sizes, swizzle_bytes }): (usize, &Map),
+        (at, Map { tensor, axes, box_sizes, swizzle_bytes, rounds_to_tf32 }): (usize, &Map),
     ) -> String {
         let Argument { name, elem, .. } = &self.manifest.arguments[*tensor];
         format!(
             "TRY(encode(&maps[{at}], &{}, {}, {}, (const int[]){{{}}}, (const uint32_t[]){{{}}}, \
-             {swizzle_bytes},\n           {}, error));",
+             {swizzle_bytes}, {},\n           {}, error));",
             self.names[*tensor],
             elem.bytes(),
             axes.len(),
             joined(axes),
             joined(box_sizes),
+            u8::from(*rounds_to_tf32),
             literal(&format!("encoding a tensor map of `{name}`")),
         )
     }

@@ -56,6 +56,7 @@ pub(super) fn describe(
         axes: map.axes.clone(),
         box_sizes: map.sides.iter().map(|&size| size as u32).collect(),
         swizzle_bytes: map.swizzle_bytes as u32,
+        rounds_to_tf32: map.rounds_to_tf32,
     });
     let manifest = Manifest {
         name: name.into(),

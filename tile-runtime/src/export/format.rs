@@ -64,10 +64,11 @@ pub(super) fn body(manifest: &Manifest) -> String {
         let rest = axes.map(|axes| format!(", axes = {axes}, written = {written}"));
         format!("name = {}, type = \"{elem}\"{}", quoted(name), rest.unwrap_or_default())
     };
-    let map = |Map { tensor, axes, box_sizes, swizzle_bytes }: &Map| {
+    let map = |Map { tensor, axes, box_sizes, swizzle_bytes, rounds_to_tf32 }: &Map| {
+        let tf32 = if *rounds_to_tf32 { ", tf32 = true" } else { "" };
         let tensor = quoted(&arguments[*tensor].name);
         format!(
-            "tensor = {tensor}, axes = {axes:?}, sides = {box_sizes:?}, swizzle_bytes = {swizzle_bytes}"
+            "tensor = {tensor}, axes = {axes:?}, sides = {box_sizes:?}, swizzle_bytes = {swizzle_bytes}{tf32}"
         )
     };
     let check = |check: &Check| {

@@ -54,6 +54,7 @@ pub(super) struct Map {
     pub(super) axes: Vec<usize>,
     pub(super) box_sizes: Vec<u32>,
     pub(super) swizzle_bytes: u32,
+    pub(super) rounds_to_tf32: bool,
 }
 
 /// A number that is known at launch. Arguments go by their position, and then comes an axis.

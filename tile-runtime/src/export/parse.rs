@@ -69,6 +69,8 @@ struct MapRow {
     axes: Spanned<Vec<Number>>,
     sides: Spanned<Vec<Number>>,
     swizzle_bytes: Number,
+    #[serde(default)]
+    tf32: bool,
 }
 
 #[derive(Deserialize)]
@@ -188,6 +190,7 @@ impl Reader<'_> {
             axes: each(axes, |axis| Ok(self.number(axis, 0..=last)? as usize))?,
             box_sizes: each(sizes, |size| self.number(size, 1..=256))?,
             swizzle_bytes: self.number(&row.swizzle_bytes, 32..=128)?,
+            rounds_to_tf32: row.tf32,
         })
     }
 

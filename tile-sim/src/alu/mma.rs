@@ -76,6 +76,7 @@ impl Mma {
         let (sm, version) = match (m, k) {
             _ if c != d => return None,
             (8, 4) if [a, b, d] == [Type::F64; 3] => (80, (7, 0)),
+            (16, 8) if [a, b, d] == [Type::F64; 3] => (90, (7, 8)),
             (8, 16) if integers => (75, (6, 5)),
             (16, 8) if halves => (75, (6, 5)),
             (16, 8) if into_f32(Format::BF16) || into_f32(Format::TF32) => (80, (7, 0)),

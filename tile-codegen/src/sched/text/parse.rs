@@ -83,6 +83,7 @@ fn filler(words: &mut Words) -> Parsed<Filler> {
             axes: words.expect("axes").map(|()| words.numbers())?,
             sides: words.expect("box").map(|()| words.numbers())?,
             swizzle_bytes: words.labelled("swizzle")?,
+            rounds_to_tf32: words.expect("tf32").is_ok(),
         }),
         other => return Err(format!("nothing named `{other}` fills pipelines")),
     })

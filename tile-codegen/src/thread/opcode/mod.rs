@@ -108,6 +108,8 @@ pub enum Opcode {
         depth: u8,
         factor: Ty,
     },
+    /// Ampere's only shape for `f64`: 8 × 8 × 4.
+    MmaQuarter,
     Wgmma {
         columns: u16,
         depth: u8,

@@ -89,6 +89,7 @@ impl Display for Opcode {
                 let sum = accumulator(factor);
                 write!(f, "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{factor}.{factor}.{sum}")
             }
+            MmaQuarter => f.write_str("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"),
             Wgmma { columns, depth, factor } => {
                 write!(f, "wgmma.mma_async.sync.aligned.m64n{columns}k{depth}")?;
                 write!(f, ".{}.{factor}.{factor}", accumulator(factor))
@@ -169,5 +170,9 @@ fn matrix_move(f: &mut Formatter, name: &str, count: u8, transposed: bool) -> fm
 }
 
 fn accumulator(factor: Ty) -> Ty {
-    if matches!(factor, Ty::S8 | Ty::U8) { Ty::S32 } else { Ty::F32 }
+    match factor {
+        Ty::S8 | Ty::U8 => Ty::S32,
+        Ty::F64 => Ty::F64,
+        _ => Ty::F32,
+    }
 }

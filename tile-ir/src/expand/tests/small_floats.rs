@@ -5,7 +5,10 @@ use crate::ElemType::*;
 use crate::expand::Expr;
 
 const SMALL: [ElemType; 4] = [E4M3, E5M2, F16, BF16];
-const TARGETS: [Native; 2] = [Native { bf16: false, fp8: false }, Native { bf16: true, fp8: true }];
+const TARGETS: [Native; 2] = [
+    Native { bf16: false, fp8: false, pairs: false },
+    Native { bf16: true, fp8: true, pairs: false },
+];
 
 /// Makes the cast to `f8e5m2` saturate at infinity too, as the hardware's does.
 fn with_saturating_casts(kernel: &Kernel) -> Kernel {

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use crate::alu::format::{Format, Rounding};
 use crate::exec::access::Request;
 use crate::exec::block::Block;
 use crate::exec::ledger::{Effect, End, Operation};
@@ -123,6 +124,13 @@ impl Block<'_> {
                     Request { actor, access: Access::Read, space: Space::Global, address, len };
                 self.read_async(request, source, &mut data[..len])?;
                 read += len as u64;
+            }
+            for element in data.as_chunks_mut().0.iter_mut().filter(|_| tile.map.rounds_to_tf32) {
+                let number = f32::from_le_bytes(*element);
+                if number.is_finite() {
+                    let bits = Format::TF32.encode(number.into(), Rounding::NearestEven);
+                    *element = (bits as u32).to_le_bytes();
+                }
             }
             *self.word((actor, Access::Copy), target, shared)? = data;
         }
