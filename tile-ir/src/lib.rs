@@ -32,7 +32,7 @@ mod verify;
 
 pub use arena::{Arena, Id, Table};
 pub use builder::Builder;
-pub use coverage::overwrites;
+pub use coverage::{Sizes, overwrites};
 pub use element::{Element, f8e4m3, f8e5m2};
 pub use error::{Error, Result};
 pub use kernel::*;

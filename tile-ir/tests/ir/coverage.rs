@@ -9,11 +9,14 @@ fn proved_extents(lines: &str) -> Vec<usize> {
     let kernel = kernel(&format!(
         "kernel k dim N tensor x: mut f32[N, N] {{
          %on = const bool true; %one = const f32 1; %zero = const i64 0; %four = const i64 4
+         %n = extent N; %step = const i64 1; %twelve = const i64 12
          %p = program_id 0; %start = mul %p, %four; %a4 = arange 4; %a16 = arange 16
          %tile = add %start, %a4; %rows = reshape [4, 1] %tile; %columns = reshape [1, 16] %a16
          {lines}\n}}"
     ));
-    let is_proved = |&n: &usize| overwrites(&kernel, Id::new(0), &[n, n], [PROGRAMS.into(), 1, 1]);
+    let is_proved = |&n: &usize| {
+        overwrites(&kernel, Id::new(0), &[n, n], Sizes { dims: &[n], grid: [PROGRAMS, 1, 1] })
+    };
     let proved = Vec::from_iter((1..=20).filter(is_proved));
     for &n in &proved {
         let after = launch(&kernel, PROGRAMS, n, &[&vec![7.0; n * n]], None).unwrap();
@@ -32,6 +35,28 @@ fn blocks_cover_as_far_as_the_grid_and_the_tile_reach() {
         ("%r = reshape [4, 1] %a4; store x[%r, %columns] if %on, %one", 4),
     ] {
         assert_eq!(proved_extents(lines), Vec::from_iter(1..=most), "{lines}");
+    }
+}
+
+#[test]
+fn loops_cover_as_far_as_they_run() {
+    let block = "%t = add %i, %a4; %r = reshape [4, 1] %t; store x[%r, %columns] if %on, %one";
+    let both = "for %zero, %n, %step { |%j: i64|\n store x[%i, %j] if %on, %one\n}";
+    for (bounds, body, most) in [
+        ("%zero, %n, %four", block, 16),
+        ("%zero, %twelve, %four", block, 12),
+        ("%start, %n, %twelve", block, 16),
+        ("%zero, %n, %step", both, 20),
+        // Gaps, a late start, no iteration, a diagonal, and a row for only the program that has it.
+        ("%zero, %n, %twelve", block, 0),
+        ("%start, %n, %four", block, 0),
+        ("%four, %n, %four", block, 0),
+        ("%zero, %zero, %four", "store x[%rows, %columns] if %on, %one", 0),
+        ("%zero, %n, %step", "store x[%i, %i] if %on, %one", 0),
+        ("%start, %n, %twelve", "%t = add %i, %a4; store x[%t, %p] if %on, %one", 0),
+    ] {
+        let lines = format!("for {bounds} {{ |%i: i64|\n{body}\n}}");
+        assert_eq!(proved_extents(&lines), Vec::from_iter(1..=most), "{lines}");
     }
 }
 

@@ -53,11 +53,12 @@ fn clear_unless_overwritten(
     fresh: &mut Positions,
 ) -> Result<()> {
     // A configuration that cannot be traced proves nothing. The launch reports it, if it matters.
+    let mut operands = Operands::default();
     let traced = config.and_then(|config| {
-        bound.specialize(stream, config, &bound.evaluate(config), &mut Operands::default()).ok()?
+        bound.specialize(stream, config, &bound.evaluate(config), &mut operands).ok()?
     });
     for at in std::mem::take(fresh) {
-        if traced.is_some_and(|traced| is_overwritten(bound, traced, at)) {
+        if traced.is_some_and(|traced| is_overwritten(bound, traced, &operands.dims, at)) {
             fresh.push(at);
         } else {
             clear(bound, stream, at)?;
@@ -66,11 +67,11 @@ fn clear_unless_overwritten(
     Ok(())
 }
 
-fn is_overwritten(bound: &Bound, traced: Traced, at: usize) -> bool {
+fn is_overwritten(bound: &Bound, traced: Traced, dims: &[usize], at: usize) -> bool {
     let (kernel, name) = (&traced.variant.kernel, bound.definition().params[at].name);
     let tensor = kernel.signature.tensors.iter().find(|(_, tensor)| tensor.name == name);
     tensor.zip(bound.args[at].as_layout()).is_some_and(|((id, _), layout)| {
-        tile_ir::overwrites(kernel, id, layout.shape(), traced.grid.map(u128::from))
+        tile_ir::overwrites(kernel, id, layout.shape(), tile_ir::Sizes { dims, grid: traced.grid })
     })
 }
 
