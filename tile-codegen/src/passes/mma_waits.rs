@@ -135,7 +135,9 @@ impl Pass<'_> {
                 if let Some(reader) =
                     sequence.dots.iter_mut().rfind(|dot| dot.reads.contains(&stage))
                 {
-                    return reader.releases.push(stage);
+                    // The producer fills the pipelines in their order, so it waits for the first one first.
+                    reader.releases.push(stage);
+                    return reader.releases.sort_by_key(|&(pipeline, wait)| (wait, pipeline));
                 }
             }
             (&Op::Scheduled(ScheduledOp::View { buffer, is_previous, .. }), _) => {

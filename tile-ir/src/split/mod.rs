@@ -20,6 +20,8 @@ mod build;
 mod merge;
 mod softmax;
 mod state;
+mod task;
+mod workspace;
 
 use crate::{InstId, Kernel, Op, Result, Type, optimize};
 use state::Merge;

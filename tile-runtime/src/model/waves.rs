@@ -21,7 +21,7 @@ const REGISTER_BYTES: usize = 256 << 10;
 const THREAD_BYTES: usize = 56 * 4;
 
 /// What one block writes to the workspace, or reads from it, in a cycle.
-const MERGED_BYTES: f64 = 40.0;
+const MERGED_BYTES: f64 = 32.0;
 /// What each of its threads may have in flight then.
 const MERGE_THREAD_BYTES: usize = 48 * 4;
 /// A part has at least so many iterations, or it would spend its time filling its pipeline.

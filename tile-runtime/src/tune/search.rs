@@ -54,7 +54,7 @@ pub(super) fn search(
     };
     let (mut batch, mut tried_splits) = (fresh_batch(&mut untried), false);
     loop {
-        tried += batch.len();
+        tried += if tried_splits { 0 } else { batch.len() };
         let holder = best.as_ref().map(|best| &best.config[..]).or(holder);
         let configs = holder.into_iter().chain(batch.iter().map(Sizes::as_slice));
         let mut field = Vec::from_iter(configs.map(|c| Candidate::trace(bound, stream, c, true)));
