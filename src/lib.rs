@@ -138,6 +138,8 @@ mod pages {
     mod sizes {}
     #[doc = include_str!("../docs/guide/snapshots.md")]
     mod snapshots {}
+    #[doc = include_str!("../docs/guide/splits.md")]
+    mod splits {}
     #[doc = include_str!("../docs/guide/tutorial.md")]
     mod tutorial {}
 }

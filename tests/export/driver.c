@@ -50,10 +50,10 @@ int cuDeviceGetAttribute(int *value, int attribute) {
 }
 
 int cuMemAlloc_v2(uint64_t *address) {
-    *address = ++allocations << 32;
+    *address = (++allocations + (uint64_t)setting("STAND_IN_ALLOCATED", 0)) << 32;
     return record("allocate %" PRIu64 "\n", *address), 0;
 }
-int cuMemAllocAsync(uint64_t *address) { return cuMemAlloc_v2(address); }
+int cuMemAllocAsync(uint64_t *address) { return setting("STAND_IN_IS_FULL", 0) ? 2 : cuMemAlloc_v2(address); }
 int cuMemAllocFromPoolAsync(uint64_t *address) { return cuMemAlloc_v2(address); }
 
 /* Streams and events are numbers. With STAND_IN_ORDER, all that orders work is recorded too. */

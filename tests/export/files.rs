@@ -40,8 +40,8 @@ fn a_damaged_or_newer_manifest_is_an_error_with_its_line() -> Result<()> {
     let edits = [
         (
             "version = 1",
-            "version = 2",
-            "the file has version 2, and this Tile reads 1: upgrade Tile",
+            "version = 3",
+            "the file has version 3, and this Tile reads 2: upgrade Tile",
         ),
         ("target = \"sm_90\"", "target = \"sm_9\"", "expected a target"),
         ("threads = ", "threads = -", "expected a number from 1 to 1024"),

@@ -181,6 +181,59 @@ fn a_persistent_matmul_with_tensor_maps() {
     });
 }
 
+#[test]
+fn a_split_matmul_takes_a_workspace_or_stays_whole() {
+    with_stand_in(|driver| {
+        let dev = Device::cuda(0)?;
+        let (m, n, k) = (257, 80, 328);
+        let (a, b, mut c) = (dev.zeros([m, k])?, dev.zeros([k, n])?, dev.zeros([m, n])?);
+        let [at_a, at_b, at_c] = addresses(driver);
+        let config = matmul::Config { splits: 3, ..Default::default() };
+        matmul(&a, &b, &mut c).config(config).launch(&dev)?;
+        let native = driver.take();
+
+        let export = matmul(&a, &b, &mut c).config(config).export("split", Target::Sm90)?;
+        assert!(export.to_string().starts_with("version = 2\n"));
+        let caller = driver.build(&export, "tile_split", "t[0], t[1], t[2]")?;
+        let dense = |at, rows, len| tensor(at, BF16, &[rows as i64, len as i64], &[len as i64, 1]);
+        let arguments = [dense(at_a, m, k), dense(at_b, k, n), dense(at_c, m, n)];
+        let (a, b) = (numbers(m * k), numbers(k * n));
+        let half = |all: &[f32]| bytes(&Vec::from_iter(all.iter().copied().map(bf16::from_f32)));
+        let sum = |at: usize| (0..k).map(|l| a[at / n * k + l] * b[l * n + at % n]).sum();
+        let call = |setting: (&str, &str)| {
+            // The caller allocates nothing else, and so must not start at the tensors' addresses.
+            let record = caller.call_with(&[("STAND_IN_ALLOCATED", "3"), setting], &arguments);
+            let record = record.unwrap();
+            let mut buffers = vec![(at_a, half(&a)), (at_b, half(&b)), (at_c, vec![0; 2 * m * n])];
+            let workspace = record.iter().find_map(|it| it.strip_prefix("allocate ")?.parse().ok());
+            buffers.extend(workspace.map(|at| (at, vec![0; 1 << 20])));
+            driver.simulate(&record, &mut buffers);
+            assert!(buffers[2].1 == half(&Vec::from_iter((0..m * n).map(sum))), "{setting:?}");
+            record
+        };
+        let from_launch = |record: &[String]| {
+            let rest = record.iter().skip_while(|line| !line.starts_with("launch "));
+            Vec::from_iter(rest.cloned())
+        };
+        assert_eq!(from_launch(&call(("STAND_IN_ORDER", "0"))), from_launch(&native));
+
+        // The counters are cleared before the launch, and the workspace is freed after it.
+        let record = call(("STAND_IN_ORDER", "1"));
+        let steps = record.iter().filter_map(|line| match line.split_once(' ')? {
+            ("write", what) => Some(what),
+            ("launch", _) => Some("launch"),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(steps), ["77 17179869184", "launch", "77 17179869184"]);
+
+        let record = call(("STAND_IN_IS_FULL", "1"));
+        assert!(!record.iter().any(|line| line.starts_with("allocate ")));
+        let tall = [dense(at_a, 1 << 22, 8), dense(at_b, 8, n), dense(1 << 40, 1 << 22, n)];
+        caller.refuses(&tall, "`grid[0]` is 65536, and must be from 1 to 65535: the code splits");
+        Ok(())
+    });
+}
+
 #[tile::jit(grid = [x, y, z], warps = 1)]
 fn number_programs(out: &mut [i32], x: usize, y: usize, z: usize) {
     let [column, row, layer] = [program_id(0), program_id(1), program_id(2)];

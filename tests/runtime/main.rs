@@ -32,6 +32,7 @@ mod sweeps;
 mod tuning;
 mod verdicts;
 mod views;
+mod workspace;
 
 use std::fmt::Debug;
 use std::io::Write;

@@ -71,6 +71,8 @@ fn a_seed_always_gives_the_same_case() {
 #[test]
 fn every_loop_feature_comes_with_no_iteration_and_with_fewer_than_the_stages() {
     let [mut empty, mut short, mut long] = [(); 3].map(|()| Feature::ALL.to_vec());
+    // The optimiser may remove an empty loop, and the one that is then first may not be exact in any order.
+    empty.retain(|&feature| feature != Feature::Split);
     for seed in 0..3000 {
         let case = generate(seed, Scale::Small).unwrap();
         for (feature, iterations) in case.features {

@@ -12,12 +12,13 @@ use tile::prelude::*;
 
 /// The elements of a tile, if there are that many.
 const TILE: usize = 8192;
-/// An axis is cut into no more parts than make this many programs.
+/// An axis is cut into no more parts than make this many programs. The kernels take no further `splits`, so the
+/// order of a sum depends on the shape alone.
 const PROGRAMS: usize = 16384;
 /// The tiles of the shortest part.
 const MIN_ITERATIONS: usize = 2;
 
-#[tile::jit(grid = A * B * C * D * M.div_ceil(BM) * Parts, warps = 8)]
+#[tile::jit(grid = A * B * C * D * M.div_ceil(BM) * Parts, warps = 8, splits = 1)]
 #[tile::derive(COUNTING = counting([A, B, C, D, M.div_ceil(BM), Parts]))]
 fn fold_parts<
     T: Item,
@@ -55,7 +56,7 @@ fn fold_parts<
 }
 
 /// Finds the least radix of each part. With `origins`, `x` holds what an earlier launch found.
-#[tile::jit(grid = A * B * C * D * M.div_ceil(BM) * Parts, warps = 8)]
+#[tile::jit(grid = A * B * C * D * M.div_ceil(BM) * Parts, warps = 8, splits = 1)]
 #[tile::derive(COUNTING = counting([A, B, C, D, M.div_ceil(BM), Parts]))]
 fn search_parts<
     T: Item,

@@ -7,7 +7,7 @@ use crate::backend::program::Code;
 use crate::device::stream::SIMULATED_RESIDENT_BLOCKS;
 use crate::memory::buffer::ALIGN_BYTES;
 use crate::tensor::layout::Layout;
-use tile_codegen::{Facts, IntFacts};
+use tile_codegen::{Facts, IntFacts, TensorFacts};
 use tile_ir::split::{MAX_SIDE, MAX_SPLIT_PROGRAMS, MAX_TASKS, Tasks};
 use tile_ir::{Constant, ElemType, Type};
 
@@ -27,13 +27,21 @@ pub(crate) fn whole_programs(programs: u64, resident: u64) -> u64 {
 /// Adds the facts that hold of a split kernel's own operands in every launch.
 pub(crate) fn add_facts(facts: &mut Facts, state: &[Type]) {
     facts.is_ordered = true;
-    let tasks = Tasks { grid: [3; 3], whole: 3, parts: 3 };
-    for tensor in workspace(state, tasks.rows(), 0) {
-        facts.tensors.push(tensor.facts());
+    for tensor in irregular_workspace(state) {
+        // An export allocates the workspace at each launch, and encodes no tensor map for it.
+        facts.tensors.push(TensorFacts { mappable: false, ..tensor.facts() });
     }
-    for scalar in scalars(tasks) {
+    for scalar in scalars(IRREGULAR) {
         facts.scalars.push(IntFacts::of_scalar(scalar));
     }
+}
+
+/// A launch of which no more is true than of any other.
+const IRREGULAR: Tasks = Tasks { grid: [3; 3], whole: 3, parts: 3 };
+
+/// The tensors in its workspace. Every workspace has their strides.
+pub(crate) fn irregular_workspace(state: &[Type]) -> impl Iterator<Item = Tensor> {
+    workspace(state, IRREGULAR.rows(), 0)
 }
 
 pub(crate) struct SplitLaunch<'a> {

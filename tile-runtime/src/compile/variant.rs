@@ -37,14 +37,14 @@ pub(crate) struct Variant {
     demand: OnceLock<Demand>,
     split: OnceLock<Result<std::result::Result<Box<Variant>, Refusal>>>,
     /// If it is itself a split kernel, what a part hands on. Its IR is then optimised already.
-    split_state: Option<Vec<Type>>,
+    pub(crate) split_state: Option<Vec<Type>>,
 }
 
 /// A kernel after the passes that all devices share.
 pub(crate) struct Optimized {
     pub(crate) kernel: Kernel,
     log: Option<Log>,
-    split_state: Option<Vec<Type>>,
+    pub(crate) split_state: Option<Vec<Type>>,
 }
 
 impl Optimized {

@@ -1,11 +1,13 @@
-//! Writes a manifest's launcher in C11, around the fixed text of `types.h` and `launcher.c`.
+//! Writes a manifest's launcher in C11, around the fixed text of `types.h`, `launcher.c` and `split.c`.
 //!
 //! A user's text reaches C only through `identifier`, `literal` and `comment`. Every identifier has a
 //! prefix, so that none is a keyword, a macro or a name of the C library.
 
-use super::manifest::{Argument, Check, Grid, Manifest, Map, Test, Value};
+use super::manifest::{Argument, Check, Grid, Manifest, Map, Split, Test, Value};
+use crate::memory::buffer::ALIGN_BYTES;
 use tile_codegen::{MAX_PERSISTENT_PROGRAMS, MAX_PROGRAMS};
 use tile_ir::ElemType;
+use tile_ir::split::{MAX_SPLIT_PROGRAMS, MAX_TASKS};
 
 /// Letters, digits and `_` stay, and any other character becomes its code.
 fn identifier(prefix: &str, name: &str) -> String {
@@ -150,7 +152,7 @@ pub(super) fn source(manifest: &Manifest, ptx: &str) -> String {
 static const char kernel_name[] = {name};
 static const char entry[] = {entry};
 
-{fixed}
+{fixed}{split}
 {prototype} {{
     {body}
 }}
@@ -177,9 +179,29 @@ tile_status {symbol}_load({symbol}_kernel *kernel, tile_error *error) {{
         name = literal(&manifest.name),
         entry = literal(&manifest.entry),
         fixed = include_str!("launcher.c"),
+        split = manifest.split.as_ref().map(split_source).unwrap_or_default(),
         prototype = launcher.prototype(),
         body = launcher.body().join("\n").replace('\n', "\n    "),
         bytes = String::from_iter(bytes),
+    )
+}
+
+fn split_source(Split { parts, row_bytes }: &Split) -> String {
+    format!(
+        r#"
+#define PARTS {parts}
+#define STATES {states}
+#define COUNTERS {MAX_SPLIT_PROGRAMS}
+#define MAX_TASKS {MAX_TASKS}
+#define ALIGN_BYTES {ALIGN_BYTES}
+
+static const uint64_t row_bytes[] = {{{row_bytes}}};
+
+{fixed}"#,
+        states = row_bytes.len(),
+        // C has no empty arrays.
+        row_bytes = joined(row_bytes.iter().chain([&0])),
+        fixed = include_str!("split.c"),
     )
 }
 
@@ -231,6 +253,9 @@ impl<'a> Launcher<'a> {
             Value::Shape(at, axis) => format!("{}.shape[{axis}]", names[at]),
             Value::Stride(at, axis) => format!("{}.strides[{axis}]", names[at]),
             Value::Programs(axis) => format!("programs[{axis}]"),
+            Value::Whole => "split.whole".into(),
+            Value::Tasks => "split.tasks".into(),
+            Value::Workspace(at) => format!("(int64_t)split.workspace[{at}]"),
         }
     }
 
@@ -296,7 +321,7 @@ impl<'a> Launcher<'a> {
 
     /// The statements of the launch function.
     fn body(&self) -> Vec<String> {
-        let Manifest { grid, params, maps, requires, assumes, .. } = self.manifest;
+        let Manifest { grid, split, params, maps, requires, assumes, .. } = self.manifest;
         let mut lines = vec![
             "const tile_loaded *loaded = kernel ? &kernel->loaded : NULL;".to_owned(),
             "TRY(check_context(loaded, error));".into(),
@@ -335,11 +360,18 @@ impl<'a> Launcher<'a> {
             lines.push("tensor_map maps[MAPS];".into());
             lines.extend(maps.iter().enumerate().map(|map| self.encode(map)));
         }
+        if split.is_some() {
+            lines.push("split_launch split;".into());
+            lines.push("TRY(begin_split(loaded, stream, programs, &split, error));".into());
+        }
         let words = params.iter().map(|&param| format!("&(uint64_t){{{}}}", self.word(param)));
         let pointers = (0..maps.len()).map(|at| format!("&maps[{at}]")).chain(words);
         let pointers = String::from_iter(pointers.map(|pointer| format!("    {pointer},\n")));
         lines.push(format!("void *params[] = {{\n{pointers}    NULL\n}};"));
-        lines.push("return dispatch(loaded, stream, programs, params, error);".into());
+        lines.push(match split {
+            Some(_) => "return dispatch_split(loaded, stream, &split, params, error);".into(),
+            None => "return dispatch(loaded, stream, programs, params, error);".into(),
+        });
         lines
     }
 }

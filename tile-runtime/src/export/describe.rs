@@ -4,18 +4,22 @@
 //! call pass too. Facts are taken apart field by field, so that a new one cannot go unchecked.
 
 use super::format::checksum;
-use super::manifest::{Argument, Check, Grid, Manifest, Map, Test, Value};
+use super::manifest::{Argument, Check, Grid, Manifest, Map, Split, Test, Value};
 use crate::backend::operands::Operands;
+use crate::backend::split;
+use crate::compile::variant::Variant;
 use crate::error::fail;
 use crate::kernel::bind::Bound;
 use crate::kernel::call;
 use crate::kernel::definition::ShowConfig;
+use crate::knobs::Knobs;
 use crate::tensor::argument::Value as Passed;
 use crate::{Result, Target};
 use tile_codegen::{
     Facts, IntFacts, MAX_MAPPED_STRIDE, Output, Param, SMALL_INT, SMALL_STRIDE, StrideFacts,
     TensorFacts,
 };
+use tile_ir::split::MAX_SIDE;
 use tile_ir::{Constant, DimId, ElemType, Extent, Id, Kernel, TensorId, least_snug_in};
 
 const COMPILED: &str = "the code was compiled for that";
@@ -38,13 +42,17 @@ pub(super) fn describe(
         );
     }
     let variant = bound.trace_uncached(config, call::options(bound, config, None)?)?;
-    let optimized = variant.optimize()?;
+    let (evaluated, mut operands) = (bound.evaluate(config), Operands::default());
+    bound.operands(&evaluated.generics, &mut operands)?;
+    let parts = Knobs::of(config).splits as u32;
+    let may_split =
+        parts > 1 && variant.grid(evaluated.grid, &operands.dims)?.is_none_or(split::fits);
+    let code = if may_split { variant.split()?.unwrap_or(&variant) } else { &variant };
+    let optimized = code.optimize()?;
     if optimized.has_log() {
         fail!(Kernel, "it prints or asserts, and only Tile's own launch reads that back");
     }
-    let output = variant.generate(&optimized, target)?;
-    let (evaluated, mut operands) = (bound.evaluate(config), Operands::default());
-    bound.operands(&evaluated.generics, &mut operands)?;
+    let output = code.generate(&optimized, target)?;
 
     let (definition, kernel) = (bound.definition(), &variant.kernel);
     let call = Call::new(bound, kernel, &operands);
@@ -72,10 +80,16 @@ pub(super) fn describe(
             Some(_) => Grid::Given(definition.grid.into()),
             None => Grid::Tiles(tiles.collect()),
         },
-        params: output.params.iter().filter_map(|&param| call.param(param)).collect(),
+        split: code.split_state.as_ref().map(|state| Split {
+            parts,
+            row_bytes: state.iter().map(|ty| (ty.count() * ty.elem.bytes()) as u32).collect(),
+        }),
+        params: (output.params.iter())
+            .filter_map(|&param| call.split_param(code, parts, param).or_else(|| call.param(param)))
+            .collect(),
         maps: maps.collect(),
         requires: call.requires(),
-        assumes: call.assumes(&variant.facts, &output),
+        assumes: call.assumes(&variant.facts, &output, code.split_state.is_some()),
         arguments: call.arguments,
     };
     Ok((manifest, output.ptx))
@@ -192,6 +206,28 @@ impl<'a> Call<'a> {
         })
     }
 
+    /// A parameter that only the split kernel has, or that means another thing in it.
+    fn split_param(&self, code: &Variant, parts: u32, param: Param) -> Option<Value> {
+        let state = code.split_state.as_ref()?;
+        let in_workspace = |id: TensorId| id.index().checked_sub(self.tensors.len());
+        Some(match param {
+            Param::Address(id) => Value::Workspace(in_workspace(id)?),
+            Param::Stride(id, axis) => {
+                let tensor = split::irregular_workspace(state).nth(in_workspace(id)?)?;
+                Value::Constant(tensor.layout.strides()[axis])
+            }
+            // In the order of `Tasks::scalars`.
+            Param::Scalar(id) => match id.index().checked_sub(self.scalars.len())? {
+                axis @ 0..3 => Value::Programs(axis),
+                3 => Value::Whole,
+                _ => Value::Constant(parts.into()),
+            },
+            Param::Programs(0) => Value::Tasks,
+            Param::Programs(_) => Value::Constant(1),
+            _ => return None,
+        })
+    }
+
     fn requires(&self) -> Vec<Check> {
         let (mut checks, signature) = (Checks::default(), &self.kernel.signature);
         for (shape, extent) in self.axes() {
@@ -248,7 +284,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn assumes(&self, facts: &Facts, output: &Output) -> Vec<Check> {
+    fn assumes(&self, facts: &Facts, output: &Output, is_split: bool) -> Vec<Check> {
         let Facts { dims, tensors, scalars, grid, is_ordered: _, lists: _ } = facts;
         let mut checks = Checks::default();
         for limit in &self.kernel.limits {
@@ -294,8 +330,12 @@ impl<'a> Call<'a> {
         }
         // The launcher itself checks the number of programs, which is all that a persistent kernel adds.
         for axis in 0..3 {
-            let because = "the code was compiled for that, so export from a larger grid";
-            let most = grid.max_programs(axis) as i64;
+            let (most, because) = if is_split {
+                (MAX_SIDE as i64 - 1, "the code splits its loop, so export with `splits` of 1")
+            } else {
+                let because = "the code was compiled for that, so export from a larger grid";
+                (grid.max_programs(axis) as i64, because)
+            };
             checks.add(Value::Programs(axis), Test::Within(1, most), because);
         }
         checks.0

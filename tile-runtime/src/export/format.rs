@@ -1,9 +1,15 @@
 //! The text of a manifest, which is TOML. `docs/guide/export.md` describes it.
 
-use super::manifest::{Argument, Check, Grid, Manifest, Map, Test, Value};
+use super::manifest::{Argument, Check, Grid, Manifest, Map, Split, Test, Value};
 use std::hash::Hasher;
 
-pub(super) const VERSION: usize = 1;
+pub(super) const NEWEST_VERSION: usize = 2;
+
+/// The oldest version that has all of a manifest's keys.
+fn version(manifest: &Manifest) -> usize {
+    let rounds = manifest.maps.iter().any(|map| map.rounds_to_tf32);
+    if rounds || manifest.split.is_some() { 2 } else { 1 }
+}
 
 /// FNV-1a, as version 1 prescribes. A checkout's line ends do not count.
 pub(super) fn checksum(text: &str) -> String {
@@ -23,7 +29,7 @@ fn quoted(text: &str) -> String {
 
 pub(super) fn print(manifest: &Manifest) -> String {
     let body = body(manifest);
-    format!("version = {VERSION}\nchecksum = \"{}\"\n{body}", checksum(&body))
+    format!("version = {}\nchecksum = \"{}\"\n{body}", version(manifest), checksum(&body))
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> String {
@@ -31,8 +37,8 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// All that the checksum covers. Version 1 takes it over this very layout, in which a reader prints the
-/// values again, so that a manifest may be reformatted. A serializer's layout would need a new version,
-/// whose C headers would not compile beside those that users have saved.
+/// values again, so that a manifest may be reformatted. A serializer's layout would not give the
+/// checksums that users have saved.
 pub(super) fn body(manifest: &Manifest) -> String {
     let Manifest { arguments, threads, shared_bytes, persistent, .. } = manifest;
     let value = |value: Value| quoted(&value.text(arguments));
@@ -55,6 +61,9 @@ pub(super) fn body(manifest: &Manifest) -> String {
         quoted(&manifest.entry),
         list(manifest.params.iter().copied().map(value)),
     );
+    if let Some(Split { parts, row_bytes }) = &manifest.split {
+        text += &format!("split = {{ parts = {parts}, row_bytes = {row_bytes:?} }}\n");
+    }
     let mut rows = |key: &str, rows: &mut dyn Iterator<Item = String>| {
         let rows = String::from_iter(rows.map(|row| format!("  {{ {row} }},\n")));
         text += &format!("\n{key} = [\n{rows}]\n");

@@ -335,7 +335,7 @@ static tile_status encode(tensor_map *map, const tile_tensor *tensor, int elem_b
 /* A kernel that takes the grid's sizes as parameters finds its programs itself. If it is persistent, it
  * gets the fewest blocks that finish in the fewest waves. If not, it gets a block for each program, in
  * rows of equal length that keep within CUDA's limits. */
-static tile_status dispatch(const tile_loaded *loaded, void *stream, const int64_t programs[3], void **params,
+HELPER tile_status dispatch(const tile_loaded *loaded, void *stream, const int64_t programs[3], void **params,
                             tile_error *error) {
     int64_t x = programs[0], y = programs[1], z = programs[2];
     if (x > MAX_PROGRAMS / y / z)

@@ -20,6 +20,7 @@ pub(super) struct Manifest {
     /// How many programs a block of a persistent kernel takes at a time, or else 0.
     pub(super) persistent: u32,
     pub(super) grid: Grid,
+    pub(super) split: Option<Split>,
     /// The entry's parameters after its tensor maps, of 8 bytes each.
     pub(super) params: Vec<Value>,
     pub(super) arguments: Vec<Argument>,
@@ -36,6 +37,14 @@ pub(super) enum Grid {
     Tiles(Vec<(Value, u32)>),
     /// The caller gives it, since it is this Rust expression.
     Given(String),
+}
+
+/// The kernel splits the first loop of each program in the last wave, as `tile_ir::split` describes.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Split {
+    pub(super) parts: u32,
+    /// The workspace holds the counters, and then one tensor for each of these, with a row for each part.
+    pub(super) row_bytes: Vec<u32>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -70,6 +79,12 @@ pub(super) enum Value {
     Stride(usize, usize),
     /// The programs on an axis of the grid.
     Programs(usize),
+    /// The programs that a split launch leaves whole.
+    Whole,
+    /// The size of a split kernel's own grid.
+    Tasks,
+    /// The address of a tensor in the workspace.
+    Workspace(usize),
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -108,12 +123,23 @@ impl Value {
             Value::Shape(at, axis) => format!("{}.shape[{axis}]", name(at)),
             Value::Stride(at, axis) => format!("{}.strides[{axis}]", name(at)),
             Value::Programs(axis) => format!("grid[{axis}]"),
+            Value::Whole => "split.whole".into(),
+            Value::Tasks => "split.tasks".into(),
+            Value::Workspace(at) => format!("split.workspace[{at}]"),
         }
     }
 
-    /// The inverse of [`Value::text`].
-    pub(super) fn parse(text: &str, arguments: &[Argument]) -> Option<Value> {
+    /// The inverse of [`Value::text`]. Only a parameter can be a value of the split.
+    pub(super) fn parse(
+        text: &str,
+        arguments: &[Argument],
+        split: Option<&Split>,
+    ) -> Option<Value> {
         let mut all = Vec::from_iter((0..3).map(Value::Programs));
+        if let Some(split) = split {
+            all.extend([Value::Whole, Value::Tasks]);
+            all.extend((0..=split.row_bytes.len()).map(Value::Workspace));
+        }
         for (at, argument) in arguments.iter().enumerate() {
             match argument.axes {
                 Some(_) => all.extend([Value::Address(at), Value::Position(at)]),

@@ -1,7 +1,7 @@
 //! Reads a manifest: serde gives its rows, whose names and numbers are then checked.
 
-use super::format::{VERSION, body, checksum};
-use super::manifest::{Argument, Check, Grid, Manifest, Map, Test, Value};
+use super::format::{NEWEST_VERSION, body, checksum};
+use super::manifest::{Argument, Check, Grid, Manifest, Map, Split, Test, Value};
 use crate::files::toml_text::Source;
 use crate::{Result, Target};
 use serde::Deserialize;
@@ -33,6 +33,7 @@ struct File {
     persistent: Number,
     grid: Spanned<GridRow>,
     params: Vec<Text>,
+    split: Option<SplitRow>,
     argument: Vec<Spanned<ArgumentRow>>,
     map: Vec<MapRow>,
     require: Vec<CheckRow>,
@@ -51,6 +52,13 @@ enum GridRow {
 struct GridAxis {
     extent: String,
     tile: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SplitRow {
+    parts: Number,
+    row_bytes: Vec<Number>,
 }
 
 #[derive(Deserialize)]
@@ -86,12 +94,13 @@ struct CheckRow {
 }
 
 pub(super) fn parse(text: &str) -> Result<Manifest> {
-    let (source, file) = Source::open::<File>(text, "a manifest", VERSION..=VERSION)?;
+    let (source, file) = Source::open::<File>(text, "a manifest", 1..=NEWEST_VERSION)?;
     let mut reader = Reader { source: &source, arguments: Vec::new() };
     reader.arguments = each(&file.argument, |row| reader.argument(row))?;
     let target = source.expect(&file.target, "a target such as \"sm_90\"", |name| {
         Target::ALL.iter().copied().find(|target| *name == target.to_string())
     })?;
+    let split = file.split.as_ref().map(|row| reader.split(row)).transpose()?;
     let manifest = Manifest {
         name: file.name,
         kernel: file.kernel,
@@ -103,7 +112,8 @@ pub(super) fn parse(text: &str) -> Result<Manifest> {
         shared_bytes: reader.number(&file.shared_bytes, NATURAL)?,
         persistent: reader.number(&file.persistent, NATURAL)?,
         grid: reader.grid(&file.grid)?,
-        params: each(&file.params, |text| reader.value(text))?,
+        params: each(&file.params, |text| reader.value_with(text, split.as_ref()))?,
+        split,
         maps: each(&file.map, |row| reader.map(row))?,
         requires: each(&file.require, |row| reader.check(row))?,
         assumes: each(&file.assume, |row| reader.check(row))?,
@@ -143,8 +153,19 @@ impl Reader<'_> {
     }
 
     fn value(&self, text: &Text) -> Result<Value> {
-        let parse = |text: &String| Value::parse(text, &self.arguments);
+        self.value_with(text, None)
+    }
+
+    fn value_with(&self, text: &Text, split: Option<&Split>) -> Result<Value> {
+        let parse = |text: &String| Value::parse(text, &self.arguments, split);
         self.source.expect(text, "a value of the arguments or the grid", parse)
+    }
+
+    fn split(&self, row: &SplitRow) -> Result<Split> {
+        Ok(Split {
+            parts: self.number(&row.parts, 2..=256)?,
+            row_bytes: each(&row.row_bytes, |bytes| self.number(bytes, POSITIVE))?,
+        })
     }
 
     fn argument(&self, row: &Spanned<ArgumentRow>) -> Result<Argument> {

@@ -17,6 +17,7 @@ use crate::kernel::bind::{Bound, name_of};
 use crate::kernel::cache;
 use crate::kernel::call;
 use crate::kernel::definition::{Config, Definition, Instance, ShowConfig, Sizes};
+use crate::kernel::space::with_splits;
 use crate::knobs::{Knob, Knobs};
 use crate::launch::recent::Given;
 use crate::memory::claim::Claim;
@@ -109,9 +110,13 @@ impl<'a, C: Config> Launch<'a, C> {
     }
 
     /// Does all that [`launch`](Self::launch) does but run the kernel: tunes it, compiles it and loads
-    /// it. Gives the configuration that a launch would use.
+    /// it. Gives the configuration that a launch would use, with its count of `splits` if it splits.
     pub fn prepare(self, stream: &Stream) -> Result<C> {
-        self.call.prepare(stream).map(|(config, _)| C::from_sizes(&config))
+        let (config, job) = self.call.prepare(stream)?;
+        Ok(C::from_sizes(&match job {
+            Some(job) if job.parts > 1 => with_splits(&config, job.parts as usize),
+            _ => config,
+        }))
     }
 
     /// Times every configuration, a sample of a huge space, or only the pinned one. It leaves the
