@@ -1,10 +1,10 @@
 //! Matrix products.
 
-use crate::elem::{Elem, Float};
+use crate::elem::{Elem, Float, Num};
 use crate::shape::{Axis, Shape};
 use crate::tile::{SameElem, Tile};
 use crate::trace::{self, Raw};
-use tile_ir::{ElemType, Op, Precision};
+use tile_ir::{ElemType, Op, Precision, f8e4m3, f8e5m2};
 
 /// The shape of a matrix that can be multiplied by one shaped `R`: `(M, K)` by `(K, N)`, or
 /// `(B, M, K)` by `(B, K, N)` for a batch.
@@ -47,6 +47,33 @@ impl Accumulates<i8> for i32 {}
 #[diagnostic::do_not_recommend]
 impl Accumulates<u8> for i32 {}
 
+/// A type of 8 bits that [`dot_mixed`] multiplies by `R`, the other of its kind.
+#[diagnostic::on_unimplemented(
+    message = "`dot_mixed` does not multiply `{Self}` by `{R}`",
+    note = "it takes `f8e4m3` with `f8e5m2`, and `u8` with `i8`: cast other operands to one type"
+)]
+pub trait Mixes<R>: Elem {
+    /// The type of the sums.
+    type Sum: Num;
+}
+
+#[diagnostic::do_not_recommend]
+impl Mixes<f8e5m2> for f8e4m3 {
+    type Sum = f32;
+}
+#[diagnostic::do_not_recommend]
+impl Mixes<f8e4m3> for f8e5m2 {
+    type Sum = f32;
+}
+#[diagnostic::do_not_recommend]
+impl Mixes<i8> for u8 {
+    type Sum = i32;
+}
+#[diagnostic::do_not_recommend]
+impl Mixes<u8> for i8 {
+    type Sum = i32;
+}
+
 /// The matrix product, summed in `f32`. Operands keep their full precision, `f32` too.
 ///
 /// `acc += dot(a, b)` accumulates in place. For `f64` and 8-bit integers use [`Tile::add_dot`], which
@@ -70,6 +97,21 @@ pub fn dot_fast_sum<T: Float, A: MatMul<B>, B>(
     b: Tile<T, B>,
 ) -> Tile<f32, A::Output> {
     Tile::new(product(Precision::FastSum, a.raw(), b.0, &A::Output::sides()))
+}
+
+/// The product of `u8` and `i8`, summed in `i32`, or of the two kinds of fp8, summed as by [`dot_fast_sum`].
+// A function of its own, since `dot(p.cast(), v)` infers one operand's type from the other's.
+#[track_caller]
+pub fn dot_mixed<T: Mixes<U>, U: Elem, A: MatMul<B>, B>(
+    a: Tile<T, A>,
+    b: Tile<U, B>,
+) -> Tile<T::Sum, A::Output> {
+    let (precision, sum) = match a.raw().elem().is_float() {
+        true => (Precision::FastSum, ElemType::F32),
+        false => (Precision::Exact, ElemType::I32),
+    };
+    let zeros = Raw::int(sum, 0).broadcast(&A::Output::sides());
+    Tile::new(accumulate(precision, a.raw(), b.0, zeros))
 }
 
 impl<T: Elem, S: Shape> Tile<T, S> {

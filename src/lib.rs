@@ -59,12 +59,12 @@ pub use tile_macros::{python, python_module};
 pub mod prelude {
     pub use crate::bounds::{
         Accumulates, Along, Append, At, Broadcast, Fill, Fits, HasAxis, Host, Indices, Insert,
-        Last, MatMul, Meet, Operand, Paired, Position, SameElem, SameSide, SameSize, Term, TileOf,
-        Transpose, Within,
+        Last, MatMul, Meet, Mixes, Operand, Paired, Position, SameElem, SameSide, SameSize, Term,
+        TileOf, Transpose, Within,
     };
     pub use crate::collective::Collective;
     pub use crate::dim::{Dim, Span, num_programs, program_id, swizzle2d};
-    pub use crate::dot::{dot, dot_fast_sum, dot_tf32};
+    pub use crate::dot::{dot, dot_fast_sum, dot_mixed, dot_tf32};
     pub use crate::elem::{Elem, Float, Int, Logical, Num};
     pub use crate::flow::steps::unroll;
     pub use crate::flow::value::Value;
@@ -87,7 +87,7 @@ pub mod prelude {
 /// needs in its bounds are also in the [`prelude`]; the others stand behind operators and control flow.
 pub mod bounds {
     pub use crate::debug::{Printable, Truth};
-    pub use crate::dot::{Accumulates, MatMul};
+    pub use crate::dot::{Accumulates, MatMul, Mixes};
     pub use crate::elem::{Fits, Host};
     pub use crate::flow::steps::Iterate;
     pub use crate::flow::{Calls, Carries, CompileTime, Condition, RunTime, Stage};

@@ -151,3 +151,50 @@ fn dequantised_weights_stay_in_registers() -> tile::Result<()> {
     }
     Ok(())
 }
+
+#[tile::jit]
+fn mixed<T: Mixes<U>, U: Elem, K: Dim>(
+    a: &Tensor<T, { (64, K) }>,
+    b: &Tensor<U, { (32, K) }>,
+    c: &mut Tensor<f32, shape![64, 32]>,
+) {
+    let mut acc = zeros::<T::Sum, shape![64, 32]>();
+    for k in K::tiles::<64>() {
+        acc += dot_mixed(a.load((.., k)), b.load((.., k)).t());
+    }
+    c.store((.., ..), acc.cast());
+}
+
+/// Each operand repeats some values that the other's type would read differently.
+fn check_mixed<T: Mixes<U>, U: Elem>(
+    left: [(T, f32); 3],
+    right: [(U, f32); 3],
+    path: &str,
+) -> tile::Result<()> {
+    let k = 144;
+    let a = Vec::from_iter((0..64 * k).map(|at| left[at * at / 7 % 3]));
+    let b = Vec::from_iter((0..32 * k).map(|at| right[at * at / 5 % 3]));
+    let sum = |at: usize| (0..k).map(|i| a[at / 32 * k + i].1 * b[at % 32 * k + i].1).sum::<f32>();
+    for dev in Device::for_tests()? {
+        let x = dev.upload(&Vec::from_iter(a.iter().map(|it| it.0)), [64, k])?;
+        let y = dev.upload(&Vec::from_iter(b.iter().map(|it| it.0)), [32, k])?;
+        let mut c = dev.zeros([64, 32])?;
+        mixed(&x, &y, &mut c).launch(&dev)?;
+        assert!(c.to_vec()? == Vec::from_iter((0..64 * 32).map(sum)), "on {dev}");
+        takes(mixed(&x, &y, &mut c), Target::Sm89, &[path])?;
+        takes(mixed(&x, &y, &mut c), Target::Sm90, &["WgmmaShared"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn operands_of_two_types_each_keep_their_own() -> tile::Result<()> {
+    let unsigned = [1u8, 128, 255].map(|x| (x, f32::from(x)));
+    let signed = [-128i8, -1, 127].map(|x| (x, f32::from(x)));
+    check_mixed(unsigned, signed, "DotInt8")?;
+    check_mixed(signed, unsigned, "DotInt8")?;
+    let precise = [-2.0, 1.0, 3.0].map(|x| (f8e4m3::from_f32(x), x));
+    let wide = [-1.0, 2.0, 4.0].map(|x| (f8e5m2::from_f32(x), x));
+    check_mixed(precise, wide, "DotFp8")?;
+    check_mixed(wide, precise, "DotFp8")
+}

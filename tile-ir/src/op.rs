@@ -303,7 +303,8 @@ pub enum Op {
     /// from the end, and "earlier" follows that direction.
     Scan { axis: usize, reverse: bool },
     /// `(a[M, K], b[K, N], acc[M, N]) -> acc + a · b`, summed in any order. At rank 3 all three
-    /// share a leading batch axis. [`ElemType::accumulator`] gives the type of `acc`.
+    /// share a leading batch axis. [`ElemType::accumulator`] gives the type of `acc`. The operands have
+    /// one type, or are the two kinds of fp8, or `i8` and `u8`.
     Dot(Precision),
 
     /// `(indices.., mask, fill) -> y`: see [`Access`]. Where the mask is false or an index is out of

@@ -254,7 +254,9 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
         }
         Op::Dot(precision) => {
             let [a, b, acc] = operands(args)?;
-            let elem = common(&[a, b], 2, |elem| match precision {
+            let is_mixed =
+                matches!((a.elem, b.elem), (E4M3, E5M2) | (E5M2, E4M3) | (I8, U8) | (U8, I8));
+            let elem = common(&[a, if is_mixed { a } else { b }], 2, |elem| match precision {
                 Precision::Exact => elem.accumulator().is_some(),
                 Precision::Tf32 => elem == F32,
                 Precision::FastSum => matches!(elem, E4M3 | E5M2),

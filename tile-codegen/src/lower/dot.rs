@@ -254,7 +254,7 @@ impl Lowerer<'_> {
         k: usize,
     ) -> Reg {
         let vals: Vec<Val> = (k..k + mma.word()).map(|k| tile.at(&moved(coord, axis, k))).collect();
-        self.b.pack_regs(mma.elem, &vals)[0]
+        self.b.pack_regs(tile.elem, &vals)[0]
     }
 
     /// As `word`, for `mma.sync`, which would cut the low bits off an `f32`.

@@ -14,7 +14,9 @@ pub const COLUMNS_LOG2: u32 = 3;
 /// rows of A or columns of B. A tile too small for a fragment gives it duplicates.
 #[derive(Clone, Copy, Debug)]
 pub struct Mma {
+    /// The left operand's type. The right one's is as wide.
     pub elem: ElemType,
+    pub right_elem: ElemType,
     /// The elements along K of one instruction.
     pub depth: usize,
     pub path: Path,
@@ -36,7 +38,8 @@ impl Mma {
             (_, Op::Dot(Precision::FastSum)) if has_fp8 => (32, Path::DotFp8),
             _ => return None,
         };
-        kernel.shape(dot.args[0]).last()?.is_multiple_of(depth).then_some(Mma { elem, depth, path })
+        let mma = Mma { elem, right_elem: kernel.elem(dot.args[1]), depth, path };
+        kernel.shape(dot.args[0]).last()?.is_multiple_of(depth).then_some(mma)
     }
 
     /// The bits that tell an operand's registers apart, in the instruction's order. Only the left

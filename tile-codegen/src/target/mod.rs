@@ -18,6 +18,8 @@ pub type PtxVersion = (u32, u32);
 pub(crate) const HOPPER_PTX: PtxVersion = (8, 0);
 /// The first version with `mma.sync` on fp8.
 pub(crate) const FP8_MMA_PTX: PtxVersion = (8, 4);
+/// The first version with `wgmma` on `u8` and `s8` together.
+pub(crate) const MIXED_INT_WGMMA_PTX: PtxVersion = (8, 4);
 
 /// A GPU architecture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -1,6 +1,6 @@
 //! When a `Dot` runs on Hopper's `wgmma`.
 
-use super::{Machine, Mma, Schedule};
+use super::{MIXED_INT_WGMMA_PTX, Machine, Mma, Schedule};
 use tile_ir::{ElemType, Inst, Kernel, Op, RegionId};
 
 /// A warpgroup has 128 threads.
@@ -34,7 +34,9 @@ impl Machine {
     }
 
     fn has_wgmma_for(self, kernel: &Kernel, dot: &Inst, rows: usize, columns: usize) -> bool {
-        kernel.elem(dot.args[0]) != ElemType::F64
+        let [left, right] = [0, 1].map(|at| kernel.elem(dot.args[at]));
+        left != ElemType::F64
+            && (left == right || left.is_float() || self.max_ptx_version >= MIXED_INT_WGMMA_PTX)
             && rows.is_multiple_of(ROWS)
             && columns.is_multiple_of(MIN_COLUMNS)
             && self.thread_bits >= WARPGROUP_BITS

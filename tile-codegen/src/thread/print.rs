@@ -3,7 +3,7 @@
 use super::{BufferId, Class, Instr, Node, Opcode, Operand, Program, Reg, ptxas};
 use crate::layout::shared::{BANK_ROW_BYTES, SWIZZLE_ALIGN_BYTES};
 use crate::output::Param;
-use crate::target::{FP8_MMA_PTX, HOPPER_PTX, PtxVersion, Target};
+use crate::target::{FP8_MMA_PTX, HOPPER_PTX, MIXED_INT_WGMMA_PTX, PtxVersion, Target};
 use std::fmt::Write;
 use tile_ir::{Arena, Id, Kernel, Loc, Table};
 
@@ -240,14 +240,17 @@ impl Printer<'_> {
         self.line(depth, &format!("${name}{number}:"));
     }
 
-    /// The version that an instruction needs, if it works on fp8.
-    fn fp8_version(&self, opcode: Opcode) -> Option<PtxVersion> {
+    /// The version that an instruction needs, where its target alone does not say.
+    fn needed_version(&self, opcode: Opcode) -> Option<PtxVersion> {
         match opcode {
             Opcode::Inline(id) => {
                 // The user's text may hold any such instruction.
                 let text = &self.program.inline_texts[id];
                 let has_fp8 = text.contains("e4m3") || text.contains("e5m2");
                 has_fp8.then(|| FP8_MMA_PTX.min(self.module.max_version))
+            }
+            Opcode::Wgmma { factors: [a, b], .. } if a != b && !opcode.has_fp8() => {
+                Some(MIXED_INT_WGMMA_PTX)
             }
             _ if !opcode.has_fp8() => None,
             Opcode::Mma { .. } => Some(FP8_MMA_PTX),
@@ -264,7 +267,7 @@ impl Printer<'_> {
 
     fn instr(&mut self, instr: &Instr) -> String {
         let opcode = instr.opcode;
-        self.version = self.version.max(self.fp8_version(opcode).unwrap_or_default());
+        self.version = self.version.max(self.needed_version(opcode).unwrap_or_default());
         let results = match opcode {
             Opcode::Inline(id) => return self.inline(&self.program.inline_texts[id], instr),
             // Of its two results, the elected lane's number is dropped.

@@ -17,7 +17,12 @@ impl Generator {
         let is_scaled = is_plainly_scaled || self.varies(sweep, 4, Feature::ScaledProduct);
         let has_bias = sweep.is_varied && self.one_in(5);
         let left = self.matrix(sweep, p.elem, p.shape(p.m, p.k), 1, !is_scaled && p.k <= 64);
-        let right = self.matrix(sweep, p.elem, p.shape(p.k, p.n), 0, false);
+        let right_elem = match p.elem {
+            ElemType::I8 | ElemType::U8 => self.pick(&[ElemType::I8, ElemType::U8]),
+            ElemType::E4M3 | ElemType::E5M2 => self.pick(&[ElemType::E4M3, ElemType::E5M2]),
+            elem => elem,
+        };
+        let right = self.matrix(sweep, right_elem, p.shape(p.k, p.n), 0, false);
         let invariant = self.one_in(8).then(|| self.whole_operand(p.elem, p.shape(p.m, p.k)));
         let mut initial = vec![self.initial_sum(&ty)];
         let carries_scale = is_scaled && self.one_in(2);
@@ -27,7 +32,7 @@ impl Generator {
         }
         let sums = self.sweep(&right, &initial, |g: &mut Self, cursor, carried: &[Value]| {
             let a = invariant.unwrap_or_else(|| g.block(&left, cursor, p.elem));
-            let b = g.block(&right, cursor, p.elem);
+            let b = g.block(&right, cursor, right_elem);
             let mut sum = if is_scaled {
                 // As with quantisation by blocks, which has a scale for one operand or for each.
                 let zeros = g.b.zeros(&ty);

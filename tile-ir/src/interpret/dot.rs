@@ -1,19 +1,24 @@
 //! Matrix products. The operands are cast to the accumulator's type, and summed in the order of K.
 
 use super::frame::Frame;
+use super::function::Function;
 use super::lanes::{Lane, Lanes};
-use crate::{ElemType, Inst, InstId, Precision};
+use crate::{ElemType, Inst, Op, Precision};
 
 impl Frame<'_> {
-    pub(super) fn dot(&mut self, id: InstId, inst: &Inst, precision: Precision) {
-        let Some(cast) = self.plan.functions[id] else { return };
+    pub(super) fn dot(&mut self, inst: &Inst, precision: Precision) {
         let (ty, left) = (self.kernel.ty(inst.results[0]), self.kernel.shape(inst.args[0]));
         let last = left.len() - 1;
         let sides = [left[last - 1], ty.shape[last], left[last]];
         let [a, b] = [inst.args[0], inst.args[1]].map(|arg| {
             let (mut wide, narrow) = (self.scratch(), self.get(arg));
             wide.resize(ty.elem.bytes(), narrow.len);
-            cast.apply(&mut wide.words, &[&narrow.words], narrow.len);
+            let cast = Function::new(&Op::Cast(ty.elem), self.kernel.elem(arg));
+            cast.expect("every number can be cast").apply(
+                &mut wide.words,
+                &[&narrow.words],
+                narrow.len,
+            );
             if precision == Precision::Tf32 {
                 wide.view_mut().iter_mut().for_each(|x| *x = round_to_tf32(*x));
             }

@@ -110,7 +110,7 @@ impl<'a> Frame<'a> {
             Op::Map | Op::InlinePtx { .. } => self.map(inst)?,
             Op::Reduce { axis, .. } => self.reduce(inst, axis)?,
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse)?,
-            Op::Dot(precision) => self.dot(id, inst, precision),
+            Op::Dot(precision) => self.dot(inst, precision),
             Op::Load(_) | Op::Store(_) | Op::Atomic { .. } => self.access(id, inst)?,
             Op::Prefetch { .. } => {}
             Op::If => {

@@ -45,7 +45,6 @@ impl Plan {
 fn function(kernel: &Kernel, inst: &Inst) -> Option<Function> {
     let elem = kernel.elem(*inst.args.last()?);
     let combine = match inst.op {
-        Op::Dot(_) => return Function::new(&Op::Cast(elem), kernel.elem(inst.args[0])),
         Op::Scatter { add: true, .. } | Op::Atomic { op: AtomicOp::Add, .. } => BinaryOp::Add,
         Op::Atomic { op: AtomicOp::Min, .. } => BinaryOp::Min,
         Op::Atomic { op: AtomicOp::Max, .. } => BinaryOp::Max,

@@ -106,14 +106,14 @@ pub enum Opcode {
     // Tensor cores. The type of the factors decides that of the accumulators.
     Mma {
         depth: u8,
-        factor: Ty,
+        factors: [Ty; 2],
     },
     /// Ampere's only shape for `f64`: 8 × 8 × 4.
     MmaQuarter,
     Wgmma {
         columns: u16,
         depth: u8,
-        factor: Ty,
+        factors: [Ty; 2],
     },
     WgmmaFence,
     WgmmaCommit,
@@ -172,12 +172,15 @@ impl Opcode {
     }
 
     pub fn mma(mma: Mma) -> Opcode {
-        Opcode::Mma { depth: mma.depth as u8, factor: Ty::of_factor(mma.elem) }
+        Opcode::Mma {
+            depth: mma.depth as u8,
+            factors: [mma.elem, mma.right_elem].map(Ty::of_factor),
+        }
     }
 
     pub fn wgmma(mma: Mma, columns: usize) -> Opcode {
-        let factor = Ty::of_factor(mma.elem);
-        Opcode::Wgmma { columns: columns as u16, depth: mma.depth as u8, factor }
+        let factors = [mma.elem, mma.right_elem].map(Ty::of_factor);
+        Opcode::Wgmma { columns: columns as u16, depth: mma.depth as u8, factors }
     }
 
     /// The type of the result, for an instruction that computes one from its operands alone.
@@ -214,7 +217,7 @@ impl Opcode {
     pub fn has_fp8(self) -> bool {
         match self {
             Opcode::CvtRound(_, to, from) => to.is_fp8() || from.is_fp8(),
-            Opcode::Mma { factor, .. } | Opcode::Wgmma { factor, .. } => factor.is_fp8(),
+            Opcode::Mma { factors, .. } | Opcode::Wgmma { factors, .. } => factors[0].is_fp8(),
             _ => false,
         }
     }

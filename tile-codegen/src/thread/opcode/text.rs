@@ -85,14 +85,14 @@ impl Display for Opcode {
             TmaCommit => f.write_str("cp.async.bulk.commit_group"),
             TmaWaitRead => f.write_str("cp.async.bulk.wait_group.read"),
 
-            Mma { depth, factor } => {
-                let sum = accumulator(factor);
-                write!(f, "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{factor}.{factor}.{sum}")
+            Mma { depth, factors: [a, b] } => {
+                let sum = accumulator(a);
+                write!(f, "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{a}.{b}.{sum}")
             }
             MmaQuarter => f.write_str("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"),
-            Wgmma { columns, depth, factor } => {
+            Wgmma { columns, depth, factors: [a, b] } => {
                 write!(f, "wgmma.mma_async.sync.aligned.m64n{columns}k{depth}")?;
-                write!(f, ".{}.{factor}.{factor}", accumulator(factor))
+                write!(f, ".{}.{a}.{b}", accumulator(a))
             }
             WgmmaFence => f.write_str("wgmma.fence.sync.aligned"),
             WgmmaCommit => f.write_str("wgmma.commit_group.sync.aligned"),
