@@ -7,7 +7,12 @@ use tile::prelude::*;
 const MAX_USUAL_HEAD_BYTES: usize = 256;
 
 /// Whether a configuration is one of those for large heads. The last fits 64 KiB with 576 `f64`.
-fn suits_large_heads<T>(tile: [usize; 2], depth: usize, warps: usize, stages: usize) -> bool {
+pub(super) fn suits_large_heads<T>(
+    tile: [usize; 2],
+    depth: usize,
+    warps: usize,
+    stages: usize,
+) -> bool {
     let least_bytes = match (tile, warps, stages) {
         ([64, 16], 8, 2) | ([16, 16], 4, 1 | 2) => MAX_USUAL_HEAD_BYTES,
         ([4, 4], 4, 1) => 4 * MAX_USUAL_HEAD_BYTES,
@@ -18,7 +23,12 @@ fn suits_large_heads<T>(tile: [usize; 2], depth: usize, warps: usize, stages: us
 }
 
 /// Whether a configuration is one of the usual ones, and leaves a thread room for its sums.
-fn is_usual([rows, cols]: [usize; 2], depth: usize, warps: usize, stages: usize) -> bool {
+pub(super) fn is_usual(
+    [rows, cols]: [usize; 2],
+    depth: usize,
+    warps: usize,
+    stages: usize,
+) -> bool {
     rows >= 16 * warps && cols >= 32 && stages > 1 && rows * (cols + depth) <= 6144 * warps
 }
 
@@ -63,7 +73,12 @@ pub fn attention<
 }
 
 /// Whether a tile of `rows` queries by `cols` keys is worth timing.
-fn suits(tile: [usize; 2], [queries, depth]: [usize; 2], warps: usize, stages: usize) -> bool {
+pub(super) fn suits(
+    tile: [usize; 2],
+    [queries, depth]: [usize; 2],
+    warps: usize,
+    stages: usize,
+) -> bool {
     let [rows, cols] = tile;
     match queries {
         _ if cols < 32 || stages == 1 => false,

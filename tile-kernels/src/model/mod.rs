@@ -17,22 +17,30 @@
 
 mod activations;
 mod attend;
+mod convolution;
 pub mod epilogue;
 mod hard_rows;
 mod norms;
 mod online_softmax;
+mod packed;
+mod paged;
 mod positions;
 mod probabilities;
 mod products;
+mod quantized;
 mod range;
 mod rows;
 
 pub use activations::{gelu, gelu_tanh, swiglu};
 pub use attend::{append_to_cache, attention, grouped_attention};
+pub use convolution::conv2d_nhwc;
 pub use norms::{layer_norm, looped_layer_norm, looped_rms_norm, rms_norm};
+pub use packed::{grouped_matmul, packed_attention};
+pub use paged::{latent_attention, paged_attention};
 pub use positions::rotary;
 pub use probabilities::{cross_entropy, looped_softmax, softmax};
 pub use products::{matmul, matmul_batched, matmul_with};
+pub use quantized::{fp8_linear, int4_linear};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/reference/models.md")]

@@ -29,11 +29,22 @@ fn is_small<T>(tile: [usize; 3], warps: usize, stages: usize) -> bool {
     size_of::<T>() >= 4 && (tile, warps, stages) == ([64, 64, 16], 4, 3)
 }
 
-/// `out = a × b`, tuned for large matrices. [`matmul_with()`] also has tiles for small ones.
+/// Whether a tile is a narrow one, for a product that has few rows or cannot fill a card with large tiles.
+fn is_narrow<T>(tile: [usize; 3], [m, n]: [usize; 2], warps: usize, stages: usize) -> bool {
+    let [rows, cols, depth] = tile;
+    let is_modest = m.min(n) <= 128 || m * n <= 1 << 22;
+    let has_shape =
+        matches!([rows, cols], [64, 64 | 128] | [128, 64]) || [rows, cols] == [16, 64] && m <= 32;
+    is_modest && has_shape && (warps, stages) == (4, 4) && depth * size_of::<T>() == 128
+}
+
+/// `out = a × b`.
 #[tile::autotune(
-    BM = [128, 256, 64], BN = [128, 256, 64], BK = [32, 64, 16], warps = [8, 4], stages = [3, 4],
+    BM = [128, 256, 64, 16], BN = [128, 256, 64], BK = [32, 64, 16, 128], warps = [8, 4], stages = [3, 4],
     key = [M, N, K],
-    keep = BM.min(BN) >= 128 && BK >= 32 && BM * BN * size_of::<T::Acc>() <= 16384 * warps
+    keep = BM.min(BN) >= 128 && BK >= 32 && (BK < 128 || size_of::<T>() == 1)
+            && BM * BN * size_of::<T::Acc>() <= 16384 * warps
+        || is_narrow::<T>([BM, BN, BK], [M, N], warps, stages)
         || is_small::<T>([BM, BN, BK], warps, stages),
 )]
 #[tile::jit]

@@ -2,11 +2,11 @@ use super::*;
 use tile::Result;
 use tile_kernels::model::*;
 
-const DEPTH: usize = 16;
-const SCALE: f32 = 0.25;
+pub const DEPTH: usize = 16;
+pub const SCALE: f32 = 0.25;
 
 /// One query's output, over the first `seen` keys.
-fn attend(query: &[f64], keys: &[f64], values: &[f64], seen: usize) -> Vec<f64> {
+pub fn attend(query: &[f64], keys: &[f64], values: &[f64], seen: usize) -> Vec<f64> {
     let score = |key: &[f64]| key.iter().zip(query).map(|(k, q)| k * q * f64::from(SCALE)).sum();
     let weights = softmax_of(&Vec::from_iter(keys.chunks(DEPTH).take(seen).map(score)));
     (0..DEPTH).map(|d| (0..seen).map(|t| weights[t] * values[t * DEPTH + d]).sum()).collect()

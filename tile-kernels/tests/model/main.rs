@@ -4,8 +4,10 @@ mod attention;
 mod elements;
 mod hard_attention;
 mod hard_rows;
+mod layers;
 mod products;
 mod rows;
+mod serving;
 mod targets;
 
 use tile::prelude::*;

@@ -61,6 +61,59 @@ fn check_products<T: Float>() {
     assert_fits::<T>("matmul_batched", |target| matmul_batched(&x, &x, &mut out).compile(target));
 }
 
+/// Compiles each kernel of serving at a real size, and gives its explanation for Hopper.
+fn check_serving<T: Float>() -> Vec<String> {
+    let mut explanations = Vec::new();
+    let mut check =
+        |case: &str, compile: &mut dyn FnMut(Target) -> tile::Result<tile::Compiled>| {
+            assert_fits::<T>(case, &mut *compile);
+            explanations.push(compile(Target::Sm90).unwrap().explain().to_string());
+        };
+    let (starts, table, lens) = (placeholder([9]), placeholder([8, 64]), placeholder([8]));
+
+    let (q, k) = (placeholder::<T, 4>([4096, 8, 4, 128]), placeholder([4096, 8, 128]));
+    let mut out = placeholder(q.shape());
+    check("packed", &mut |to| {
+        packed_attention(&q, &k, &k, &starts, &mut out, 0.1, true).compile(to)
+    });
+
+    let (q, k) = (placeholder::<T, 5>([8, 8, 4, 512, 128]), placeholder([512, 16, 8, 128]));
+    let mut out = placeholder(q.shape());
+    check("paged", &mut |to| {
+        paged_attention(&q, &k, &k, &table, &lens, &mut out, 0.1, true).compile(to)
+    });
+
+    let (q, k) = (placeholder::<T, 3>([8, 128, 576]), placeholder([512, 64, 576]));
+    let mut out = placeholder([8, 128, 512]);
+    check("latent", &mut |to| latent_attention(&q, &k, &table, &lens, &mut out, 0.1).compile(to));
+
+    let (x, mut out) = (placeholder::<T, 2>([1024; 2]), placeholder([1024; 2]));
+    let (w, tokens) = (placeholder([8, 1024, 1024]), placeholder([1024]));
+    check("experts", &mut |to| {
+        grouped_matmul(&x, Some(&tokens), &w, &starts, &mut out).compile(to)
+    });
+
+    let (words, scales) = (placeholder([128, 1024]), placeholder([8, 1024]));
+    check("int4", &mut |to| int4_linear(&x, &words, &scales, &scales, &mut out)?.compile(to));
+
+    let (x, rows, blocks) = (placeholder([1024; 2]), placeholder([1024, 8]), placeholder([8, 8]));
+    check("fp8", &mut |to| fp8_linear(&x, &rows, &x, &blocks, &mut out)?.compile(to));
+
+    let (x, w) = (placeholder::<T, 4>([8, 56, 56, 128]), placeholder([128, 3, 3, 128]));
+    let mut out = placeholder(x.shape());
+    check("convolution", &mut |to| conv2d_nhwc(&x, &w, None, &mut out, 1, 1, 1).compile(to));
+    explanations
+}
+
+#[test]
+fn the_kernels_of_serving_fit_and_are_pipelined() {
+    check_serving::<f32>();
+    for text in check_serving::<bf16>() {
+        assert!(text.contains("dot: wgmma") && text.contains("a pipeline of"), "{text}");
+        assert!(!text.contains("not pipelined"), "{text}");
+    }
+}
+
 #[test]
 fn products_fit() {
     check_products::<bf16>();
