@@ -74,7 +74,7 @@ fn constants_come_from_each_source() {
     assert_eq!(default.to_string(), "B=16 FLAG=true warps=2 stages=3");
     assert_eq!(
         format!("{default:?}"),
-        "Config { B: 16, FLAG: true, schedule: Turns, warps: 2, stages: 3 }"
+        "Config { B: 16, FLAG: true, schedule: Turns, warps: 2, stages: 3, splits: 0 }"
     );
     on_each_device(|dev| {
         let (x, mut out) = (iota(dev, [N, 5, WIDTH, 1])?, dev.zeros([4])?);

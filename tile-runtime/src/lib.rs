@@ -27,12 +27,13 @@ mod profile;
 mod tensor;
 
 mod backend;
+mod model;
+
 #[cfg(feature = "nccl")]
 mod comm;
 mod compile;
 mod interop;
 mod kernel;
-mod model;
 
 mod export;
 mod tune;
