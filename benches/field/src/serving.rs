@@ -210,6 +210,26 @@ pub fn paged_prefill<
     out.store((b, m, h, ..), state.mean().cast());
 }
 
+/// One token's attention, with no split in its source. `products_races.py` times it beside the two steps below.
+#[tile::python(returns = [out])]
+#[tile::autotune(BN = [64, 128], warps = [4, 2], stages = [3, 4], key = [S])]
+#[tile::jit(fast_math)]
+pub fn plain_decode<H: Dim, S: Dim, const G: usize, const D: usize, const BN: usize>(
+    q: &Tensor<bf16, (H, G, D)>,
+    k: &Tensor<bf16, (H, S, D)>,
+    v: &Tensor<bf16, (H, S, D)>,
+    out: &mut Tensor<bf16, (H, G, D)>,
+    scale: f32,
+) {
+    let h = H::program(0);
+    let query = q.load((h, .., ..));
+    let mut state = Online::<G, D>::new();
+    for n in S::tiles::<BN>() {
+        state.push(dot(query, k.load((h, n, ..)).t()), scale, v.load((h, n, ..)));
+    }
+    out.store((h, .., ..), state.mean().cast());
+}
+
 /// Flash decoding, first step: each of `P` parts of the context gives a mean and the log of its weight.
 #[tile::python]
 #[tile::autotune(BN = [64, 128], warps = [4, 2], stages = [3, 4], key = [S])]
@@ -685,6 +705,6 @@ pub fn linear_attention<
     }
 }
 
-tile::python_module!(serving: dense_attention, halved_attention, varlen_prefill, paged_prefill, decode_parts,
-    decode_merge, mla_decode, mla_halved, block_sparse, fused_moe, fp8_blocks, fp8_ahead, w4a16, w4a16_swapped,
-    w4a16_row, argmax_parts, argmax_merge, top_parts, top_sample, linear_attention);
+tile::python_module!(serving: dense_attention, halved_attention, varlen_prefill, paged_prefill, plain_decode,
+    decode_parts, decode_merge, mla_decode, mla_halved, block_sparse, fused_moe, fp8_blocks, fp8_ahead, w4a16,
+    w4a16_swapped, w4a16_row, argmax_parts, argmax_merge, top_parts, top_sample, linear_attention);
