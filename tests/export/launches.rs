@@ -234,6 +234,38 @@ fn a_split_matmul_takes_a_workspace_or_stays_whole() {
     });
 }
 
+#[tile::jit(splits = 1)]
+fn gram<K: Dim>(x: &Tensor<f32, { (64, K) }>, out: &mut Tensor<f32, shape![64, 64]>) {
+    let mut acc = zeros::<f32, shape![64, 64]>();
+    for k in K::tiles::<32>() {
+        let rows = x.load((.., k));
+        acc += dot_tf32(rows, rows.t());
+    }
+    out.store((.., ..), acc);
+}
+
+#[test]
+fn a_tensor_map_rounds_to_tf32_as_the_runtimes_does() {
+    with_stand_in(|driver| {
+        let dev = Device::cuda(0)?;
+        let (x, mut out) = (dev.zeros([64, 96])?, dev.zeros([64, 64])?);
+        let [at_x, at_out] = addresses(driver);
+        gram(&x, &mut out).launch(&dev)?;
+        let native = driver.take();
+
+        let export = gram(&x, &mut out).export("gram", Target::Sm90)?;
+        assert!(export.to_string().starts_with("version = 2\n"));
+        let caller = driver.build(&export, "tile_gram", "t[0], t[1]")?;
+        let arguments =
+            [tensor(at_x, F32, &[64, 96], &[96, 1]), tensor(at_out, F32, &[64, 64], &[64, 1])];
+        let record = caller.call(&arguments).unwrap();
+        assert_same(&record, &native);
+        // That is CU_TENSOR_MAP_DATA_TYPE_TFLOAT32.
+        assert!(record.iter().any(|line| line.starts_with(&format!("map {at_x} 11 "))));
+        Ok(())
+    });
+}
+
 #[tile::jit(grid = [x, y, z], warps = 1)]
 fn number_programs(out: &mut [i32], x: usize, y: usize, z: usize) {
     let [column, row, layer] = [program_id(0), program_id(1), program_id(2)];
