@@ -60,8 +60,8 @@ FAULTS = [
     Fault(
         "Hopper: a stage is released before the wait for its wgmma",
         "tile-codegen/src/passes/mma_waits.rs",
-        "return reader.releases.push(stage);",
-        "_ = reader;",
+        "sequence.dots.iter_mut().rfind(|dot| dot.reads.contains(&stage))",
+        "sequence.dots.iter_mut().rfind(|_| false)",
     ),
     Fault(
         "Hopper: no fence between an mbarrier's initialisation and TMA",
