@@ -106,12 +106,8 @@ pub fn dot_mixed<T: Mixes<U>, U: Elem, A: MatMul<B>, B>(
     a: Tile<T, A>,
     b: Tile<U, B>,
 ) -> Tile<T::Sum, A::Output> {
-    let (precision, sum) = match a.raw().elem().is_float() {
-        true => (Precision::FastSum, ElemType::F32),
-        false => (Precision::Exact, ElemType::I32),
-    };
-    let zeros = Raw::int(sum, 0).broadcast(&A::Output::sides());
-    Tile::new(accumulate(precision, a.raw(), b.0, zeros))
+    let precision = if a.raw().elem().is_float() { Precision::FastSum } else { Precision::Exact };
+    Tile::new(product(precision, a.raw(), b.0, &A::Output::sides()))
 }
 
 impl<T: Elem, S: Shape> Tile<T, S> {
@@ -127,7 +123,8 @@ impl<T: Elem, S: Shape> Tile<T, S> {
 }
 
 fn product(precision: Precision, a: Raw, b: Raw, shape: &[usize]) -> Raw {
-    accumulate(precision, a, b, Raw::int(ElemType::F32, 0).broadcast(shape))
+    let sum = if a.elem().is_float() { ElemType::F32 } else { ElemType::I32 };
+    accumulate(precision, a, b, Raw::int(sum, 0).broadcast(shape))
 }
 
 fn accumulate(precision: Precision, a: Raw, b: Raw, acc: Raw) -> Raw {

@@ -266,5 +266,8 @@ fn other_loops_run_whole_and_explain_says_why() -> tile::Result<()> {
     let error =
         unsplittable(&placeholder([9]), &mut out, 0).splits(257).compile(Target::Sm90).unwrap_err();
     assert!(error.to_string().contains("`splits` is 257, and must be at most 256"), "{error}");
+    let text =
+        explain(extremes(&placeholder([1 << 20, 640]), &mut placeholder([1 << 20, 4])), false)?;
+    assert!(text.contains("the grid has too many programs"), "{text}");
     Ok(())
 }

@@ -31,6 +31,8 @@ use std::fmt;
 pub const MAX_TASKS: usize = 1 << 24;
 /// The most programs on one axis of its grid. Positions in tiles of up to 2^14 then fit 32 bits.
 pub const MAX_SIDE: usize = 1 << 16;
+/// The most parts into which it splits a program.
+pub const MAX_PARTS: usize = 256;
 /// The most programs that it splits, and so the number of its counters.
 pub const MAX_SPLIT_PROGRAMS: usize = 1 << 14;
 
@@ -81,6 +83,12 @@ pub enum Refusal {
     Log,
     /// Its loop carries something that cannot be merged.
     State,
+    /// The launch has a list of tensors.
+    Lists,
+    /// The launch has more programs than [`MAX_SIDE`] and [`MAX_TASKS`] allow.
+    Grid,
+    /// The merge needs shared memory or registers that are not there.
+    Resources,
 }
 
 impl fmt::Display for Refusal {
@@ -94,6 +102,9 @@ impl fmt::Display for Refusal {
             Refusal::State => {
                 "the loop carries something other than sums, extremes, an argmax or an online softmax"
             }
+            Refusal::Lists => "the kernel takes a list of tensors",
+            Refusal::Grid => "the grid has too many programs",
+            Refusal::Resources => "merging the parts would pass the card's limits",
         })
     }
 }

@@ -63,7 +63,7 @@ pub(super) fn all() -> Vec<Knob> {
             doc: "Among how many blocks each program of the last wave splits its first loop, where it can: \
                   up to 256. With 1 none does, and with 0 the runtime chooses for each launch.",
             default: parse_quote!(0),
-            valid: Some((parse_quote!(splits <= 256), "at most 256")),
+            valid: Some((parse_quote!(splits <= tile_ir::split::MAX_PARTS), "at most 256")),
             alternatives: &[],
             least_open_sizes: 0,
         },

@@ -21,24 +21,32 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub(crate) fn new(variant: &Variant, splits: usize, target: Target) -> Result<Compiled> {
-        let split =
-            (splits > 1 && variant.facts.lists.is_none()).then(|| variant.split()).transpose()?;
-        let variant = split.and_then(std::result::Result::ok).unwrap_or(variant);
-        let optimized = variant.optimize()?;
-        let mut output = variant.generate(&optimized, target)?;
-        // How the parts meet is not the user's to change.
-        output.notes.retain(|note| split.is_none() || !note.text.contains(WORKSPACE_PREFIX));
-        output.notes.extend(split.map(|split| Note {
-            loc: Loc::NONE,
-            kind: NoteKind::Instruction,
-            text: match split {
-                Ok(_) => format!(
-                    "each program of the last wave splits its first loop among {splits} blocks"
+    pub(crate) fn new(
+        variant: &Variant,
+        parts: u64,
+        grid: [u64; 3],
+        target: Target,
+    ) -> Result<Compiled> {
+        let (mut compiled, refusal) =
+            variant.build_parts(parts, grid, |code| Compiled::of(code, target))?;
+        if parts > 1 {
+            let notes = &mut compiled.output.notes;
+            // How the parts meet is not the user's to change.
+            notes.retain(|note| !note.text.contains(WORKSPACE_PREFIX));
+            let text = match refusal {
+                None => format!(
+                    "each program of the last wave splits its first loop among {parts} blocks"
                 ),
-                Err(refusal) => format!("no loop is split among blocks, because {refusal}"),
-            },
-        }));
+                Some(refusal) => format!("no loop is split among blocks, because {refusal}"),
+            };
+            notes.push(Note { loc: Loc::NONE, kind: NoteKind::Instruction, text });
+        }
+        Ok(compiled)
+    }
+
+    fn of(variant: &Variant, target: Target) -> Result<Compiled> {
+        let optimized = variant.optimize()?;
+        let output = variant.generate(&optimized, target)?;
         Ok(Compiled {
             #[cfg(feature = "mlir")]
             facts: variant.all_facts(&optimized),

@@ -13,7 +13,7 @@ use crate::device::stream::Engine;
 use crate::error::fail;
 use crate::files::disk::Slot;
 use crate::model::demand::Demand;
-use crate::model::waves::merge_batch;
+use crate::model::waves::{LastParts, merge_batch};
 use crate::{Error, ErrorKind, Result, Stream, environment, knobs, lock};
 use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
@@ -35,6 +35,7 @@ pub(crate) struct Variant {
     fitted: [OnceLock<Box<Variant>>; 7],
     perturbed: OnceLock<Result<Box<Variant>>>,
     demand: OnceLock<Demand>,
+    pub(crate) last_parts: LastParts,
     split: OnceLock<Result<std::result::Result<Box<Variant>, Refusal>>>,
     /// If it is itself a split kernel, what a part hands on. Its IR is then optimised already.
     pub(crate) split_state: Option<Vec<Type>>,
@@ -63,7 +64,7 @@ impl Variant {
 
     fn unbuilt(kernel: Kernel, facts: Facts, options: Options) -> Variant {
         let (constants, program, building, fitted, perturbed) = Default::default();
-        let (demand, split, split_state) = Default::default();
+        let (demand, last_parts, split, split_state) = Default::default();
         Variant {
             kernel,
             facts,
@@ -74,6 +75,7 @@ impl Variant {
             fitted,
             perturbed,
             demand,
+            last_parts,
             split,
             split_state,
         }
@@ -97,8 +99,14 @@ impl Variant {
         self.demand.get_or_init(|| Demand::of(&self.kernel, Kernel::BODY))
     }
 
-    /// The same with its first loop split among blocks, or why that cannot be.
-    pub(crate) fn split(&self) -> Result<std::result::Result<&Variant, Refusal>> {
+    /// The same with its first loop split among blocks, or why a launch with this grid cannot have that.
+    #[inline]
+    pub(crate) fn split(&self, grid: [u64; 3]) -> Result<std::result::Result<&Variant, Refusal>> {
+        if self.facts.lists.is_some() {
+            return Ok(Err(Refusal::Lists));
+        } else if !split::fits(grid) {
+            return Ok(Err(Refusal::Grid));
+        }
         let split = || match Splittable::of(&self.kernel)? {
             Ok(source) => Ok(Ok(Box::new(self.with_split(&source)?))),
             Err(refusal) => Ok(Err(refusal)),
@@ -107,10 +115,24 @@ impl Variant {
         Ok(split.as_deref().map_err(|refusal| *refusal))
     }
 
-    /// Whether [`Variant::split`] has been asked, and has refused.
+    /// Builds the code for a launch that asks for so many parts. If that asks in vain, it builds the
+    /// unsplit code, and says why.
     #[inline]
-    pub(crate) fn is_known_unsplittable(&self) -> bool {
-        matches!(self.split.get(), Some(Ok(Err(_))))
+    pub(crate) fn build_parts<'a, T>(
+        &'a self,
+        parts: u64,
+        grid: [u64; 3],
+        build: impl Fn(&'a Variant) -> Result<T>,
+    ) -> Result<(T, Option<Refusal>)> {
+        if parts <= 1 {
+            return Ok((build(self)?, None));
+        }
+        let refusal = match self.split(grid)?.map(&build) {
+            Ok(Err(error)) if error.kind() == ErrorKind::Limit => Refusal::Resources,
+            Ok(built) => return Ok((built?, None)),
+            Err(refusal) => refusal,
+        };
+        Ok((build(self)?, Some(refusal)))
     }
 
     fn with_split(&self, source: &Splittable) -> Result<Variant> {

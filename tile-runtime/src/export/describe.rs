@@ -41,18 +41,17 @@ pub(super) fn describe(
             "it takes a list of tensors, which the C launcher cannot pass: export a kernel that takes one tensor"
         );
     }
-    let variant = bound.trace_uncached(config, call::options(bound, config, None)?)?;
+    let (variant, grid) = bound.trace_uncached(config, call::options(bound, config, None)?)?;
     let (evaluated, mut operands) = (bound.evaluate(config), Operands::default());
     bound.operands(&evaluated.generics, &mut operands)?;
     let parts = Knobs::of(config).splits as u32;
-    let may_split =
-        parts > 1 && variant.grid(evaluated.grid, &operands.dims)?.is_none_or(split::fits);
-    let code = if may_split { variant.split()?.unwrap_or(&variant) } else { &variant };
-    let optimized = code.optimize()?;
-    if optimized.has_log() {
-        fail!(Kernel, "it prints or asserts, and only Tile's own launch reads that back");
-    }
-    let output = code.generate(&optimized, target)?;
+    let ((code, output), _) = variant.build_parts(parts.into(), grid, |code| {
+        let optimized = code.optimize()?;
+        if optimized.has_log() {
+            fail!(Kernel, "it prints or asserts, and only Tile's own launch reads that back");
+        }
+        Ok((code, code.generate(&optimized, target)?))
+    })?;
 
     let (definition, kernel) = (bound.definition(), &variant.kernel);
     let call = Call::new(bound, kernel, &operands);

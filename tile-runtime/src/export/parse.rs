@@ -7,6 +7,7 @@ use crate::{Result, Target};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use std::ops::RangeInclusive;
+use tile_ir::split::MAX_PARTS;
 use tile_ir::{ElemType, MAX_RANK};
 use toml::Spanned;
 
@@ -163,7 +164,7 @@ impl Reader<'_> {
 
     fn split(&self, row: &SplitRow) -> Result<Split> {
         Ok(Split {
-            parts: self.number(&row.parts, 2..=256)?,
+            parts: self.number(&row.parts, 2..=MAX_PARTS as _)?,
             row_bytes: each(&row.row_bytes, |bytes| self.number(bytes, POSITIVE))?,
         })
     }

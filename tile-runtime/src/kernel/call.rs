@@ -5,7 +5,6 @@
 use crate::backend::execute::Job;
 use crate::backend::operands::Operands;
 use crate::backend::program::Program;
-use crate::backend::split;
 use crate::compile::variant::Variant;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Key;
@@ -13,7 +12,7 @@ use crate::kernel::definition::Evaluated;
 use crate::kernel::log;
 use crate::knobs::Knobs;
 use crate::model::waves::Waves;
-use crate::{ErrorKind, Result, Stream};
+use crate::{Result, Stream};
 use std::sync::Arc;
 use std::time::Instant;
 use tile_codegen::Options;
@@ -31,7 +30,7 @@ impl Traced {
     /// The variant whose code runs.
     #[inline]
     pub(crate) fn code(&self) -> &'static Variant {
-        let split = (self.parts > 1).then(|| self.variant.split().ok()?.ok());
+        let split = (self.parts > 1).then(|| self.variant.split(self.grid).ok()?.ok());
         split.flatten().unwrap_or(self.variant)
     }
 }
@@ -46,25 +45,16 @@ pub(crate) fn parts(
     grid: [u64; 3],
 ) -> Result<u64> {
     let parts = match (splits, stream.queue()) {
-        (0, Some(queue)) if may_split(variant, operands, grid) => {
-            let multiprocessors = queue.context.multiprocessors;
-            Waves::new(variant.demand(), &variant.options, operands, grid, multiprocessors).parts()
+        (0, Some(queue)) if !variant.demand().loops.is_empty() => {
+            let (demand, multiprocessors) = (variant.demand(), queue.context.multiprocessors);
+            let ask =
+                || Waves::new(demand, &variant.options, operands, grid, multiprocessors).parts();
+            variant.last_parts.get_or(operands, grid, ask)
         }
-        (2.., _) if stream.target().is_some() && may_split(variant, operands, grid) => {
-            splits as u64
-        }
+        (2.., _) if stream.target().is_some() => splits as u64,
         _ => 1,
     };
-    Ok(if parts > 1 && variant.split()?.is_ok() { parts } else { 1 })
-}
-
-/// What can be told without examining the loop.
-#[inline]
-pub(crate) fn may_split(variant: &Variant, operands: &Operands, grid: [u64; 3]) -> bool {
-    !variant.demand().loops.is_empty()
-        && !variant.is_known_unsplittable()
-        && operands.lists.is_none()
-        && split::fits(grid)
+    Ok(if parts > 1 && variant.split(grid)?.is_ok() { parts } else { 1 })
 }
 
 /// The compiler's options for a configuration on a stream's device.
@@ -98,13 +88,17 @@ fn grid(
 }
 
 impl Bound<'_> {
-    /// Traces a variant for no cache, and checks the arguments against it.
-    pub(crate) fn trace_uncached(&self, config: &[usize], options: Options) -> Result<Variant> {
+    /// Traces a variant for no cache, and checks the arguments against it. An empty grid is all zeros.
+    pub(crate) fn trace_uncached(
+        &self,
+        config: &[usize],
+        options: Options,
+    ) -> Result<(Variant, [u64; 3])> {
         let (evaluated, mut operands) = (self.evaluate(config), Operands::default());
         self.operands(&evaluated.generics, &mut operands)?;
         let variant = self.trace(&evaluated, options, &operands)?;
-        let grid = grid(&variant, &evaluated, &mut operands)?;
-        Ok(variant.fitted(&operands.dims, grid.unwrap_or_default()))
+        let grid = grid(&variant, &evaluated, &mut operands)?.unwrap_or_default();
+        Ok((variant.fitted(&operands.dims, grid), grid))
     }
 
     fn trace(
@@ -152,13 +146,9 @@ impl Bound<'_> {
     pub(crate) fn build(&self, stream: &Stream, traced: Traced) -> Result<Job<'static>> {
         let build =
             |code: &'static Variant| code.built().unwrap_or_else(|| self.compile(stream, code));
-        match build(traced.code()) {
-            // The merge may need shared memory or registers that are not there.
-            Err(error) if traced.parts > 1 && error.kind() == ErrorKind::Limit => {
-                Ok(Job::new(build(traced.variant)?, traced.grid))
-            }
-            program => Ok(Job { parts: traced.parts, ..Job::new(program?, traced.grid) }),
-        }
+        let (program, refusal) = traced.variant.build_parts(traced.parts, traced.grid, build)?;
+        let parts = if refusal.is_some() { 1 } else { traced.parts };
+        Ok(Job { parts, ..Job::new(program, traced.grid) })
     }
 
     #[cold]

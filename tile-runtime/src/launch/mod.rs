@@ -313,11 +313,9 @@ impl<'a> Call<'a> {
     fn compile(&self, target: Target) -> Result<Compiled> {
         self.bound(None, |bound| {
             self.first_fitting(bound, |config| {
-                Compiled::new(
-                    &bound.trace_uncached(config, call::options(bound, config, None)?)?,
-                    Knobs::of(config).splits,
-                    target,
-                )
+                let (variant, grid) =
+                    bound.trace_uncached(config, call::options(bound, config, None)?)?;
+                Compiled::new(&variant, Knobs::of(config).splits as u64, grid, target)
             })
         })
     }

@@ -123,7 +123,7 @@ pub fn load<'a>(
         fail!(Argument, "the grid {grid:?} is larger than the kernel's own, which is {sized:?}");
     }
     let parts = call::parts(&variant, launch.splits.max(1), stream, &operands, grid)?;
-    let variant = if parts > 1 { variant.split()?.unwrap_or(&variant) } else { &variant };
+    let variant = if parts > 1 { variant.split(grid)?.unwrap_or(&variant) } else { &variant };
     let optimized = if launch.unoptimized { variant.lower() } else { variant.optimize() };
     let program = variant.load(optimized?, &stream.engine)?;
     Ok(Some(Loaded { stream, program, grid, parts, operands, memory, lengths }))

@@ -58,7 +58,7 @@ impl Call<'_> {
     fn load_uncached(&self, stream: &Stream) -> Result<()> {
         self.bound(None, |bound| {
             let config = self.untuned(bound)?;
-            let variant =
+            let (variant, _) =
                 bound.trace_uncached(config, call::options(bound, config, Some(stream))?)?;
             variant.load(variant.optimize()?, &stream.engine).map(drop)
         })

@@ -5,7 +5,10 @@
 use super::demand::{Cost, Demand};
 use crate::backend::operands::Operands;
 use crate::backend::split;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
 use tile_codegen::Options;
+use tile_ir::split::MAX_PARTS;
 
 /// What a multiprocessor can take from the L2 cache in a cycle.
 const L2_BYTES: f64 = 56.0;
@@ -26,7 +29,6 @@ const MERGED_BYTES: f64 = 32.0;
 const MERGE_THREAD_BYTES: usize = 48 * 4;
 /// A part has at least so many iterations, or it would spend its time filling its pipeline.
 const MIN_ITERATIONS: u64 = 4;
-const MAX_PARTS: u64 = 256;
 /// A split is chosen if it takes this share of the time, and the tuner tries it at this one.
 const WORTHWHILE: f64 = 0.92;
 const PROMISING: f64 = 1.1;
@@ -56,6 +58,34 @@ struct FirstLoop {
     share: f64,
     state_bytes: usize,
     merge_batch: usize,
+}
+
+/// The count of parts that the model gave a variant's last launch, so that a warm launch need not ask again.
+/// The low 16 bits hold the count, and the others a hash of the launch's sizes.
+#[derive(Default)]
+pub(crate) struct LastParts(AtomicU64);
+
+impl LastParts {
+    #[inline]
+    pub(crate) fn get_or(
+        &self,
+        operands: &Operands,
+        grid: [u64; 3],
+        ask: impl FnOnce() -> u64,
+    ) -> u64 {
+        const COUNT: u64 = u16::MAX as u64;
+        let mut hasher = rustc_hash::FxHasher::default();
+        (grid, &operands.dims[..]).hash(&mut hasher);
+        operands.scalars.iter().for_each(|scalar| scalar.as_int().hash(&mut hasher));
+        operands.tensors.iter().for_each(|tensor| tensor.layout.strides().hash(&mut hasher));
+        let (sizes, last) = (hasher.finish() & !COUNT, self.0.load(Ordering::Relaxed));
+        if last & !COUNT == sizes && last & COUNT != 0 {
+            return last & COUNT;
+        }
+        let parts = ask();
+        self.0.store(sizes | parts, Ordering::Relaxed);
+        parts
+    }
 }
 
 /// How many parts' states the block that merges them has registers for.
@@ -148,8 +178,11 @@ impl Waves {
     fn counts(&self) -> impl Iterator<Item = u64> {
         let slots = self.multiprocessors * self.resident;
         let split = self.programs - split::whole_programs(self.programs, slots);
-        let most =
-            self.first_loop.as_ref().map_or(0, |it| it.iterations / MIN_ITERATIONS).min(MAX_PARTS);
+        let most = self
+            .first_loop
+            .as_ref()
+            .map_or(0, |it| it.iterations / MIN_ITERATIONS)
+            .min(MAX_PARTS as u64);
         let mut last = 1;
         let filling = [1, 2, 3, 4, 8, 12, 16, 24, 32]
             .map(|quarters| quarters * self.multiprocessors / 4 / split);

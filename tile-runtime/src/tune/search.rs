@@ -6,7 +6,7 @@ use super::timing::{self, Effort};
 use crate::backend::execute::Job;
 use crate::device::stream::Engine;
 use crate::kernel::bind::Bound;
-use crate::kernel::call::{self, Traced};
+use crate::kernel::call::Traced;
 use crate::kernel::definition::{ShowConfig, Sizes};
 use crate::kernel::space::{Space, with_splits};
 use crate::model::waves::Waves;
@@ -130,12 +130,12 @@ fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> 
     let (State::Built(traced, job), Some(gpu)) = (&best.state, stream.gpu_info()) else {
         return Vec::new();
     };
-    if !space.leaves_splits_open() || !call::may_split(traced.variant, &best.operands, traced.grid)
-    {
+    if !space.leaves_splits_open() {
         return Vec::new();
     }
     let mut counts = waves_of(*traced, best, gpu.multiprocessors).promising_parts();
-    counts.retain(|&parts| parts != job.parts);
+    let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
+    counts.retain(|&parts| parts != job.parts && can_split());
     Vec::from_iter(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)))
 }
 
