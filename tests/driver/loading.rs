@@ -9,7 +9,6 @@ const NO_PTX: (&str, &str) = ("STAND_IN_REFUSES_PTX", "1");
 const WITH_LOG: &str = "compiling PTX in the driver failed with CUDA_ERROR_INVALID_PTX (218). \
                         Its log says:\na line of the log";
 
-/// A square root beside `wgmma` has it compiled as a whole program.
 #[tile::jit(BM = 64, BN = 64, BK = 64)]
 fn matmul<M: Dim, N: Dim, K: Dim, const BM: usize, const BN: usize, const BK: usize>(
     a: &Tensor<bf16, (M, K)>,
@@ -21,7 +20,7 @@ fn matmul<M: Dim, N: Dim, K: Dim, const BM: usize, const BN: usize, const BK: us
     for k in K::tiles::<BK>() {
         acc += dot(a.load((m, k)), b.load((k, n)));
     }
-    c.store((m, n), acc.sqrt().cast());
+    c.store((m, n), acc.cast());
 }
 
 fn launch(schedule: Schedule) -> Result<()> {
@@ -31,7 +30,7 @@ fn launch(schedule: Schedule) -> Result<()> {
 }
 
 #[test]
-fn a_whole_program_is_a_library() {
+fn a_kernel_is_a_library() {
     let printed = with_stand_in_as(&[], |driver| {
         launch(Schedule::Roles)?;
         assert!(driver.ptx().contains("wgmma"));
@@ -53,10 +52,8 @@ fn a_refused_library_is_loaded_as_a_module_with_one_warning() {
 #[test]
 fn refused_code_gives_every_error_and_the_compilers_log() {
     with_stand_in_as(&[NO_LIBRARIES, NO_PTX], |_| {
-        let whole = launch(Schedule::Roles).unwrap_err().to_string();
-        assert!(whole.contains("(801), and then") && whole.contains(WITH_LOG), "{whole}");
-        let linked = launch(Schedule::Portable).unwrap_err().to_string();
-        assert!(!linked.contains("library") && linked.contains(WITH_LOG), "{linked}");
+        let error = launch(Schedule::Portable).unwrap_err().to_string();
+        assert!(error.contains("(801), and then") && error.contains(WITH_LOG), "{error}");
         Ok(())
     });
 }

@@ -114,11 +114,6 @@ int cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
     return 0;
 }
 
-/* The linker's output is its input. */
-static const char *linked;
-int cuLinkAddData_v2(void *link, int kind, const char *text) { return (void)link, (void)kind, linked = text, 0; }
-int cuLinkComplete(void *link, const char **image, size_t *bytes) { return (void)link, *image = linked, *bytes = strlen(linked) + 1, 0; }
-
 int cuModuleLoadDataEx(void **module, const char *image, unsigned count, const int *options, void **values) {
     if (setting("STAND_IN_REFUSES_PTX", 0)) {
         for (unsigned at = 0; at < count; at++)

@@ -14,7 +14,7 @@ fn rounded(values: &[f32]) -> Vec<bf16> {
 }
 
 fn blocks(schedule: Schedule) -> matmul::Config {
-    matmul::Config { BM: 64, BN: 64, BK: 32, warps: 4, stages: 2, schedule, ..Default::default() }
+    matmul::Config { BM: 64, BN: 64, BK: 32, warps: 4, stages: 5, schedule, ..Default::default() }
 }
 
 fn explain(launch: tile::Result<tile::Compiled>) -> String {

@@ -121,7 +121,7 @@ fn each_shape_is_right_for_any_number_of_iterations() -> tile::Result<()> {
                 let is_scaled = [SCALED, SCALED_AHEAD].contains(&shape);
                 let weight = |at| if is_scaled { entry(at) as f32 } else { 1.0 };
                 let want = expected(&operands, count, weight);
-                for stages in [1, 2, 4] {
+                for stages in [1, 2, 4, 5] {
                     let mut out = dev.upload(&[SENTINEL; SIDE * SIDE], [SIDE, SIDE])?;
                     let launch = product(&a, &b, &table, count as i64, &mut out);
                     launch.config(config(shape, stages)).launch(&dev)?;

@@ -54,7 +54,7 @@ fn ptx() {
 fn hopper_matmul() {
     let (x, mut out) = (placeholder::<f16, 2>([256, 256]), placeholder([256, 256]));
     let config =
-        matmul::Config { BM: 64, BN: 32, BK: 32, warps: 4, stages: 2, ..Default::default() };
+        matmul::Config { BM: 64, BN: 32, BK: 32, warps: 4, stages: 5, ..Default::default() };
     let kernel = matmul(&x, &x, &mut out).config(config).compile(Target::Sm90).unwrap();
     assert!(kernel.ptx().contains("cp.async.bulk.tensor") && kernel.ptx().contains("wgmma"));
     insta::assert_snapshot!("hopper_matmul_ptx", kernel.ptx());

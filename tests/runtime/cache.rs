@@ -43,16 +43,6 @@ fn combine<const B: usize>(x: &[i32], y: &mut [i32]) {
     y.store(i, both + setting("OUTER", 11) as i32);
 }
 
-/// The driver compiles a norm of misaligned rows whole, so its entry holds PTX and no cubin.
-fn normalise_ones(dev: &Device) -> Result<()> {
-    let (x, ones) =
-        (dev.upload(&[1.0f32; 3 * 1027], [3, 1027])?, dev.upload(&[1.0; 1027], [1027])?);
-    let mut out = dev.zeros([3, 1027])?;
-    tile_kernels::model::layer_norm(&x, &ones, &ones, &mut out).warps(2).launch(dev)?;
-    assert_eq!(out.to_vec()?, [1.0; 3 * 1027]);
-    Ok(())
-}
-
 /// In a child, launches and checks `combine`, and gives true.
 fn is_child() -> Result<bool> {
     if env::var_os("CACHE_CHILD").is_none() {
@@ -63,9 +53,6 @@ fn is_child() -> Result<bool> {
     for dev in [Device::sim(Target::Sm80)?, best] {
         let (x, mut y) = (iota(&dev, [5])?, dev.zeros([5])?);
         combine(&x, &mut y).launch(&dev)?;
-        if setting("WHOLE", 0) == 1 {
-            normalise_ones(&dev)?;
-        }
         for warps in [1, 2].into_iter().flat_map(|warps| [warps; 4]).zip(1..=setting("PINS", 0)) {
             combine(&x, &mut y).warps(warps.0).stages(warps.1).launch(&dev)?;
         }
@@ -109,8 +96,6 @@ fn a_second_process_compiles_and_tunes_only_what_has_changed() -> Result<()> {
     assert_eq!(run(&folder.0, &[]), "");
     assert_says(&run(&folder.0, &[("CANDIDATES", "4")]), &["trying 1 of 4"]);
     assert_eq!(run(&folder.0, &[("CANDIDATES", "4")]), "");
-    assert_says(&run(&folder.0, &[("WHOLE", "1")]), &["compiled `layer_norm`"]);
-    assert_eq!(run(&folder.0, &[("WHOLE", "1")]), "");
     for edit in [("OUTER", "12"), ("SUM", "1")] {
         assert_says(&run(&folder.0, &[edit]), &["compiled", "trying 3 of 3"]);
     }

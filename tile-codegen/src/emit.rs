@@ -8,7 +8,7 @@ use crate::output::{NoteKind, Output, Report};
 use crate::path::Path;
 use crate::plan::Plan;
 use crate::sched::{Plane, Scheduled};
-use crate::thread::{Finished, Program, print, ptxas};
+use crate::thread::{Finished, print};
 use tile_ir::{Kernel, Op, Result};
 
 /// Every driver accepts this many bytes of parameters.
@@ -50,9 +50,7 @@ pub fn emit(
     note_padding(&mut report, padded);
     note_barriers(&mut report, kernel, finished);
     let (notes, paths) = report.finish();
-    let sets_registers = scheduled.registers.is_some();
     Ok(Output {
-        needs_whole_program: sets_registers || is_slower_if_relocatable(plan, threads, &program),
         ptx,
         ptx_with_lines,
         entry,
@@ -87,13 +85,4 @@ fn note_barriers(report: &mut Report, kernel: &Kernel, finished: &Finished) {
         report.note(loc, NoteKind::Barrier, text);
         report.took(Path::GlobalBarrier);
     }
-}
-
-/// Whether the kernel loses speed as relocatable code, which is what the driver's linker makes.
-fn is_slower_if_relocatable(plan: &Plan, threads: usize, program: &Program) -> bool {
-    // Such code takes more registers, and with 16 warps a few more halve the occupancy.
-    let loses_occupancy = threads == 512
-        && holds(plan.kernel, Kernel::BODY, |inst| matches!(inst.op, Op::Reduce { .. }));
-    let serialises_wgmma = plan.has_wgmma && ptxas::makes_calls(program);
-    loses_occupancy || serialises_wgmma || plan.peeling.has_shared_lines()
 }

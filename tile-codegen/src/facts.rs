@@ -36,8 +36,9 @@ pub struct Facts {
     pub scalars: Arena<ScalarId, IntFacts>,
     /// Of the grid.
     pub grid: GridFacts,
-    /// Whether the kernel has put its programs in order itself, so that blocks must take them in turn.
-    pub is_ordered: bool,
+    /// If the kernel splits a loop, how many tensors come before its workspace. Such a kernel has put its
+    /// programs in order itself, and loads from the workspace only what no program still writes.
+    pub workspace_start: Option<usize>,
     /// Of its lists of tensors, if it has any. The other facts then hold for each of their members.
     pub lists: Option<ListFacts>,
 }

@@ -23,9 +23,6 @@ pub struct Output {
     ///
     /// [`MAX_PERSISTENT_PROGRAMS`]: crate::MAX_PERSISTENT_PROGRAMS
     pub persistent: Option<usize>,
-    /// Whether relocatable code would be slow: ptxas then ignores `setmaxnreg`, and makes `wgmma`
-    /// wait if a division or a root becomes a call.
-    pub needs_whole_program: bool,
     /// The threads of one program, all on the x axis.
     pub threads: usize,
     /// The dynamic shared memory of one program.

@@ -8,9 +8,10 @@
 //! ```
 //!
 //! covers a shape of up to `[4 * grid[0], 256]`. A loop's counter may stand in for a program's position, also
-//! where the programs share its iterations in turn. For any other form the answer is no, which is safe.
+//! where the programs share its iterations in turn. Several stores may share the work, each at its own
+//! constant position on some axes. For any other form the answer is no, which is safe.
 
-use crate::{Access, BinaryOp, Id, Inst, Kernel, Op, RegionId, TensorId, Value};
+use crate::{Access, BinaryOp, Id, Inst, Kernel, MAX_RANK, Op, RegionId, TensorId, Value};
 
 /// A strip takes only a few operations to build, so a longer chain is not followed.
 const MAX_DEPTH: usize = 8;
@@ -34,8 +35,9 @@ pub fn overwrites(kernel: &Kernel, tensor: TensorId, shape: &[usize], sizes: Siz
     if may_end_early || is_read || sizes.grid.contains(&0) {
         return false;
     }
-    let mut prover = Prover { kernel, sizes, counters: Vec::new(), dealt_axes: 0 };
-    prover.search(Kernel::BODY, tensor, shape)
+    let mut prover =
+        Prover { kernel, sizes, counters: Vec::new(), dealt_axes: 0, slabs: Vec::new() };
+    prover.search(Kernel::BODY, tensor, shape) || prover.slabs_cover(shape)
 }
 
 /// A scalar that takes each of `0, step, 2 * step` and so on, `count` values in all, whatever the others are.
@@ -54,6 +56,10 @@ struct Strip {
     len: usize,
 }
 
+/// The elements at one position on some axes, and at every position on the others.
+type Slab = [Option<usize>; MAX_RANK];
+const WHOLE: Slab = [None; MAX_RANK];
+
 struct Prover<'a> {
     kernel: &'a Kernel,
     sizes: Sizes<'a>,
@@ -61,6 +67,8 @@ struct Prover<'a> {
     counters: Vec<(Value, Sweep)>,
     /// The grid axes whose programs share the iterations of those loops, one bit for each.
     dealt_axes: u64,
+    /// What the stores so far have covered, short of the whole.
+    slabs: Vec<Slab>,
 }
 
 impl Prover<'_> {
@@ -68,7 +76,9 @@ impl Prover<'_> {
         let kernel = self.kernel;
         kernel.regions[region].insts.iter().map(|&id| &kernel.insts[id]).any(|inst| {
             if let Some(store) = kernel.access(inst).filter(|_| inst.op == Op::Store(tensor)) {
-                return self.covers(store, shape);
+                let slab = self.slab(store, shape);
+                self.slabs.extend(slab.filter(|slab| *slab != WHOLE));
+                return slab == Some(WHOLE);
             }
             let Some((sweep, dealt)) = self.counter(inst) else { return false };
             self.counters.push((kernel.regions[inst.regions[0]].params[0], sweep));
@@ -97,10 +107,23 @@ impl Prover<'_> {
         is_valid.then(|| (Sweep { id, step, count: end.div_ceil(step) }, dealt))
     }
 
-    fn covers(&self, store: Access, shape: &[usize]) -> bool {
+    /// Whether the slabs that fix the same axes as the first take every position on those.
+    fn slabs_cover(mut self, shape: &[usize]) -> bool {
+        let Some(fixed) = self.slabs.first().map(|first| first.map(|at| at.is_some())) else {
+            return false;
+        };
+        self.slabs.retain(|slab| slab.map(|at| at.is_some()) == fixed);
+        self.slabs.sort_unstable();
+        self.slabs.dedup();
+        let extents = shape.iter().zip(fixed).filter(|(_, is_fixed)| *is_fixed);
+        self.slabs.len() == extents.map(|(extent, _)| extent).product()
+    }
+
+    /// What a store is sure to cover.
+    fn slab(&self, store: Access, shape: &[usize]) -> Option<Slab> {
         let kernel = self.kernel;
         if kernel.constant(store.mask).is_none_or(|mask| mask.bits == 0) {
-            return false;
+            return None;
         }
         // Two indices that follow one sweep, or one axis of the tile, would cover only a diagonal.
         let (mut sweeps, mut tile_axes) = (self.dealt_axes, 0);
@@ -109,23 +132,30 @@ impl Prover<'_> {
             *taken |= 1 << id;
             was_free
         };
-        store.indices.iter().zip(shape).all(|(&index, &extent)| {
-            let Some(Strip { sweep, len }) = self.strip(index, 0) else { return false };
-            let tile_axis = kernel.shape(index).iter().position(|&side| side > 1);
-            if !tile_axis.is_none_or(|axis| claim(&mut tile_axes, axis)) {
-                return false;
-            }
-            let last_start = match sweep {
-                None => 0,
-                Some(Sweep { id, step, count })
-                    if step <= len as u128 && claim(&mut sweeps, id) =>
-                {
-                    (count - 1) * step
+        let mut slab = WHOLE;
+        let is_covered =
+            store.indices.iter().zip(shape).zip(&mut slab).all(|((&index, &extent), fixed)| {
+                if let Some(position) = kernel.constant(index).filter(|_| extent > 1) {
+                    *fixed = usize::try_from(position.bits).ok().filter(|&at| at < extent);
+                    return fixed.is_some();
                 }
-                Some(_) => return false,
-            };
-            last_start + len as u128 >= extent as u128
-        })
+                let Some(Strip { sweep, len }) = self.strip(index, 0) else { return false };
+                let tile_axis = kernel.shape(index).iter().position(|&side| side > 1);
+                if !tile_axis.is_none_or(|axis| claim(&mut tile_axes, axis)) {
+                    return false;
+                }
+                let last_start = match sweep {
+                    None => 0,
+                    Some(Sweep { id, step, count })
+                        if step <= len as u128 && claim(&mut sweeps, id) =>
+                    {
+                        (count - 1) * step
+                    }
+                    Some(_) => return false,
+                };
+                last_start + len as u128 >= extent as u128
+            });
+        is_covered.then_some(slab)
     }
 
     fn strip(&self, index: Value, depth: usize) -> Option<Strip> {

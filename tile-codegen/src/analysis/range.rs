@@ -47,8 +47,7 @@ impl Range {
     /// The number of programs on an axis of the grid.
     pub fn of_grid(kernel: &Kernel, facts: &Facts, axis: usize) -> Range {
         let most = facts.grid.max_programs(axis);
-        // An extent keeps the indices of a folded grid within 32 bits, as CUDA's limits do otherwise.
-        let Some(sized) = kernel.grid[axis].filter(|_| facts.grid.is_folded) else {
+        let Some(sized) = kernel.grid[axis] else {
             return Range::new(1, most);
         };
         let extent = Range::of_extent(facts.dims[sized.dim]).hi as u64;

@@ -131,12 +131,7 @@ impl Lowerer<'_> {
                 self.b.unpack(BF16, &[word], 2)[1]
             }
             F16 | BF16 => self.b.round_to_half(to, x, ampere),
-            _ => {
-                let source = self.b.reg(x, Class::B32);
-                let opcode = Opcode::CvtRound(Rounding::NearestEven, Ty::of_pair(to), Ty::F32);
-                let pair = self.b.pure(opcode, &[source.into(), source.into()]);
-                self.typed_bits(pair, to)
-            }
+            _ => self.b.round_to_byte(to, x),
         }
     }
 

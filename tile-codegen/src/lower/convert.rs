@@ -6,7 +6,7 @@ use crate::layout::shared::SharedLayout;
 use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::thread::{Class, Val};
+use crate::thread::{Class, Opcode, Shuffle, Ty, Val};
 use tile_ir::{ElemType, Type};
 
 /// A larger tile is exchanged in rounds where it can be, which leaves room for other programs.
@@ -14,6 +14,21 @@ const EXCHANGE_BYTES: usize = 32 << 10;
 
 /// More rounds of shuffles than this cost more than shared memory.
 const MAX_SWAPS: usize = 2;
+
+/// So do more shuffles than this.
+const MAX_SHUFFLES: usize = 16;
+
+/// The thread bits of `to` that choose among the registers of `from`.
+fn picks(from: &Layout, to: &Layout) -> Vec<(usize, Bit)> {
+    to.bases().filter(|&(_, bit)| from.is_local(bit)).collect()
+}
+
+/// Whether each warp holds all that it needs, and that is little.
+fn suits_shuffles(tile: &Tile, to: &Layout) -> bool {
+    let mut warps = tile.layout.bases().filter(|&(position, _)| position >= LANE_BITS);
+    warps.all(|(position, bit)| to.0[position] == Some(bit))
+        && to.local_count(&tile.shape) << picks(&tile.layout, to).len() <= MAX_SHUFFLES
+}
 
 /// The lanes' bits that get new bases, if that is all that changes, each trades with a local bit, and the
 /// tile is of 16-bit elements whose pairs stay together.
@@ -42,7 +57,8 @@ impl Lowerer<'_> {
                 .into_iter()
                 .fold(tile.clone(), |tile, (lane, bit)| self.swap(&tile, lane, bit));
         }
-        if !tile.layout.covers(to) {
+        let is_covered = tile.layout.covers(to);
+        if !is_covered && !suits_shuffles(tile, to) {
             let result = self.exchange(tile, to);
             let ty = Type::new(tile.elem, &tile.shape);
             self.note(
@@ -51,12 +67,33 @@ impl Lowerer<'_> {
             );
             return result;
         }
-        // Each thread has its elements already, and only picks among its registers.
-        let picks: Vec<(usize, Bit)> =
-            to.bases().filter(|&(position, _)| tile.layout.0[position].is_none()).collect();
-        let vals: Vec<Val> =
-            to.offsets(&tile.shape).iter().map(|coord| self.pick(tile, coord, &picks)).collect();
+        if !is_covered {
+            let ty = Type::new(tile.elem, &tile.shape);
+            self.report.took(Path::ConvertWithinWarps);
+            self.note(NoteKind::Conversion, format!("layout conversion of {ty} by shuffles"));
+        }
+        let read = |this: &mut Self, coord: &[usize]| match is_covered {
+            true => tile.at(coord),
+            false => this.read_from_lane(tile, to, coord),
+        };
+        let picks = picks(&tile.layout, to);
+        let vals: Vec<Val> = to
+            .offsets(&tile.shape)
+            .iter()
+            .map(|coord| self.pick(tile.elem, coord, &picks, &read))
+            .collect();
         Tile::new(tile.elem, &tile.shape, to, vals)
+    }
+
+    /// The element at this offset from the thread's position in `to`, from the lane that holds it.
+    fn read_from_lane(&mut self, tile: &Tile, to: &Layout, coord: &[usize]) -> Val {
+        let lanes = || tile.layout.bases().filter(|&(position, _)| position < LANE_BITS);
+        let own = self
+            .b
+            .thread_xor(lanes().filter_map(|(lane, bit)| Some((to.position(bit)?, 1 << lane))));
+        let offset = lanes().filter(|(_, bit)| bit.is_set(coord)).map(|(lane, _)| 1 << lane).sum();
+        let lane = self.b.op(Opcode::Or(Ty::B32), &[own, Val::Imm(offset)]);
+        self.b.shuffle_by(Shuffle::Index, tile.elem, tile.at(coord), lane)
     }
 
     /// Gives a lane's bit another basis, which was local. Each lane trades half its words with its partner.
@@ -87,13 +124,20 @@ impl Lowerer<'_> {
         Tile::new(tile.elem, shape, &layout, vals)
     }
 
-    fn pick(&mut self, tile: &Tile, coord: &[usize], picks: &[(usize, Bit)]) -> Val {
-        let Some((&(position, bit), rest)) = picks.split_first() else { return tile.at(coord) };
+    /// Selects by the thread's index among the elements that `read` gives.
+    fn pick(
+        &mut self,
+        elem: ElemType,
+        coord: &[usize],
+        picks: &[(usize, Bit)],
+        read: &dyn Fn(&mut Self, &[usize]) -> Val,
+    ) -> Val {
+        let Some((&(position, bit), rest)) = picks.split_first() else { return read(self, coord) };
         self.report.took(Path::ConvertSelect);
         let (clear, set) =
-            (self.pick(tile, coord, rest), self.pick(tile, &bit.set_in(coord), rest));
+            (self.pick(elem, coord, rest, read), self.pick(elem, &bit.set_in(coord), rest, read));
         let is_clear = self.b.thread_bits_clear(1 << position);
-        self.b.select(tile.elem, is_clear, clear, set)
+        self.b.select(elem, is_clear, clear, set)
     }
 
     /// Gives every holder of a duplicate the value that its first holder has.

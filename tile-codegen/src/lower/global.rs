@@ -10,6 +10,9 @@ use tile_ir::{Access, ElemType, InstId};
 
 impl Lowerer<'_> {
     pub(super) fn store(&mut self, id: InstId) {
+        if let Some(stores) = self.plan.interleaved.get(&id) {
+            return self.store_together(stores);
+        }
         let Some(access) = self.kernel.access(&self.kernel.insts[id]) else {
             unreachable!("a store is an access")
         };
@@ -47,6 +50,26 @@ impl Lowerer<'_> {
         }
         let pieces = self.write_places(elem, &places, &vals);
         self.report_access("store", &access, &layout, &pieces, 1);
+    }
+
+    /// Stores of one tensor in one layout, which write different elements.
+    fn store_together(&mut self, stores: &[InstId]) {
+        let Some(&last) = stores.last() else { return };
+        let (kernel, layout) = (self.kernel, self.plan.access_layout(last));
+        let access = |id: InstId| kernel.access(&kernel.insts[id]).expect("a store is an access");
+        let (mut places, mut vals) = (Vec::new(), Vec::new());
+        for access in stores.iter().map(|&id| access(id)) {
+            vals.extend(
+                self.get_all(access.values[0], &self.plan.access_shape(&access), &layout).iter(),
+            );
+            places.extend(self.owned_places(&access, &layout));
+        }
+        let Access { tensor, .. } = access(last);
+        let (owners, loc) = (self.plan.owners(&access(last), &layout), self.b.loc);
+        self.b.memory_effect(MemoryEffect::Global { tensor, writes: true, owners, loc });
+        let pieces = self.write_places(kernel.signature.tensors[tensor].elem, &places, &vals);
+        self.report.took(Path::StoreInterleaved);
+        self.report_access("store", &access(last), &layout, &pieces, stores.len());
     }
 
     /// Writes a value to each place, in the widest pieces that they make.
@@ -113,7 +136,7 @@ impl Lowerer<'_> {
         places.iter_mut().for_each(|place| place.guard = self.b.and(place.guard, is_owner));
     }
 
-    /// `sharers` counts the loads that these pieces serve.
+    /// `sharers` counts the accesses that these pieces serve.
     pub(super) fn report_access(
         &mut self,
         verb: &str,
@@ -153,7 +176,8 @@ impl Lowerer<'_> {
         };
         let window = match sharers {
             1 => String::new(),
-            _ => format!("; {sharers} loads share a window in registers"),
+            _ if is_load => format!("; {sharers} loads share a window in registers"),
+            _ => format!("; {sharers} stores share them"),
         };
         self.note(
             NoteKind::Access,

@@ -18,7 +18,10 @@ impl Lowerer<'_> {
         if let Some((position, _)) = self.programs {
             return position[axis];
         }
-        let position = self.block_id(axis);
+        let programs = Range::of_grid(self.kernel, self.plan.facts, axis);
+        let block = self.block_id(axis);
+        let block = self.b.narrow(block);
+        let position = self.b.described(block, Range::new(0, programs.hi - 1), 0);
         if let Some(GridAxis { dim, tile: 1 }) = self.kernel.grid[axis] {
             let extent = self.extent(dim);
             let in_range = self.b.index_compare(CompareOp::Lt, position, extent);

@@ -15,7 +15,7 @@ use crate::thread::{
     Class, Kind, MemoryEffect, Node, Opcode, Reg, ScopeId, Space, Val, Vote, Width,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
-use tile_ir::{Access, ElemType, InstId, TensorId};
+use tile_ir::{Access, ElemType, Id, InstId, TensorId};
 
 /// With this many different guards, one branch costs less than they do.
 const MIN_GUARDS_FOR_BRANCH: usize = 4;
@@ -142,8 +142,12 @@ impl<'a> Lowerer<'a> {
         let fills = self.get_all(access.values[0], &shape, layout);
 
         // In a race with another program, threads that each read a duplicate could disagree about a branch.
-        let by_owners =
-            tensor.mutable && layout.free_mask() != 0 && self.plan.usage.has_control_flow;
+        let is_workspace =
+            self.plan.facts.workspace_start.is_some_and(|start| access.tensor.index() >= start);
+        let by_owners = tensor.mutable
+            && !is_workspace
+            && layout.free_mask() != 0
+            && self.plan.usage.has_control_flow;
         let is_reader = self.b.thread_bits_clear(if by_owners { layout.free_mask() } else { 0 });
         let (mut keys, mut windows) = (Vec::new(), Vec::new());
         if let Some((_, straight)) = peel.take_if(|(peeled, _)| peeled.is_shared_line) {

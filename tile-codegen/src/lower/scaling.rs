@@ -36,10 +36,11 @@ impl Lowerer<'_> {
         let divisors = shared(rows, 1, MIN_SHARERS_OF_DIVISOR)?;
         rows.iter().all(|row| matches!(row[0], Val::Reg(_))).then_some(())?;
         self.report.took(Path::SharedDivisor);
-        let (mut greatest, mut least) = (number(0.0), Val::Imm(-1));
+        // The sum bounds the greatest, and adding has twice the rate of comparing.
+        let (mut total, mut least) = (number(0.0), Val::Imm(-1));
         for row in rows {
             let size = self.float(Opcode::Abs(Ty::F32), &[row[0]]);
-            greatest = self.float(Opcode::Max(Ty::F32), &[greatest, size]);
+            total = self.float(Opcode::Add(Ty::F32), &[total, size]);
             // Without its sign and less one, a zero is the greatest of all. It needs no long form.
             let key = self.b.op(Opcode::Mad(Ty::S32), &[row[0], Val::Imm(2), Val::Imm(-1)]);
             least = self.b.op(Opcode::Min(Ty::U32), &[least, key]);
@@ -47,7 +48,7 @@ impl Lowerer<'_> {
         let limit = Val::Imm(2 * i64::from((1.0 / TAME).to_bits()));
         let mut is_tame = self.b.integer_compare(CompareOp::Ge, U32, least, limit);
         let above = divisors.iter().map(|&divisor| (CompareOp::Ge, divisor, 1.0 / TAME));
-        let below = divisors.iter().chain([&greatest]).map(|&val| (CompareOp::Le, val, TAME));
+        let below = divisors.iter().chain([&total]).map(|&val| (CompareOp::Le, val, TAME));
         for (op, val, limit) in above.chain(below) {
             let holds = self.compare(op, F32, val, number(limit));
             is_tame = self.b.and(is_tame, holds);

@@ -3,7 +3,7 @@
 //!
 //! Each row is written there rotated by its own misalignment, as in [`crate::realign`]. Threads
 //! then read whole vectors that are aligned in global memory too, and share out the heads one
-//! element each.
+//! element each. Where each warp holds whole rows, it reads back its own, and waits for no other.
 
 use super::Lowerer;
 use super::address::Place;
@@ -11,7 +11,7 @@ use super::elementwise::Row;
 use crate::analysis::range::Range;
 use crate::analysis::span::Span;
 use crate::layout::shared::{BANK_ROW_BYTES, VECTOR_BYTES};
-use crate::layout::{Bit, Coord, Layout};
+use crate::layout::{Bit, Coord, LANE_BITS, Layout};
 use crate::output::NoteKind;
 use crate::path::Path;
 use crate::thread::{BufferId, MemoryEffect, Operand, Val};
@@ -30,6 +30,8 @@ struct Stage {
     /// Its columns: a power of two.
     width: usize,
     elem_bytes: usize,
+    /// The bases of the warps, if each keeps to its own rows.
+    warps: Option<Vec<Bit>>,
 }
 
 impl Stage {
@@ -38,7 +40,11 @@ impl Stage {
             Bit::all(&shape).into_iter().filter(|bit| bit.axis != axis).collect();
         rows.sort_by_key(|&bit| writer.position(bit).unwrap_or(usize::MAX));
         let width = 1 << shape[axis].trailing_zeros();
-        let mut stage = Stage { shape, axis, rows, width, elem_bytes };
+        let warps = writer.0[LANE_BITS..]
+            .iter()
+            .map(|basis| basis.filter(|bit| bit.axis != axis))
+            .collect();
+        let mut stage = Stage { shape, axis, rows, width, elem_bytes, warps };
         while stage.bytes() > STAGE_BYTES {
             let top = Bit::new(axis, stage.width.ilog2() - 1);
             if stage.rows.last().is_some_and(|&bit| writer.is_local(bit)) {
@@ -62,8 +68,11 @@ impl Stage {
 
     /// Threads take these bits of the columns, then the rows.
     fn reader(&self, columns: std::ops::Range<u32>, thread_bits: usize) -> Layout {
-        let mut bits = columns.map(|bit| Bit::new(self.axis, bit)).chain(self.rows.iter().copied());
-        Layout((0..thread_bits).map(|_| bits.next()).collect())
+        let warps = self.warps.as_deref().unwrap_or_default();
+        let rows = self.rows.iter().copied().filter(|bit| !warps.contains(bit));
+        let mut bits = columns.map(|bit| Bit::new(self.axis, bit)).chain(rows);
+        let others = (warps.len()..thread_bits).map(|_| bits.next());
+        Layout(others.chain(warps.iter().copied().map(Some)).collect())
     }
 
     /// Where the round starts that holds a position.
@@ -86,7 +95,7 @@ struct Cell {
 }
 
 impl Lowerer<'_> {
-    /// `mark` stands before the global accesses of each round.
+    /// `mark` stands before the global accesses.
     pub(super) fn store_staged(
         &mut self,
         access: &Access,
@@ -111,8 +120,14 @@ impl Lowerer<'_> {
         let [writes, reads, mends] =
             [layout, &body, &head].map(|each| self.b.thread_bits_clear(each.free_mask()));
 
-        for round in &rounds {
-            let buffer = self.b.buffer(stage.bytes());
+        let meet = |this: &mut Self| {
+            if stage.warps.is_some() { this.warp_barrier() } else { this.b.barrier() }
+        };
+        let buffer = self.b.buffer(stage.bytes());
+        for (at, round) in rounds.iter().enumerate() {
+            if at > 0 {
+                meet(self);
+            }
             for cell in &written[round] {
                 let misalignment = self.misalignment(access.tensor, &cell.first, len);
                 let slot = self.b.add_scaled(cell.column, misalignment, 1);
@@ -120,7 +135,7 @@ impl Lowerer<'_> {
                 let address = self.stage_address(buffer, cell, slot, size);
                 self.store_shared(writes, address, elem, &[vals[cell.register]]);
             }
-            self.b.barrier();
+            meet(self);
             let (mut places, mut read) = (Vec::<Place>::new(), Vec::new());
             for cell in &vectors[round] {
                 let address = self.stage_address(buffer, cell, cell.column, size);
@@ -145,9 +160,16 @@ impl Lowerer<'_> {
                 let column = self.b.index_binary(BinaryOp::And, column, last);
                 places.push(self.cell_place(access, span, cell, column, mends));
             }
-            self.b.memory_effect(MemoryEffect::Read(buffer));
-            mark(self);
+            // The rounds write different elements.
+            if at == 0 {
+                mark(self);
+            }
             self.write_places(elem, &places, &read);
+        }
+        self.b.memory_effect(MemoryEffect::Read(buffer));
+        // A barrier between the rounds has hidden the first mark from later accesses.
+        if stage.warps.is_none() && rounds.len() > 1 {
+            mark(self);
         }
         self.report.took(if rounds.len() > 1 {
             Path::StoreStagedRounds

@@ -2,7 +2,7 @@
 //!
 //! Dots complete in order, so a wait says how many of the newest may stay outstanding. Dots that only
 //! accumulate in place stay outstanding across the end of an iteration, which keeps the tensor cores busy
-//! while the warps wait for the next stage:
+//! while the warps wait for the next stage, unless the loads are the slower:
 //!
 //! ```text
 //! for {                              for {
@@ -16,12 +16,17 @@ use super::Context;
 use crate::analysis::nesting::{Nesting, carried, holds, is_control, is_loop, is_or_holds};
 use crate::path::Path;
 use crate::plan::Plan;
-use crate::sched::Scheduled;
 use crate::sched::edit::{Entry, replace_lists};
 use crate::sched::effects::{Effects, pipeline_step};
+use crate::sched::{Pipeline, Scheduled};
 use tile_ir::{
     Inst, InstId, Kernel, Loc, Op, PipelineStep, RegionId, Result, ScheduledOp, Table, Value,
 };
+
+/// A loop waits for its loads if each loaded element takes part in at most so many products, as in a tile of
+/// 64 × 192.
+const MAX_LOAD_BOUND_REUSE: usize = 48;
+const FEW_STAGES: usize = 4;
 
 pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     let kernel = &scheduled.consumer.kernel;
@@ -216,7 +221,25 @@ impl Pass<'_> {
             in_place.contains(&dot.id)
                 && (0..2).all(|operand| is_stable(&kernel.insts[dot.id], operand))
         };
-        releases().next().is_some() && releases().all(has_spare_stage) && dots.iter().all(may_stay)
+        releases().next().is_some()
+            && releases().all(has_spare_stage)
+            && dots.iter().all(may_stay)
+            && !self.is_short_of_stages(dots)
+    }
+
+    /// Whether the loads are slower than these dots, and have few stages. A stage that is held until the next
+    /// arrives is then one load fewer in flight.
+    fn is_short_of_stages(&self, dots: &[OutstandingDot]) -> bool {
+        let kernel = self.effects.kernel;
+        let work = |dot: &OutstandingDot| {
+            let Inst { args, results, .. } = &kernel.insts[dot.id];
+            kernel.ty(results[0]).count() * kernel.shape(args[0])[1] * kernel.elem(args[0]).bytes()
+        };
+        let releases = dots.iter().flat_map(|dot| &dot.releases);
+        let mut pipelines = releases.map(|&(pipeline, _)| &self.effects.pipelines[pipeline]);
+        let bytes: usize = pipelines.clone().map(Pipeline::stage_bytes).sum();
+        dots.iter().map(work).sum::<usize>() <= bytes * MAX_LOAD_BOUND_REUSE
+            && pipelines.any(|pipeline| pipeline.stages <= FEW_STAGES)
     }
 
     /// The dots that take a carried value to its next one in the same registers, unseen by anything else.

@@ -4,7 +4,7 @@
 //! to the consumers, in eights and between whole warpgroups.
 
 use super::Context;
-use crate::analysis::nesting::{find_all, is_loop, iteration};
+use crate::analysis::nesting::{find_all, holds, is_loop, iteration};
 use crate::analysis::usage::Evaluation;
 use crate::plan::Plan;
 use crate::sched::{
@@ -46,8 +46,8 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     Ok(())
 }
 
-/// Whether the loops hold no more than accumulators that fit an even share. The producer then need not
-/// give up any registers, and the driver can compile in parallel.
+/// Whether the loops of dots hold no more than accumulators that fit an even share. The producer then need not
+/// give up any registers.
 fn only_accumulates(plan: &Plan) -> bool {
     let (kernel, effects) = (plan.kernel, plan.effects());
     let held = |id: InstId| {
@@ -73,7 +73,10 @@ fn only_accumulates(plan: &Plan) -> bool {
         iteration(kernel, repeat.regions[0]).into_iter().map(held).sum::<usize>()
             <= MAX_ACCUMULATORS
     };
-    find_all(kernel, is_loop).into_iter().all(|id| fits(&kernel.insts[id]))
+    let multiplies = |inst: &Inst| {
+        is_loop(inst) && holds(kernel, inst.regions[0], |it| matches!(it.op, Op::Dot(_)))
+    };
+    find_all(kernel, multiplies).into_iter().all(|id| fits(&kernel.insts[id]))
 }
 
 /// Whether a block of one warpgroup could share its multiprocessor with another, but for its registers.

@@ -36,7 +36,7 @@ pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -
     let other = 3 - outermost;
     let follows_only =
         |axis: usize| loads.iter().any(|load| load.position & (1 | 1 << other) == 1 << axis);
-    let plane = if cx.facts.is_ordered {
+    let plane = if cx.facts.workspace_start.is_some() {
         Plane::Plain
     } else if loads.iter().any(|load| load.length & 1 == 1) {
         Plane::Paired

@@ -1,6 +1,6 @@
 //! Gives each tile a layout, once.
 //!
-//! Anchors propose layouts, the strongest first: tickets, dots, then the largest tiles, accesses
+//! Anchors propose layouts, the strongest first: tickets, short scans, dots, then the largest tiles, accesses
 //! before others. A proposal spreads to every value that can take it without moving data and has
 //! none yet. It spreads down to smaller tiles but never up, so conversions land on the smaller side
 //! of a broadcast or a reduction, and on the memory side of a cast. Where a cut has to move data
@@ -14,10 +14,13 @@ use crate::sched::Layouts;
 use crate::target::Mma;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use tile_ir::{Def, InstId, Kernel, Op, RegionId, ScheduledOp, Table, Value};
+use tile_ir::{Def, Inst, InstId, Kernel, Op, RegionId, ScheduledOp, Table, Value};
 
 /// An operand may take 32 registers of each thread throughout a loop.
 pub const MAX_RESIDENT_BYTES: usize = 32 * 4;
+
+/// Four elements in each lane.
+const MAX_SHORT_SCAN: usize = 4 << LANE_BITS;
 
 pub(super) type Proposals = VecDeque<(Value, Layout)>;
 
@@ -57,6 +60,8 @@ impl Plan<'_> {
         let tickets = tickets.filter(|inst| inst.op == Op::Tickets).map(|inst| inst.results[0]);
         let runs = tickets.map(|line| (line, Layout::runs(kernel.shape(line), self.thread_bits)));
         self.spread(runs.collect(), &owners);
+        let scans = anchors.iter().filter_map(|anchor| self.short_scan(&kernel.insts[anchor.1]));
+        self.spread(scans.collect(), &owners);
         anchors.sort_by_key(|anchor| anchor.0);
         let dots = anchors.iter().take_while(|anchor| anchor.0.0.0).count();
         for (position, &(strength, id)) in anchors.iter().enumerate() {
@@ -98,6 +103,16 @@ impl Plan<'_> {
             }
         }
         std::mem::take(&mut self.layouts)
+    }
+
+    /// Each warp scans a short line by itself. That needs no barrier, and nor do conversions of the result.
+    fn short_scan(&self, inst: &Inst) -> Option<(Value, Layout)> {
+        let Op::Scan { axis, .. } = inst.op else { return None };
+        let (line, ty) = (inst.results[0], self.kernel.ty(inst.results[0]));
+        (ty.count() == ty.shape[axis] && ty.count() <= MAX_SHORT_SCAN).then(|| {
+            let vector_log2 = ty.count().trailing_zeros().saturating_sub(LANE_BITS as u32);
+            (line, self.blocked(&ty.shape, &[axis], vector_log2))
+        })
     }
 
     /// An operand that is computed beside its dot, as dequantised weights are, is best computed

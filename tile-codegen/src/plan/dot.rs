@@ -56,7 +56,7 @@ impl Plan<'_> {
         let shape = self.kernel.shape(dot.results[0]);
         let (rows, columns) = (shape.len() - 2, shape.len() - 1);
         if Mma::of(self.kernel, dot, self.machine).is_none() {
-            return self.patches(shape);
+            return self.patches(dot);
         }
         let mut layout = accumulator_lanes(shape);
         if self.machine.wgmma(self.kernel, dot).is_some() {
@@ -78,23 +78,31 @@ impl Plan<'_> {
         layout
     }
 
-    /// Without tensor cores a thread computes patches of up to 4 × 4, so that each read serves four products.
-    fn patches(&self, shape: &[usize]) -> Layout {
+    /// Without tensor cores, a thread computes a patch that is as square as it can be, so that each read
+    /// serves many products.
+    fn patches(&self, dot: &Inst) -> Layout {
+        let shape = self.kernel.shape(dot.results[0]);
         let (rows, columns) = (shape.len() - 2, shape.len() - 1);
-        let mut bits = Bit::all(shape);
-        for kept in [(columns, 0), (rows, 0), (columns, 1), (rows, 1)]
-            .map(|(axis, bit)| Bit::new(axis, bit))
-        {
-            if bits.len() > self.thread_bits {
-                bits.retain(|&bit| bit != kept);
-            }
+        let batch = Vec::from_iter((0..rows).rev().flat_map(|axis| Bit::of_axis(shape, axis)));
+        let wanted = self.thread_bits.saturating_sub(batch.len()).max(LANE_BITS);
+        let (mut patch, mut counts) = ([shape[rows], shape[columns]], [0; 2]);
+        for _ in 0..wanted {
+            let even = (0..2).filter(|&side| patch[side].is_multiple_of(2));
+            let Some(side) = even.max_by_key(|&side| patch[side]) else { break };
+            (patch[side], counts[side]) = (patch[side] / 2, counts[side] + 1);
         }
-        bits.sort_by_key(|bit| {
-            (bit.axis >= rows, bit.bit + u32::from(bit.axis == rows), bit.axis == rows)
+        let [down, across] = [0, 1].map(|side| {
+            // Where a stage's rows run along the sum, neighbouring lanes take neighbouring rows, which lie
+            // in different banks. Otherwise a thread takes four neighbours, and reads them as a vector.
+            let is_along_sum = self.effects().row_axis(dot.args[side]) == Some(columns - side);
+            let lowest = if is_along_sum { 0 } else { patch[side].trailing_zeros().min(2) };
+            Vec::from_iter((lowest..lowest + counts[side]).map(|bit| Bit::new(rows + side, bit)))
         });
-        let batch = bits.iter().take_while(|bit| bit.axis < rows).count();
-        let lanes = LANE_BITS.min(bits.len() - batch);
-        bits[..batch + lanes].rotate_left(batch);
+        let in_lanes = if self.keeps_rows_whole(dot) { LANE_BITS } else { 3 };
+        let (first, rest) = across.split_at(in_lanes.min(across.len()));
+        let mut bits = [first, &down, rest].concat();
+        let lanes = LANE_BITS.min(bits.len());
+        bits.splice(lanes..lanes, batch);
         Layout((0..self.thread_bits).map(|position| bits.get(position).copied()).collect())
     }
 

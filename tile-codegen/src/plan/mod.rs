@@ -7,6 +7,7 @@ pub mod access;
 pub mod assign;
 mod batch;
 pub mod dot;
+mod interleaved;
 mod packed;
 pub mod partial;
 mod polling;
@@ -56,6 +57,8 @@ pub struct Plan<'a> {
     pub stencils: Table<TensorId, bool>,
     /// By their first load.
     pub batches: FxHashMap<InstId, batch::Batch>,
+    /// The stores that are made in the place of a store, if not just itself.
+    pub interleaved: FxHashMap<InstId, Vec<InstId>>,
     /// By their loop, and the reductions that feed them.
     pub partials: FxHashMap<InstId, Vec<partial::Partial>>,
     pub deferred: FxHashSet<InstId>,
@@ -88,6 +91,7 @@ impl<'a> Plan<'a> {
             peeling,
             stencils: span::stencils(kernel),
             batches: FxHashMap::default(),
+            interleaved: FxHashMap::default(),
             partials: FxHashMap::default(),
             deferred: FxHashSet::default(),
             packed: Vec::new(),
@@ -112,6 +116,7 @@ impl<'a> Plan<'a> {
     /// Adds what only the lowering of the consumer needs, once the layouts are there.
     pub fn for_lowering(mut self) -> Result<Self> {
         self.find_batches();
+        self.find_interleaved_stores();
         self.find_partials();
         self.find_packed();
         self.check_sizes().map(|()| self)

@@ -320,6 +320,12 @@ impl Builder {
         results
     }
 
+    /// Whether `op` would find its result in a register.
+    pub(super) fn has_computed(&mut self, opcode: Opcode, args: &[Val]) -> bool {
+        let operands: Operands = args.iter().map(|&arg| self.operand(arg)).collect();
+        self.numbered.get(&(opcode, operands)).is_some_and(|&(_, scope)| self.is_open(scope))
+    }
+
     /// `pure` on values.
     pub fn op(&mut self, opcode: Opcode, args: &[Val]) -> Val {
         let operands: Operands = args.iter().map(|&arg| self.operand(arg)).collect();

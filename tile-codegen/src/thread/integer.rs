@@ -1,6 +1,6 @@
 //! Integer instructions, with the IR's meaning where PTX has another or none.
 
-use super::{Builder, Class, Opcode, Ty, Val};
+use super::{Builder, Class, Opcode, Reg, Ty, Val};
 use tile_ir::{BinaryOp, CompareOp, ElemType, UnaryOp};
 
 impl Builder {
@@ -52,6 +52,12 @@ impl Builder {
                 let product = self.op(Opcode::Mul(Ty::S32), &[a, b]);
                 self.op(Opcode::Shr(ty), &[product, Val::Imm(elem.bits().into())])
             }
+            BinaryOp::MulHigh if elem == ElemType::U32 => self.wide_product(a, b)[1].into(),
+            BinaryOp::Mul
+                if elem == ElemType::U32 && self.has_computed(Opcode::MulWideUnsigned, &[a, b]) =>
+            {
+                self.wide_product(a, b)[0].into()
+            }
             BinaryOp::Div => self.quotient(elem, a, b),
             // PTX leaves the remainder of negative numbers to the machine.
             BinaryOp::Rem => {
@@ -70,6 +76,13 @@ impl Builder {
             _ => self.op(opcode, &[a, b]),
         };
         self.wrap(elem, result)
+    }
+
+    /// Both halves cost what the high one does, and Philox needs both.
+    fn wide_product(&mut self, a: Val, b: Val) -> [Reg; 2] {
+        let product = self.op(Opcode::MulWideUnsigned, &[a, b]);
+        let product = self.operand(product);
+        self.pure_many(Class::B32, Opcode::Mov(Ty::B64), &[product])
     }
 
     /// PTX takes a 32-bit count, and clamps it to the width as the IR does.

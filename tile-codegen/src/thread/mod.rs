@@ -185,23 +185,6 @@ pub struct Program {
     pub inline_texts: Arena<InlineId, String>,
 }
 
-impl Program {
-    /// Whether any instruction has such an opcode.
-    pub fn has(&self, is_wanted: impl Fn(Opcode) -> bool) -> bool {
-        fn search(nodes: &[Node], is_wanted: &dyn Fn(Opcode) -> bool) -> bool {
-            nodes.iter().any(|node| match node {
-                Node::Instr(instr) => is_wanted(instr.opcode),
-                Node::If { then, otherwise, .. } => {
-                    search(then, is_wanted) || search(otherwise, is_wanted)
-                }
-                Node::Loop { body, .. } => search(body, is_wanted),
-                Node::MemoryEffect(_) | Node::Barrier(_) => false,
-            })
-        }
-        search(&self.nodes, &is_wanted)
-    }
-}
-
 /// Where the buffers lie, and the barriers that order global accesses.
 pub struct Finished {
     pub offsets: Arena<BufferId, usize>,
@@ -213,6 +196,7 @@ pub struct Finished {
 pub fn finish(program: &mut Program, for_hardware: bool) -> Finished {
     dead_code::remove(program);
     coalesce::run(program);
+    sink::sink_comparisons(&mut program.nodes);
     let (offsets, shared_bytes) = allocate::place_buffers(program, for_hardware);
     let global_barriers = barriers::insert(program, &offsets);
     if for_hardware {

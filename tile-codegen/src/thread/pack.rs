@@ -70,6 +70,9 @@ impl Builder {
         {
             return word.into();
         }
+        if let Some(word) = (size == 1).then(|| self.rounded_bytes(vals)).flatten() {
+            return word;
+        }
         match (Class::of(elem), vals) {
             (Class::Pred, _) => {
                 let bytes: Vec<Val> = vals
@@ -100,6 +103,24 @@ impl Builder {
                 self.op(Opcode::Prmt, &args)
             }
         }
+    }
+
+    /// Two or four numbers that were rounded to fp8, which one instruction does for each pair.
+    fn rounded_bytes(&mut self, vals: &[Val]) -> Option<Val> {
+        let mut pairs = Vec::new();
+        for pair in vals.chunks(2) {
+            let origins = (self.origin(pair[0])?, self.origin(*pair.get(1)?)?);
+            let (Origin::Rounded(low, elem), Origin::Rounded(high, other)) = origins else {
+                return None;
+            };
+            (elem == other && elem.bytes() == 1).then_some(())?;
+            let round = Opcode::CvtRound(Rounding::NearestEven, Ty::of_pair(elem), Ty::F32);
+            pairs.push(self.pure(round, &[high.into(), low.into()]));
+        }
+        Some(match pairs[..] {
+            [only] => self.op(Opcode::Cvt(Ty::U32, Ty::U16), &[only.into()]),
+            _ => self.pure(Opcode::Mov(Ty::B32), &[Operand::list(&pairs)]).into(),
+        })
     }
 
     /// The first `count` elements of some words, which must not change afterwards.
@@ -147,6 +168,16 @@ impl Builder {
         let half = self.pure(round, &[source.into()]);
         self.known[half].origin = pairs.then_some(Origin::Rounded(source, elem));
         half.into()
+    }
+
+    /// Rounds an `f32` to fp8.
+    pub fn round_to_byte(&mut self, elem: ElemType, x: Val) -> Val {
+        let source = self.reg(x, Class::B32);
+        let round = Opcode::CvtRound(Rounding::NearestEven, Ty::of_pair(elem), Ty::F32);
+        let pair = self.pure(round, &[Operand::F32(0), source.into()]);
+        let byte = self.pure(Opcode::Cvt(Ty::U32, Ty::U16), &[pair.into()]);
+        self.known[byte].origin = Some(Origin::Rounded(source, elem));
+        byte.into()
     }
 
     /// A `bf16` is the upper half of the `f32` of the same value.

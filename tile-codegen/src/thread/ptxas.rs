@@ -133,18 +133,6 @@ pub(super) fn is_negation(opcode: Opcode, operands: &[Operand]) -> bool {
     }
 }
 
-/// Whether ptxas makes a call of any instruction. In relocatable code it serialises `wgmma` around calls.
-pub fn makes_calls(program: &Program) -> bool {
-    program.has(|opcode| match opcode {
-        Opcode::Div(ty) => matches!(ty, Ty::F32 | Ty::F64 | Ty::S64 | Ty::U64),
-        Opcode::Sqrt(_) => true,
-        Opcode::Inline(id) => ["div.rn", "sqrt.rn", "div.s64", "div.u64"]
-            .iter()
-            .any(|name| program.inline_texts[id].contains(name)),
-        _ => false,
-    })
-}
-
 /// Keeps a loop's `wgmma` operands alive until after the loop.
 ///
 /// Before 13.2, ptxas ends the life of a left operand's registers at their last use in the text, even if the

@@ -4,9 +4,13 @@
 //! from that order and, with few registers, spills sooner than it finishes one vector before the next.
 //! What precedes the first exchange between threads stays put: those loads must be in flight together.
 
-use super::{Instr, Kind, Node, Opcode, Operand, Program, Reg};
+use super::{Instr, Kind, Node, Opcode, Operand, Program, Reg, Ty};
 use smallvec::SmallVec;
 use tile_ir::Table;
+
+const PREDICATE_REGISTERS: usize = 7;
+/// The operands of each stay in registers meanwhile.
+const MAX_SUNK: usize = 32;
 
 pub fn sink(program: &mut Program) {
     let exchanges = |node: &Node| match node {
@@ -19,6 +23,47 @@ pub fn sink(program: &mut Program) {
     let mut sinker = Sinker { done: &mut program.nodes, delayed, writer, readers };
     rest.into_iter().for_each(|node| sinker.add(node));
     sinker.emit((0..sinker.delayed.len()).collect());
+}
+
+/// Moves comparisons below a branch that does not need them, if there are more than a thread has predicate
+/// registers. ptxas would pack them into words before the branch, and unpack them after it.
+pub(super) fn sink_comparisons(nodes: &mut Vec<Node>) {
+    let mut done: Vec<Node> = Vec::new();
+    // Where the comparisons stand in `done` whose results nothing has read yet.
+    let mut unread: Vec<(usize, Vec<Reg>, Reg)> = Vec::new();
+    for mut node in std::mem::take(nodes) {
+        match &mut node {
+            Node::If { then, otherwise, .. } => {
+                [then, otherwise].into_iter().for_each(sink_comparisons)
+            }
+            Node::Loop { body, .. } => sink_comparisons(body),
+            _ => {}
+        }
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        if !unread.is_empty() || matches!(node, Node::Instr(_)) {
+            registers(&node, &mut reads, &mut writes);
+        }
+        unread.retain(|(_, operands, result)| {
+            !reads.contains(result)
+                && !writes.iter().any(|reg| reg == result || operands.contains(reg))
+        });
+        match &node {
+            Node::Instr(instr @ Instr { opcode: Opcode::Setp(_, Ty::F32), guard: None, .. })
+                if unread.len() < MAX_SUNK =>
+            {
+                unread.push((done.len(), reads, instr.results[0]));
+            }
+            Node::If { .. } if unread.len() > PREDICATE_REGISTERS => {
+                let sunk = Vec::from_iter(unread.drain(..).rev().map(|(at, ..)| done.remove(at)));
+                done.push(node);
+                done.extend(sunk.into_iter().rev());
+                continue;
+            }
+            _ => {}
+        }
+        done.push(node);
+    }
+    *nodes = done;
 }
 
 /// Positions in [`Sinker::delayed`].

@@ -62,7 +62,9 @@ pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
     (0..kernel.insts.len()).for_each(|at| kernel.insts[InstId::new(at)].loc.line = at as u32 + 1);
     let schedule =
         Schedule::ALL.get(rng.usize(..2 * Schedule::ALL.len())).copied().unwrap_or_default();
-    let options = Options { warps, stages: rng.usize(1..=5), schedule, ..Options::default() };
+    // Small tiles keep a `wgmma` outstanding across iterations only with five stages.
+    let options =
+        Options { warps, stages: rng.usize(1..=7).min(5), schedule, ..Options::default() };
     let targets = if for_tma { TMA_TARGETS } else { Target::ALL };
     let target = match targets[rng.usize(..targets.len())] {
         // It has the same code, and shared memory for a stress case's stages.

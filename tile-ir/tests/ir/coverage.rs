@@ -39,6 +39,21 @@ fn blocks_cover_as_far_as_the_grid_and_the_tile_reach() {
 }
 
 #[test]
+fn stores_at_constant_positions_cover_together() {
+    for (rows, most) in
+        [(&[0, 1, 2][..], 3), (&[2, 0, 0, 1, 4], 3), (&[0, 2, 3], 1), (&[-1, 1, 2], 0)]
+    {
+        let store =
+            |(at, row)| format!("%c{at} = const i64 {row}; store x[%c{at}, %a16] if %on, %one\n");
+        let lines = String::from_iter(rows.iter().enumerate().map(store));
+        assert_eq!(proved_extents(&lines), Vec::from_iter(1..=most), "{lines}");
+    }
+    // A row and a column leave a corner.
+    let crossed = "store x[%zero, %a16] if %on, %one; store x[%a16, %step] if %on, %one";
+    assert_eq!(proved_extents(crossed), [1]);
+}
+
+#[test]
 fn loops_cover_as_far_as_they_run() {
     let block = "%t = add %i, %a4; %r = reshape [4, 1] %t; store x[%r, %columns] if %on, %one";
     let both = "for %zero, %n, %step { |%j: i64|\n store x[%i, %j] if %on, %one\n}";

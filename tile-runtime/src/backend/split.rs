@@ -26,7 +26,7 @@ pub(crate) fn whole_programs(programs: u64, resident: u64) -> u64 {
 
 /// Adds the facts that hold of a split kernel's own operands in every launch.
 pub(crate) fn add_facts(facts: &mut Facts, state: &[Type]) {
-    facts.is_ordered = true;
+    facts.workspace_start = Some(facts.tensors.len());
     for tensor in irregular_workspace(state) {
         // An export allocates the workspace at each launch, and encodes no tensor map for it.
         facts.tensors.push(TensorFacts { mappable: false, ..tensor.facts() });

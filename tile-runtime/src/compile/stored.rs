@@ -1,7 +1,7 @@
 //! A compiled kernel as the disk cache holds it: a line of JSON that says how to launch it, and then
-//! the image that a device loads.
+//! its PTX.
 //!
-//! An [`Output`] that is read back has no text, notes or paths, which no launch needs.
+//! An [`Output`] that is read back has only what a launch needs.
 
 use serde::{Deserialize, Serialize};
 use tile_codegen::{Output, Param, TensorMap};
@@ -13,7 +13,6 @@ struct Header {
     params: Vec<StoredParam>,
     maps: Vec<StoredMap>,
     persistent: Option<usize>,
-    needs_whole_program: bool,
     threads: usize,
     shared_bytes: usize,
 }
@@ -63,34 +62,31 @@ mod id {
     }
 }
 
-pub(crate) fn encode(output: &Output, image: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn encode(output: &Output) -> Option<Vec<u8>> {
     let header = Header {
         entry: output.entry.clone(),
         params: output.params.iter().copied().map(StoredParam).collect(),
         maps: output.maps.iter().cloned().map(StoredMap).collect(),
         persistent: output.persistent,
-        needs_whole_program: output.needs_whole_program,
         threads: output.threads,
         shared_bytes: output.shared_bytes,
     };
-    Some([&serde_json::to_vec(&header).ok()?[..], b"\n", image].concat())
+    Some([&serde_json::to_vec(&header).ok()?[..], b"\n", output.ptx_with_lines.as_bytes()].concat())
 }
 
-pub(crate) fn decode(content: &[u8]) -> Option<(Output, &[u8])> {
-    let end = content.iter().position(|&byte| byte == b'\n')?;
-    let header: Header = serde_json::from_slice(&content[..end]).ok()?;
-    let output = Output {
+pub(crate) fn decode(content: &[u8]) -> Option<Output> {
+    let (header, ptx) = str::from_utf8(content).ok()?.split_once('\n')?;
+    let header: Header = serde_json::from_str(header).ok()?;
+    Some(Output {
         entry: header.entry,
         params: header.params.into_iter().map(|param| param.0).collect(),
         maps: header.maps.into_iter().map(|map| map.0).collect(),
         persistent: header.persistent,
-        needs_whole_program: header.needs_whole_program,
         threads: header.threads,
         shared_bytes: header.shared_bytes,
         ptx: String::new(),
-        ptx_with_lines: String::new(),
+        ptx_with_lines: ptx.into(),
         notes: Default::default(),
         paths: Default::default(),
-    };
-    Some((output, &content[end + 1..]))
+    })
 }

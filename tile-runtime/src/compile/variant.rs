@@ -13,14 +13,15 @@ use crate::device::stream::Engine;
 use crate::error::fail;
 use crate::files::disk::Slot;
 use crate::model::demand::Demand;
-use crate::model::waves::{LastParts, merge_batch};
+use crate::model::last::LastAnswer;
+use crate::model::waves::merge_batch;
 use crate::{Error, ErrorKind, Result, Stream, environment, knobs, lock};
 use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, GridFacts, MAX_PROGRAMS, Options, Output, Target};
 use tile_ir::debug::Log;
 use tile_ir::split::{Refusal, Split, Splittable};
-use tile_ir::{Generic, Id, Kernel, Request, Type};
+use tile_ir::{Generic, Id, Kernel, Op, Request, Type};
 
 /// A verified kernel, and all that its code depends on but the device.
 pub(crate) struct Variant {
@@ -35,7 +36,7 @@ pub(crate) struct Variant {
     fitted: [OnceLock<Box<Variant>>; 7],
     perturbed: OnceLock<Result<Box<Variant>>>,
     demand: OnceLock<Demand>,
-    pub(crate) last_parts: LastParts,
+    pub(crate) last_parts: LastAnswer,
     split: OnceLock<Result<std::result::Result<Box<Variant>, Refusal>>>,
     /// If it is itself a split kernel, what a part hands on. Its IR is then optimised already.
     pub(crate) split_state: Option<Vec<Type>>,
@@ -136,8 +137,9 @@ impl Variant {
     }
 
     fn with_split(&self, source: &Splittable) -> Result<Variant> {
+        let has_dots = self.kernel.insts.iter().any(|(_, inst)| matches!(inst.op, Op::Dot(_)));
         let Split { kernel, state } =
-            source.split(merge_batch(source.state_bytes(), self.options.warps))?;
+            source.split(merge_batch(source.state_bytes(), self.options.warps, has_dots))?;
         dump(&kernel, "split");
         let mut variant = self.with_kernel(kernel);
         split::add_facts(&mut variant.facts, &state);
@@ -313,10 +315,10 @@ impl Variant {
             };
             return Ok(Program { log: optimized.log, split_state: None, code: Code::Cpu(code) });
         };
-        let (output, mut image) = (self.generate(&optimized, target)?, Vec::new());
-        let program = Program::assemble(optimized, output, &mut image, engine)?;
+        let output = self.generate(&optimized, target)?;
+        let program = Program::assemble(optimized, output, engine)?;
         if let Some((slot, output)) = slot.zip(program.output())
-            && let Some(content) = stored::encode(output, &image)
+            && let Some(content) = stored::encode(output)
         {
             slot.write(&content);
         }
@@ -325,29 +327,20 @@ impl Variant {
 
     /// The program in the disk cache. One that does not load is compiled again.
     fn reload(&self, slot: &Slot, engine: &Engine) -> Option<Program> {
-        let content = slot.read()?;
-        let (output, image) = stored::decode(&content)?;
-        Program::assemble(self.lower().ok()?, output, &mut image.to_vec(), engine).ok()
+        let output = stored::decode(&slot.read()?)?;
+        Program::assemble(self.lower().ok()?, output, engine).ok()
     }
 }
 
 impl Program {
-    /// Loads generated code on a GPU or a simulator: from `image`, or else into it.
-    fn assemble(
-        lowered: Optimized,
-        output: Output,
-        image: &mut Vec<u8>,
-        engine: &Engine,
-    ) -> Result<Program> {
+    /// Loads generated code on a GPU or a simulator.
+    fn assemble(lowered: Optimized, output: Output, engine: &Engine) -> Result<Program> {
         let Optimized { kernel, log, split_state } = lowered;
         if let Engine::Cuda(owner) = engine {
-            let function = Function::load(owner.0.context, &output, image)?;
+            let function = Function::load(owner.0.context, &output)?;
             return Ok(Program { log, split_state, code: Code::Cuda { output, function } });
         }
-        if image.is_empty() {
-            image.extend(output.ptx_with_lines.as_bytes());
-        }
-        let module = tile_sim::Module::parse(&String::from_utf8_lossy(image)).map_err(|error| {
+        let module = tile_sim::Module::parse(&output.ptx_with_lines).map_err(|error| {
             ErrorKind::Internal.error(error).within("the simulator refuses the PTX")
         })?;
         let tensors = kernel.signature.tensors.iter();

@@ -6,7 +6,7 @@
 
 use crate::error::fail;
 use crate::{Error, ErrorKind, Result};
-use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUjitInputType, CUresult};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::OnceLock;
@@ -163,19 +163,6 @@ entry_points! {
     fn cuEventSynchronize(event: Handle);
     fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
 
-    fn cuLinkCreate_v2(count: u32, options: *mut CUjit_option, values: *mut usize, link: *mut Handle);
-    fn cuLinkAddData_v2(
-        link: Handle,
-        kind: CUjitInputType,
-        data: *mut u8,
-        bytes: usize,
-        name: *const c_char,
-        count: u32,
-        options: *mut CUjit_option,
-        values: *mut usize,
-    );
-    fn cuLinkComplete(link: Handle, cubin: *mut *const c_void, bytes: *mut usize);
-    fn cuLinkDestroy(link: Handle);
     fn cuModuleLoadDataEx(module: *mut Handle, image: *const c_void, count: u32, options: *mut CUjit_option, values: *mut usize);
     fn cuModuleUnload(module: Handle);
     fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);

@@ -46,17 +46,12 @@ pub(crate) struct Dispatch<'a> {
 }
 
 impl Function {
-    /// Compiles and loads, which threads can do at the same time. An `image` that is empty becomes
-    /// what the driver loaded. One that is not must come from such a call, and is loaded instead.
-    pub(crate) fn load(
-        context: &'static Context,
-        output: &Output,
-        image: &mut Vec<u8>,
-    ) -> Result<Function> {
+    /// Compiles and loads, which threads can do at the same time.
+    pub(crate) fn load(context: &'static Context, output: &Output) -> Result<Function> {
         let driver = context.enter()?;
         let mut function = Function {
             context,
-            module: Module::load(context, output, image)?,
+            module: Module::load(context, &output.ptx_with_lines)?,
             handle: Handle::NULL,
             threads: output.threads as u32,
             shared_bytes: output.shared_bytes as u32,

@@ -1,20 +1,16 @@
-//! Has the driver compile PTX and load it, in ways that let threads do so at the same time.
+//! Has the driver compile PTX as a whole program, and load it.
 //!
-//! | Call | Serves | Why not always |
-//! |---|---|---|
-//! | The linker | Most kernels. It takes no global lock, and gives a cubin for the disk cache. | It makes relocatable code, in which ptxas ignores `setmaxnreg` and serialises `wgmma`. |
-//! | `cuLibraryLoadData` | Kernels that need a whole program. It takes no global lock either. | It gives no cubin, and drivers before CUDA 12.0 lack it. |
-//! | `cuModuleLoadDataEx` | Cubins, and a whole program that could not be loaded as a library. | It holds a global lock while it compiles PTX. |
+//! `cuLibraryLoadData` lets threads do that at the same time. Drivers before CUDA 12.0 have only
+//! `cuModuleLoadDataEx`, which holds a global lock. The driver's linker is not used, since relocatable code is
+//! slower: `docs/internals/ptxas.md` says how.
 
 use super::driver::{Driver, Handle, Libraries};
 use super::{Context, blocking_call};
 use crate::{Error, Result, message};
 use cudarc::driver::sys::CUjit_option::{self, *};
-use cudarc::driver::sys::CUjitInputType;
 use std::ffi::CStr;
-use std::ptr::{self, null_mut};
+use std::ptr::null_mut;
 use std::sync::Once;
-use tile_codegen::Output;
 
 const LOG_BYTES: usize = 8192;
 
@@ -56,40 +52,18 @@ impl JitOptions {
 }
 
 impl Module {
-    /// An `image` that is empty becomes what the driver loaded. One that is not must come from such a
-    /// call, and is loaded instead.
-    pub(super) fn load(
-        context: &'static Context,
-        output: &Output,
-        image: &mut Vec<u8>,
-    ) -> Result<Module> {
-        let driver = context.enter()?;
-        let mut text = [output.ptx_with_lines.as_bytes(), &[0]].concat();
-        let mut options = JitOptions::new();
-        let as_module = |image: &[u8], options: &mut JitOptions| {
-            load_module(driver, image, options).map(|handle| Module {
-                context,
-                handle,
-                library: None,
-            })
-        };
-        if image.is_empty() {
-            match output.needs_whole_program {
-                true => *image = text,
-                false => link(driver, &mut text, &mut options, image)
-                    .map_err(|error| options.with_log(error))?,
-            }
-        }
-        let Some(calls) = driver.libraries.as_ref().filter(|_| output.needs_whole_program) else {
-            return as_module(image, &mut options);
-        };
-        let refusal = match load_library(driver, calls, image) {
+    pub(super) fn load(context: &'static Context, ptx: &str) -> Result<Module> {
+        let (driver, text) = (context.enter()?, [ptx.as_bytes(), &[0]].concat());
+        let as_module =
+            || load_module(driver, &text).map(|handle| Module { context, handle, library: None });
+        let Some(calls) = driver.libraries.as_ref() else { return as_module() };
+        let refusal = match load_library(driver, calls, &text) {
             Ok((library, handle)) => return Ok(Module { context, handle, library: Some(library) }),
             Err(refusal) => refusal,
         };
         // The second try also gives the compiler's log. A library is given none, since it may compile
         // again for another context, after the log is gone.
-        let module = as_module(image, &mut options)
+        let module = as_module()
             .map_err(|error| error.kind().error(format_args!("{refusal}, and then {error}")))?;
         static WARNED: Once = Once::new();
         WARNED.call_once(|| {
@@ -102,16 +76,16 @@ impl Module {
     }
 }
 
-/// Loads a cubin, or compiles and loads PTX that ends in a NUL.
-fn load_module(driver: &Driver, image: &[u8], options: &mut JitOptions) -> Result<Handle> {
-    let mut handle = Handle::NULL;
+/// Compiles and loads a text that ends in a NUL.
+fn load_module(driver: &Driver, text: &[u8]) -> Result<Handle> {
+    let (mut handle, mut options) = (Handle::NULL, JitOptions::new());
     let _blocking = blocking_call();
-    let JitOptions { names, values, .. } = options;
-    // SAFETY: an image is PTX that ends in a NUL, or a whole cubin. The log outlives the call.
+    let JitOptions { names, values, .. } = &mut options;
+    // SAFETY: the text ends in a NUL, and the log outlives the call.
     let status = unsafe {
         (driver.cuModuleLoadDataEx)(
             &mut handle,
-            image.as_ptr().cast(),
+            text.as_ptr().cast(),
             names.len() as u32,
             names.as_mut_ptr(),
             values.as_mut_ptr(),
@@ -138,43 +112,6 @@ fn load_library(driver: &Driver, calls: &Libraries, text: &[u8]) -> Result<(Hand
         }
     }
     Ok((library, module))
-}
-
-/// Compiles a text that ends in a NUL into `cubin`.
-fn link(
-    driver: &Driver,
-    text: &mut [u8],
-    options: &mut JitOptions,
-    cubin: &mut Vec<u8>,
-) -> Result<()> {
-    let (mut link, mut start, mut bytes) = (Handle::NULL, ptr::null(), 0);
-    let check = |status| driver.check(status, "compiling PTX in the driver");
-    let JitOptions { names, values, .. } = options;
-    // SAFETY: the options and their log outlive the linker, which keeps pointers to them. It owns
-    // the `bytes` from `start`, and is destroyed only after they have been copied.
-    unsafe {
-        check((driver.cuLinkCreate_v2)(
-            names.len() as u32,
-            names.as_mut_ptr(),
-            values.as_mut_ptr(),
-            &mut link,
-        ))?;
-        let (kind, name) = (CUjitInputType::CU_JIT_INPUT_PTX, c"kernel.ptx".as_ptr());
-        let linked = check((driver.cuLinkAddData_v2)(
-            link,
-            kind,
-            text.as_mut_ptr(),
-            text.len(),
-            name,
-            0,
-            null_mut(),
-            null_mut(),
-        ))
-        .and_then(|()| check((driver.cuLinkComplete)(link, &mut start, &mut bytes)))
-        .map(|()| cubin.extend_from_slice(std::slice::from_raw_parts(start.cast(), bytes)));
-        let _ = (driver.cuLinkDestroy)(link);
-        linked
-    }
 }
 
 impl Drop for Module {

@@ -284,7 +284,7 @@ impl<'a> Call<'a> {
     }
 
     fn assumes(&self, facts: &Facts, output: &Output, is_split: bool) -> Vec<Check> {
-        let Facts { dims, tensors, scalars, grid, is_ordered: _, lists: _ } = facts;
+        let Facts { dims, tensors, scalars, grid, workspace_start: _, lists: _ } = facts;
         let mut checks = Checks::default();
         for limit in &self.kernel.limits {
             let name = &self.kernel.signature.dims[limit.dim];

@@ -9,8 +9,10 @@ use crate::device::DeviceId;
 use crate::kernel::bind::Bound;
 use crate::kernel::definition::{Class, Evaluated};
 use crate::kernel::space::Space;
+use crate::model::last::LastAnswer;
 use crate::tensor::argument::Value;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -24,7 +26,7 @@ pub struct Cache {
     pub(crate) space: OnceLock<Option<Space>>,
     pub(crate) variants: Table<&'static Variant>,
     /// A key has several where one does not suit every launch.
-    pub(crate) winners: Table<SmallVec<[&'static [usize]; 4]>>,
+    pub(crate) winners: Table<SmallVec<[&'static Winner; 4]>>,
     /// Held while tuning, so that threads with one key tune it once.
     pub(crate) tuning: Mutex<()>,
     /// The variants that have been compiled, for saying why the next one is.
@@ -43,6 +45,23 @@ impl Cache {
             compiled: Mutex::new(Vec::new()),
         }
     }
+}
+
+/// What the tuner chose for a bucket of sizes.
+pub(crate) struct Winner {
+    pub(crate) config: &'static [usize],
+    /// It comes first among them, if there are any.
+    pub(crate) finalists: Vec<Finalist>,
+    /// The position of the finalist that the last launch took.
+    pub(crate) last_choice: LastAnswer,
+}
+
+/// A configuration that may be the fastest at other sizes than those at which it was timed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Finalist {
+    pub(crate) config: Vec<usize>,
+    /// Its time there, for each cycle that the model expected.
+    pub(crate) seconds_a_cycle: f64,
 }
 
 pub(crate) struct Table<V>(RwLock<HashMap<Box<[u8]>, V, FxBuildHasher>>);

@@ -11,7 +11,7 @@ use crate::kernel::cache::Key;
 use crate::kernel::definition::Evaluated;
 use crate::kernel::log;
 use crate::knobs::Knobs;
-use crate::model::waves::Waves;
+use crate::model::waves::{Question, Waves};
 use crate::{Result, Stream};
 use std::sync::Arc;
 use std::time::Instant;
@@ -47,9 +47,10 @@ pub(crate) fn parts(
     let parts = match (splits, stream.queue()) {
         (0, Some(queue)) if !variant.demand().loops.is_empty() => {
             let (demand, multiprocessors) = (variant.demand(), queue.context.multiprocessors);
-            let ask =
-                || Waves::new(demand, &variant.options, operands, grid, multiprocessors).parts();
-            variant.last_parts.get_or(operands, grid, ask)
+            let ask = || {
+                Waves::new(demand, &variant.options, operands, grid, multiprocessors).parts() as u16
+            };
+            variant.last_parts.get_or(Question(operands, grid), ask).into()
         }
         (2.., _) if stream.target().is_some() => splits as u64,
         _ => 1,

@@ -6,7 +6,6 @@ use super::demand::{Cost, Demand};
 use crate::backend::operands::Operands;
 use crate::backend::split;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering};
 use tile_codegen::Options;
 use tile_ir::split::MAX_PARTS;
 
@@ -27,6 +26,9 @@ const THREAD_BYTES: usize = 56 * 4;
 const MERGED_BYTES: f64 = 32.0;
 /// What each of its threads may have in flight then.
 const MERGE_THREAD_BYTES: usize = 48 * 4;
+/// Beside a dot, shared memory leaves room for few blocks. Up to 8 warps can then hold this much in each
+/// thread, their own state included.
+const MERGE_THREAD_BYTES_OF_DOT: usize = 128 * 4;
 /// A part has at least so many iterations, or it would spend its time filling its pipeline.
 const MIN_ITERATIONS: u64 = 4;
 /// A split is chosen if it takes this share of the time, and the tuner tries it at this one.
@@ -60,37 +62,27 @@ struct FirstLoop {
     merge_batch: usize,
 }
 
-/// The count of parts that the model gave a variant's last launch, so that a warm launch need not ask again.
-/// The low 16 bits hold the count, and the others a hash of the launch's sizes.
-#[derive(Default)]
-pub(crate) struct LastParts(AtomicU64);
+/// All that the model reads of one variant's launch.
+pub(crate) struct Question<'a>(pub(crate) &'a Operands, pub(crate) [u64; 3]);
 
-impl LastParts {
+impl Hash for Question<'_> {
     #[inline]
-    pub(crate) fn get_or(
-        &self,
-        operands: &Operands,
-        grid: [u64; 3],
-        ask: impl FnOnce() -> u64,
-    ) -> u64 {
-        const COUNT: u64 = u16::MAX as u64;
-        let mut hasher = rustc_hash::FxHasher::default();
-        (grid, &operands.dims[..]).hash(&mut hasher);
-        operands.scalars.iter().for_each(|scalar| scalar.as_int().hash(&mut hasher));
-        operands.tensors.iter().for_each(|tensor| tensor.layout.strides().hash(&mut hasher));
-        let (sizes, last) = (hasher.finish() & !COUNT, self.0.load(Ordering::Relaxed));
-        if last & !COUNT == sizes && last & COUNT != 0 {
-            return last & COUNT;
-        }
-        let parts = ask();
-        self.0.store(sizes | parts, Ordering::Relaxed);
-        parts
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Question(operands, grid) = self;
+        (grid, &operands.dims[..]).hash(state);
+        operands.scalars.iter().for_each(|scalar| scalar.as_int().hash(state));
+        operands.tensors.iter().for_each(|tensor| tensor.layout.strides().hash(state));
     }
 }
 
 /// How many parts' states the block that merges them has registers for.
-pub(crate) fn merge_batch(state_bytes: usize, warps: usize) -> usize {
-    (MERGE_THREAD_BYTES * warps * 32 / state_bytes.max(1)).clamp(1, 8)
+pub(crate) fn merge_batch(state_bytes: usize, warps: usize, has_dots: bool) -> usize {
+    let fit = |thread_bytes: usize| thread_bytes * warps * 32 / state_bytes.max(1);
+    let batch = match has_dots && warps <= 8 {
+        true => fit(MERGE_THREAD_BYTES_OF_DOT).saturating_sub(1),
+        false => fit(MERGE_THREAD_BYTES),
+    };
+    batch.clamp(1, 8)
 }
 
 impl Waves {
@@ -123,7 +115,7 @@ impl Waves {
                 iterations,
                 share: (busy_cycles(own) / busy_cycles(cost)).min(1.0),
                 state_bytes: first.state_bytes,
-                merge_batch: merge_batch(first.state_bytes, options.warps),
+                merge_batch: merge_batch(first.state_bytes, options.warps, has_dots),
             })
         });
         Waves {

@@ -6,6 +6,7 @@ use crate::backend::operands::Operands;
 use crate::kernel::bind::Bound;
 use crate::kernel::call::Traced;
 use crate::kernel::definition::{Definition, ShowConfig, Sizes};
+use crate::model::waves::Waves;
 use crate::{Error, ErrorKind, Result, Stream};
 use rayon::prelude::*;
 use std::fmt::Write;
@@ -17,6 +18,8 @@ pub(super) struct Candidate {
     pub(super) operands: Operands,
     pub(super) state: State,
     pub(super) time: Option<Duration>,
+    /// Its time even if it left the race early, after few samples.
+    pub(super) rough_time: Option<Duration>,
     /// The range of the middle half of its samples, if it has several.
     pub(super) spread: Option<Duration>,
 }
@@ -48,11 +51,23 @@ impl Candidate {
                 Err(error) => State::Failed(error),
             }
         };
-        Candidate { config: config.into(), operands, state, time: None, spread: None }
+        Candidate {
+            config: config.into(),
+            operands,
+            state,
+            time: None,
+            rough_time: None,
+            spread: None,
+        }
     }
 
     pub(super) fn job(&self) -> Option<Job<'static>> {
         if let State::Built(_, job) = self.state { Some(job) } else { None }
+    }
+
+    pub(super) fn waves(&self, traced: Traced, multiprocessors: usize) -> Waves {
+        let Traced { variant, grid, .. } = traced;
+        Waves::new(variant.demand(), &variant.options, &self.operands, grid, multiprocessors)
     }
 
     /// Says that an error is this configuration's.

@@ -7,6 +7,7 @@
 mod candidates;
 mod compare;
 mod file;
+mod finalists;
 mod format;
 mod lock;
 mod partials;
@@ -34,8 +35,8 @@ use crate::backend::operands::Operands;
 use crate::device::capture;
 use crate::error::fail;
 use crate::kernel::bind::Bound;
-use crate::kernel::cache::Key;
-use crate::kernel::definition::ShowConfig;
+use crate::kernel::cache::{Finalist, Key, Winner};
+use crate::kernel::definition::{Evaluated, ShowConfig};
 use crate::message;
 use crate::{Result, Stream, lock};
 use candidates::{Candidate, State};
@@ -76,7 +77,7 @@ pub(crate) fn select(bound: &Bound, stream: &Stream, operands: &mut Operands) ->
     }
     let mut key = Key::default();
     key.of_winner(bound, stream.id(), &default);
-    match remembered(bound, stream, &key, operands)? {
+    match remembered(bound, stream, &key, &default, operands)? {
         Some(selected) => Ok(selected),
         None => tune(bound, stream, &key, operands),
     }
@@ -88,13 +89,18 @@ fn remembered(
     bound: &Bound,
     stream: &Stream,
     key: &Key,
+    default: &Evaluated,
     operands: &mut Operands,
 ) -> Result<Option<Selected>> {
-    for config in bound.definition().cache.winners.get(key).unwrap_or_default() {
-        match attempt(bound, stream, config, operands) {
-            Ok(job) => return Ok(Some((config, job))),
-            Err(error) if error.is_about_the_device() => return Err(error),
-            Err(_) => {}
+    for winner in bound.definition().cache.winners.get(key).unwrap_or_default() {
+        let chosen = finalists::choose(winner, bound, stream, default);
+        for config in [chosen].into_iter().chain((chosen != winner.config).then_some(winner.config))
+        {
+            match attempt(bound, stream, config, operands) {
+                Ok(job) => return Ok(Some((config, job))),
+                Err(error) if error.is_about_the_device() => return Err(error),
+                Err(_) => {}
+            }
         }
     }
     Ok(None)
@@ -118,26 +124,32 @@ fn attempt(
 fn tune(bound: &Bound, stream: &Stream, key: &Key, operands: &mut Operands) -> Result<Selected> {
     let definition = bound.definition();
     let _tuning = lock(&definition.cache.tuning);
-    if let Some(selected) = remembered(bound, stream, key, operands)? {
+    let space = definition.space()?;
+    let default = bound.evaluate(&space.default);
+    if let Some(selected) = remembered(bound, stream, key, &default, operands)? {
         return Ok(selected);
     }
     // The first that could be launched says whether there is any work.
-    let space = definition.space()?;
     let mut traced = space.kept(bound).map(|config| Candidate::trace(bound, stream, &config, true));
     match traced.find(|candidate| matches!(candidate.state, State::Empty | State::Traced(_))) {
         None => return Err(candidates::none_fits(definition, &candidates::trace(bound, stream)?)),
         Some(Candidate { config, state: State::Empty, .. }) => return Ok((intern(&config), None)),
         Some(_) => {}
     }
-    let subject = Subject::of(bound, stream, &bound.evaluate(&space.default));
-    let (config, trusted) = match shipped(bound, stream, &subject, operands)? {
-        Some(config) => (config, true),
+    let subject = Subject::of(bound, stream, &default);
+    let (config, finalists, trusted) = match shipped(bound, stream, &subject, operands)? {
+        Some(config) => (config, Vec::new(), true),
         None => choose(bound, stream, &subject, operands)?,
     };
     if trusted {
+        let winner =
+            &*Box::leak(Box::new(Winner { config, finalists, last_choice: Default::default() }));
         definition.cache.winners.update(key, |winners| {
-            winners.unwrap_or_default().into_iter().chain([config]).collect()
+            winners.unwrap_or_default().into_iter().chain([winner]).collect()
         });
+        if let Some(selected) = remembered(bound, stream, key, &default, operands)? {
+            return Ok(selected);
+        }
     }
     Ok((config, attempt(bound, stream, config, operands)?))
 }
@@ -186,23 +198,25 @@ fn shipped(
     Ok(chosen)
 }
 
-/// The winner on disk if that has met every candidate, or else a new one; and whether to remember it.
+/// The winner on disk if that has met every candidate, or else a new one; its finalists; and whether to remember it.
 fn choose(
     bound: &Bound,
     stream: &Stream,
     subject: &Subject,
     operands: &mut Operands,
-) -> Result<(&'static [usize], bool)> {
+) -> Result<(&'static [usize], Vec<Finalist>, bool)> {
     let (start, definition) = (Instant::now(), bound.definition());
     let space = definition.space()?;
     let kept = Vec::from_iter(space.kept(bound));
     let mut record = Record::load(bound, stream, subject);
-    let holder = record.winner(bound, stream, space).map(intern);
-    let holder = holder.filter(|config| attempt(bound, stream, config, operands).is_ok());
+    let stored = record.winner(bound, stream, space);
+    let stored = stored.filter(|(config, _)| attempt(bound, stream, config, operands).is_ok());
+    let (holder, finalists) =
+        stored.map(|(config, finalists)| (intern(config), finalists.to_vec())).unzip();
     let new = Vec::from_iter(kept.iter().filter(|c| !record.considered.contains(&c[..])).cloned());
     if let Some(holder) = holder.filter(|_| new.is_empty()) {
         file::note(definition, subject, holder);
-        return Ok((holder, true));
+        return Ok((holder, finalists.unwrap_or_default(), true));
     }
     if capture::is_capturing() || stream.queue().map_or(Ok(false), |queue| queue.is_captured())? {
         fail!(
@@ -219,7 +233,7 @@ fn choose(
     };
     let winner = intern(&found.winner.config);
     if found.trusted {
-        record.save(&found.winner, holder, &kept);
+        record.save(&found, holder, &kept);
         file::note(definition, subject, winner);
     }
     if message::wants_notes(definition.name) {
@@ -237,5 +251,5 @@ fn choose(
             ),
         );
     }
-    Ok((winner, found.trusted))
+    Ok((winner, found.finalists, found.trusted))
 }

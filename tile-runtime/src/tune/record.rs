@@ -3,10 +3,12 @@
 //! A winner counts only while it is still a candidate and traces to the IR that was timed.
 
 use super::candidates::{Candidate, State};
+use super::search::Found;
 use super::subject::Subject;
 use crate::Stream;
 use crate::files::disk::{Digest, Slot, digest};
 use crate::kernel::bind::Bound;
+use crate::kernel::cache::Finalist;
 use crate::kernel::definition::Sizes;
 use crate::kernel::space::Space;
 use std::collections::BTreeSet;
@@ -16,7 +18,7 @@ use tile_ir::Kernel;
 pub(super) struct Record {
     slot: Option<Slot>,
     /// There are several where one does not suit every launch.
-    winners: Vec<(Vec<usize>, Digest)>,
+    winners: Vec<(Vec<usize>, Digest, Vec<Finalist>)>,
     pub(super) considered: BTreeSet<Vec<usize>>,
 }
 
@@ -48,13 +50,15 @@ impl Record {
         bound: &Bound,
         stream: &Stream,
         space: &Space,
-    ) -> Option<&[usize]> {
+    ) -> Option<(&[usize], &[Finalist])> {
         for at in 0..self.winners.len() {
-            let (config, timed) = &self.winners[at];
+            let (config, timed, _) = &self.winners[at];
             let trace = || Candidate::trace(bound, stream, config, true).state;
             match space.contains(config).then(trace) {
                 Some(State::Traced(traced)) if meaning(&traced.variant.kernel) == *timed => {
-                    return Some(&self.winners[at].0);
+                    let (config, _, finalists) = &mut self.winners[at];
+                    finalists.retain(|finalist| space.contains(&finalist.config));
+                    return Some((config, finalists));
                 }
                 None | Some(State::Traced(_)) => {
                     self.winners.clear();
@@ -70,13 +74,13 @@ impl Record {
     /// Adds a winner among `considered`, in the place of the one that it beat.
     pub(super) fn save(
         mut self,
-        winner: &Candidate,
+        Found { winner, finalists, .. }: &Found,
         beaten: Option<&[usize]>,
         considered: &[Sizes],
     ) {
         let (Some(slot), State::Built(traced, _)) = (self.slot, &winner.state) else { return };
-        let place = self.winners.iter().position(|(config, _)| Some(&config[..]) == beaten);
-        let new = (winner.config.to_vec(), meaning(&traced.variant.kernel));
+        let place = self.winners.iter().position(|(config, ..)| Some(&config[..]) == beaten);
+        let new = (winner.config.to_vec(), meaning(&traced.variant.kernel), finalists.clone());
         match place {
             Some(place) => self.winners[place] = new,
             None => self.winners.push(new),

@@ -2,14 +2,14 @@
 //! the model's favourites and a spread of others, and climbing to faster neighbours while the time budget lasts.
 
 use super::candidates::{self, Candidate, State};
+use super::finalists::Results;
 use super::timing::{self, Effort};
 use crate::backend::execute::Job;
 use crate::device::stream::Engine;
 use crate::kernel::bind::Bound;
-use crate::kernel::call::Traced;
+use crate::kernel::cache::Finalist;
 use crate::kernel::definition::{ShowConfig, Sizes};
 use crate::kernel::space::{Space, with_splits};
-use crate::model::waves::Waves;
 use crate::{ErrorKind, Result, Stream, environment, message};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Instant;
@@ -25,6 +25,7 @@ const MAX_MODELLED: usize = 512;
 
 pub(super) struct Found {
     pub(super) winner: Candidate,
+    pub(super) finalists: Vec<Finalist>,
     /// False if an assertion failed, so that nothing could be timed.
     pub(super) trusted: bool,
     /// How many were tried, apart from an earlier winner.
@@ -53,6 +54,7 @@ pub(super) fn search(
         }
     };
     let (mut batch, mut tried_splits) = (fresh_batch(&mut untried), false);
+    let mut results = Results::default();
     loop {
         tried += if tried_splits { 0 } else { batch.len() };
         let holder = best.as_ref().map(|best| &best.config[..]).or(holder);
@@ -66,6 +68,7 @@ pub(super) fn search(
         let effort = if is_held { Effort::Challenge } else { Effort::Choose };
         let trusted = !has_choice || timing::time(bound, stream, &mut field, effort)?;
         field.iter().for_each(|candidate| report_skip(bound, candidate));
+        field.iter().for_each(|candidate| results.add(stream, candidate));
 
         let (ready, others): (Vec<_>, Vec<_>) = field.into_iter().partition(|c| c.job().is_some());
         failed.extend(others);
@@ -91,7 +94,12 @@ pub(super) fn search(
         }
         if batch.is_empty() {
             let winner = best.ok_or_else(|| candidates::none_fits(bound.definition(), &failed))?;
-            return Ok(Found { winner, trusted, tried });
+            return Ok(Found {
+                finalists: results.finalists(&winner.config),
+                winner,
+                trusted,
+                tried,
+            });
         }
     }
 }
@@ -104,7 +112,7 @@ fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<S
     for config in untried.iter().take(MAX_MODELLED) {
         let candidate = Candidate::trace(bound, stream, config, true);
         let State::Traced(traced) = candidate.state else { continue };
-        let waves = waves_of(traced, &candidate, gpu.multiprocessors);
+        let waves = candidate.waves(traced, gpu.multiprocessors);
         if !waves.has_dots {
             return Vec::new();
         }
@@ -120,11 +128,6 @@ fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<S
     chosen
 }
 
-fn waves_of(traced: Traced, candidate: &Candidate, multiprocessors: usize) -> Waves {
-    let Traced { variant, grid, .. } = traced;
-    Waves::new(variant.demand(), &variant.options, &candidate.operands, grid, multiprocessors)
-}
-
 /// The winner with those other counts of splits that the model gives a chance. It ran with the model's own.
 fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> {
     let (State::Built(traced, job), Some(gpu)) = (&best.state, stream.gpu_info()) else {
@@ -133,7 +136,7 @@ fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> 
     if !space.leaves_splits_open() {
         return Vec::new();
     }
-    let mut counts = waves_of(*traced, best, gpu.multiprocessors).promising_parts();
+    let mut counts = best.waves(*traced, gpu.multiprocessors).promising_parts();
     let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
     counts.retain(|&parts| parts != job.parts && can_split());
     Vec::from_iter(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)))

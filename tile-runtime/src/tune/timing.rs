@@ -138,9 +138,11 @@ pub(super) fn time(
                 ),
             );
         }
-        runner.candidates.iter().for_each(|&at| candidates[at].time = Some(runner.standing()));
-        let spread = super::sweep::spread(&runner.samples);
-        runner.candidates.iter().for_each(|&at| candidates[at].spread = spread);
+        for &at in &runner.candidates {
+            candidates[at].time = Some(runner.standing());
+            candidates[at].rough_time = Some(runner.time());
+            candidates[at].spread = super::sweep::spread(&runner.samples);
+        }
     }
     bench.restore().map(|()| true)
 }

@@ -94,7 +94,10 @@ fn flatten<'a>(
     let [rows, length] = bounds.each_ref().map(|it| r.b.iterations([it[0], it[1], it[2]]));
     let (zero, one) = (r.b.index(0), r.b.index(1));
     let total = r.b.binary(BinaryOp::Mul, rows, length);
-    let first = [&[zero, total, one], &args[3..], &[zero, zero]].concat();
+    // The masks show that both counts fit 32 bits.
+    let (start, step, length) =
+        (r.b.int(ElemType::I32, 0), r.b.int(ElemType::I32, 1), r.b.cast(length, ElemType::I32));
+    let first = [&[zero, total, one], &args[3..], &[start, start]].concat();
 
     let types = Vec::from_iter(first[2..].iter().map(|&it| -> Type { r.b.kernel.ty(it).clone() }));
     let params = r.b.open(&types);
@@ -105,11 +108,11 @@ fn flatten<'a>(
         std::ptr::eq(inst, inner).then(|| r.inline(inner.regions[0], &params, &mut |_, _, _| None))
     });
     r.b.loc = outer.loc;
-    let stepped = steps.map(|count| r.b.binary(BinaryOp::Add, count, one));
+    let stepped = steps.map(|count| r.b.binary(BinaryOp::Add, count, step));
     let ends_row = r.b.compare(CompareOp::Eq, stepped[1], length);
     next.extend([
         r.b.select(ends_row, stepped[0], steps[0]),
-        r.b.select(ends_row, zero, stepped[1]),
+        r.b.select(ends_row, start, stepped[1]),
     ]);
     let body = r.b.close(&next);
     r.b.push(Op::For, &first, &[body])[..state.len()].into()
@@ -117,7 +120,7 @@ fn flatten<'a>(
 
 /// A loop's counter after some steps. The mask changes no count that occurs, but tells later passes its range.
 fn counter(b: &mut Builder, bounds: &[Value], steps: Value, mask: i64) -> Value {
-    let mask = b.index(mask);
+    let (mask, steps) = (b.index(mask), b.cast(steps, ElemType::I64));
     let steps = b.binary(BinaryOp::And, steps, mask);
     let distance = b.binary(BinaryOp::Mul, steps, bounds[2]);
     b.binary(BinaryOp::Add, bounds[0], distance)

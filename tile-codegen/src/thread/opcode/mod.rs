@@ -23,6 +23,7 @@ pub enum Opcode {
     Mad(Ty),
     /// The 64-bit product of two `s32`, plus an `s64`.
     MadWide,
+    MulWideUnsigned,
     Fma(Ty),
     Div(Ty),
     Rem(Ty),
@@ -193,7 +194,7 @@ impl Opcode {
             Cvt(to, _) | CvtSat(to, _) | CvtRound(_, to, _) => to,
             Ld(Space::Param | Space::ReadOnly, width) => width.ty,
             Lop3 | Shf { .. } | Bfe | Prmt | Popc(_) | Clz(_) => Ty::B32,
-            MadWide | CvtaToGlobal | CvtaParam => Ty::B64,
+            MadWide | MulWideUnsigned | CvtaToGlobal | CvtaParam => Ty::B64,
             Approx(_) => Ty::F32,
             Setp(..) => Ty::Pred,
             _ => unreachable!("`{self}` is not pure"),
@@ -206,7 +207,7 @@ impl Opcode {
         use Opcode::*;
         match self {
             Add(_) | Sub(_) | Mul(_) | MulHi(_) | Mad(_) | MadWide | Fma(_) | Div(_) => true,
-            Neg(_) | Abs(_) | Min(_) | Max(_) | Approx(ApproxOp::Exp2) => true,
+            MulWideUnsigned | Neg(_) | Abs(_) | Min(_) | Max(_) | Approx(ApproxOp::Exp2) => true,
             And(_) | Or(_) | Xor(_) | Not(_) | Shl(_) | Shf { .. } | Bfe | Prmt => true,
             Setp(..) | Selp(_) | Mov(_) | Cvt(..) | CvtSat(..) | CvtRound(..) => true,
             Ld(space, _) => space == Space::ReadOnly,

@@ -19,6 +19,7 @@ impl Display for Opcode {
             Mul(ty) => typed("mul.lo.", ty),
             MulHi(ty) => typed("mul.hi.", ty),
             Mad(ty) => typed("mad.lo.", ty),
+            MulWideUnsigned => f.write_str("mul.wide.u32"),
             MadWide => f.write_str("mad.wide.s32"),
             Fma(ty) => typed("fma.rn.", ty),
             Div(ty) => typed("div.", ty),
