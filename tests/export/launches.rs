@@ -182,6 +182,32 @@ fn a_persistent_matmul_with_tensor_maps() {
 }
 
 #[test]
+fn a_matmul_with_clusters_gets_whole_ones() {
+    with_stand_in(|driver| {
+        let dev = Device::cuda(0)?;
+        let (m, n, k) = (64, 64, 128);
+        let (a, b, mut c) = (dev.zeros([m, k])?, dev.zeros([k, n])?, dev.zeros([m, n])?);
+        let [at_a, at_b, at_c] = addresses(driver);
+        let config = matmul::Config { schedule: Schedule::Clusters, ..Default::default() };
+        matmul(&a, &b, &mut c).config(config).launch(&dev)?;
+        let native = driver.take();
+
+        let export = matmul(&a, &b, &mut c).config(config).export("pairs", Target::Sm90)?;
+        assert!(export.to_string().contains("\ncluster = 2\n"), "{export}");
+        let caller = driver.build(&export, "tile_pairs", "t[0], t[1], t[2]")?;
+        let dense = |at, rows, len| tensor(at, BF16, &[rows as i64, len as i64], &[len as i64, 1]);
+        let record = caller
+            .call_with(&[], &[dense(at_a, m, k), dense(at_b, k, n), dense(at_c, m, n)])
+            .unwrap();
+        for record in [&record, &native] {
+            // One program, and a spare block beside it.
+            assert!(record.iter().any(|line| line.starts_with("launch 2 1 1 ")), "{record:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_split_matmul_takes_a_workspace_or_stays_whole() {
     with_stand_in(|driver| {
         let dev = Device::cuda(0)?;

@@ -53,6 +53,47 @@ fn each_schedule_adds_its_instructions() {
     }
 }
 
+/// Clusters pair rows of tiles or columns, whichever shares more. A grid that is odd there has none.
+#[test]
+fn clusters_share_tiles_in_any_grid() {
+    for (bm, bn, axis) in [(64, 128, 1), (128, 64, 0), (64, 96, 1)] {
+        let config = matmul::Config { BM: bm, BN: bn, ..blocks(Schedule::Clusters) };
+        let (x, mut out) = (placeholder::<bf16, 2>([1024, 1024]), placeholder([1024, 1024]));
+        let text = matmul(&x, &x, &mut out)
+            .config(config)
+            .compile(Target::Sm90)
+            .unwrap()
+            .explain()
+            .to_string();
+        assert_eq!(
+            text.matches(&format!("two neighbours on grid axis {axis}")).count(),
+            1,
+            "{text}"
+        );
+        for (rows, columns, k) in
+            [(2, 2, 200), (4, 2, 8), (3, 2, 72), (2, 3, 72), (1, 1, 40), (2, 2, 0)]
+        {
+            check_with(Matmul { m: rows * bm - 8, n: columns * bn - 16, k }, config);
+        }
+    }
+    let config = attention::Config {
+        BM: 128,
+        BN: 32,
+        warps: 8,
+        schedule: Schedule::Clusters,
+        ..Default::default()
+    };
+    let (x, mut out) = (placeholder::<bf16, 3>([8, 1024, 64]), placeholder([8, 1024, 64]));
+    for (causal, says) in [(false, "multicast"), (true, "blocks form no clusters, because")] {
+        let kernel = attention(&x, &x, &x, &mut out, 0.1, causal)
+            .config(config)
+            .compile(Target::Sm90)
+            .unwrap();
+        assert!(kernel.explain().to_string().contains(says), "{}", kernel.explain());
+        check_with(Attention { heads: 2, len: 200, depth: 64, causal }, config);
+    }
+}
+
 #[test]
 fn any_number_of_iterations_suits_any_number_of_stages() {
     for dev in Device::for_tests().unwrap() {

@@ -7,7 +7,7 @@ use crate::lower::Lowered;
 use crate::output::{NoteKind, Output, Report};
 use crate::path::Path;
 use crate::plan::Plan;
-use crate::sched::{Plane, Scheduled};
+use crate::sched::{CLUSTER_BLOCKS, Plane, Scheduled};
 use crate::thread::{Finished, print};
 use tile_ir::{Kernel, Op, Result};
 
@@ -30,6 +30,7 @@ pub fn emit(
 
     let entry = print::identifier(&kernel.signature.name);
     let (threads, uses_async_proxy) = (scheduled.threads(), uses_async_proxy(scheduled, plan));
+    let cluster = if scheduled.cluster.is_some() { CLUSTER_BLOCKS } else { 1 };
     let module = print::Module {
         kernel,
         target: plan.target,
@@ -39,6 +40,7 @@ pub fn emit(
         entry: &entry,
         params: &params,
         threads,
+        cluster,
         consumers: 1 << plan.thread_bits,
         entry_registers: scheduled.registers.map(|split| split.entry).or(plan.register_limit()),
         never_spills: !(uses_async_proxy && plan.target.has_wgmma())
@@ -57,6 +59,7 @@ pub fn emit(
         params,
         maps,
         persistent: scheduled.order.map(|order| if order.plane == Plane::Paired { 2 } else { 1 }),
+        cluster,
         threads,
         shared_bytes,
         notes,

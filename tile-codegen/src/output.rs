@@ -23,6 +23,8 @@ pub struct Output {
     ///
     /// [`MAX_PERSISTENT_PROGRAMS`]: crate::MAX_PERSISTENT_PROGRAMS
     pub persistent: Option<usize>,
+    /// The blocks of a cluster, or 1. The number of blocks must be a multiple of it.
+    pub cluster: usize,
     /// The threads of one program, all on the x axis.
     pub threads: usize,
     /// The dynamic shared memory of one program.

@@ -103,6 +103,7 @@ paths! {
     DotHoisted,
     ExitsRemoved,
     TmaLoad,
+    TmaMulticast,
     TmaStore,
     Stmatrix,
     PersistentPlain,

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use crate::arch::{Arch, Target};
+use crate::exec::cluster::thread_stride;
 use crate::fault::Fault;
 use crate::program::Kernel;
 
@@ -98,6 +99,15 @@ impl Launch {
         let blocks = self.blocks.clone().unwrap_or(0..count);
         if blocks.start > blocks.end || blocks.end > count {
             return refuse(format!("blocks {blocks:?} are not within the grid's {count} blocks"));
+        }
+        let ranks = kernel.cluster.unwrap_or(1);
+        if [self.grid[0].into(), blocks.start, blocks.end]
+            .iter()
+            .any(|count| count % u64::from(ranks) != 0)
+        {
+            return refuse(format!("clusters of {ranks} do not divide the grid {:?}", self.grid));
+        } else if ranks as usize * thread_stride(threads) > MAX_THREADS as usize {
+            return refuse(format!("a cluster of more than {MAX_THREADS} threads is not modelled"));
         }
         Ok(blocks)
     }

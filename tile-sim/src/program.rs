@@ -22,6 +22,8 @@ pub(crate) type Lanes = [u64; WARP_LANES];
 /// The address of the first byte of dynamic shared memory. It is not zero, as on Hopper, so that
 /// code which ignores the array's address faults.
 pub(crate) const SHARED_BASE: u64 = 1024;
+/// The shared memories of a cluster's blocks lie this far apart.
+pub(crate) const SHARED_WINDOW: u64 = 1 << 18;
 
 /// Race detection keeps an instruction's index in this many bits.
 pub(crate) const PC_BITS: u32 = 21;
@@ -51,6 +53,8 @@ pub(crate) enum Preset {
     GridSize(usize),
     Lane,
     Multiprocessor,
+    /// The address of this offset in the block's own shared memory.
+    Shared(u64),
 }
 
 /// A register that an instruction writes, and the mask of its width.
@@ -276,6 +280,8 @@ pub(crate) struct Kernel {
     pub required_block: Option<[u32; 3]>,
     pub max_threads: Option<u32>,
     pub max_registers: Option<u32>,
+    /// The blocks of a cluster, which lie along x.
+    pub cluster: Option<u32>,
     pub has_products: bool,
     pub code: Vec<Instruction>,
     pub opcodes: Vec<String>,

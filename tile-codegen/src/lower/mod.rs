@@ -11,6 +11,7 @@
 mod address;
 mod atomic;
 mod cast;
+mod cluster;
 mod control;
 mod convert;
 mod cp_async;

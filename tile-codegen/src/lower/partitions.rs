@@ -40,6 +40,10 @@ impl<'a> Lowerer<'a> {
         self.consumer();
         let then = self.b.close();
         self.b.push(Node::If { condition, then, otherwise });
+        // A block must stay while its partner can still arrive on its mbarriers.
+        if self.scheduled.cluster.is_some() {
+            self.cluster_barrier(false);
+        }
 
         // In a block that runs one program, a pipeline's bytes are free after its last release.
         let pipelines = consumer

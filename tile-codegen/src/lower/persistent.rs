@@ -4,7 +4,7 @@ use super::Lowerer;
 use crate::analysis::range::Range;
 use crate::output::Param;
 use crate::path::Path;
-use crate::sched::{Order, Plane};
+use crate::sched::{CLUSTER_BLOCKS, Order, Plane};
 use crate::thread::{Opcode, Ty, Val};
 use tile_ir::{BinaryOp, CompareOp, ElemType};
 
@@ -58,7 +58,26 @@ impl Lowerer<'_> {
         self.b.described(result, Range::new(0, crate::facts::MAX_PERSISTENT_PROGRAMS as i64), 0)
     }
 
-    fn program_ids(&mut self, order: Order, index: Val, sizes: [Val; 3]) -> [Val; 3] {
+    /// The blocks of a cluster have neighbouring numbers, and so do their programs.
+    fn program_ids(&mut self, mut order: Order, index: Val, mut sizes: [Val; 3]) -> [Val; 3] {
+        use BinaryOp::*;
+        let Some(axis) = self.scheduled.cluster.as_ref().map(|cluster| cluster.axis) else {
+            return self.position_in_grid(order, index, sizes);
+        };
+        let pairing = self.pairing();
+        let pairing = self.b.described(pairing, Range::new(0, 1), 0);
+        let (pair, rank) = (self.bounded(Shr, index, pairing), self.bounded(And, index, pairing));
+        sizes[axis] = self.bounded(Shr, sizes[axis], pairing);
+        if let (Plane::Banded(height), 0) = (&mut order.plane, axis) {
+            *height /= CLUSTER_BLOCKS;
+        }
+        let mut ids = self.position_in_grid(order, pair, sizes);
+        let first = self.bounded(Shl, ids[axis], pairing);
+        ids[axis] = self.bounded(Add, first, rank);
+        ids
+    }
+
+    fn position_in_grid(&mut self, order: Order, index: Val, sizes: [Val; 3]) -> [Val; 3] {
         let other = 3 - order.outermost;
         let mut ids = self.position_in_planes(order.plane, index, [sizes[0], sizes[other]]);
         ids.swap(1, other);

@@ -85,22 +85,26 @@ impl Lowerer<'_> {
         for (number, pipeline) in pipelines {
             let fillers =
                 if pipeline.filler == Filler::Producer { self.producer_threads() } else { 1 };
+            let mut readers = Val::Imm(consumer_warps);
+            if self.is_multicast(number) {
+                let pairing = self.pairing();
+                readers = self.b.op(Opcode::Shl(Ty::B32), &[readers, pairing]);
+            }
+            let counts = [(Mbarrier::Full, Val::Imm(fillers as i64)), (Mbarrier::Empty, readers)];
             for stage in 0..pipeline.stages {
-                for (which, arrivals) in
-                    [(Mbarrier::Full, fillers), (Mbarrier::Empty, consumer_warps)]
-                {
+                for (which, arrivals) in counts {
+                    let arrivals = self.b.operand(arrivals);
                     let mbarrier = self.mbarrier(number, which, Val::Imm(stage as i64));
-                    self.b.effect(
-                        Val::TRUE,
-                        Opcode::MbarrierInit,
-                        &[mbarrier, (arrivals as i64).into()],
-                    );
+                    self.b.effect(Val::TRUE, Opcode::MbarrierInit, &[mbarrier, arrivals]);
                 }
             }
         }
         self.b.effect(Val::TRUE, Opcode::FenceMbarrierInit, &[]);
         self.b.close_if(is_first);
-        self.b.effect(Val::TRUE, Opcode::BarSync, &[0.into()]);
+        match self.scheduled.cluster {
+            Some(_) => self.cluster_barrier(true),
+            None => self.b.effect(Val::TRUE, Opcode::BarSync, &[0.into()]),
+        }
     }
 
     pub(super) fn pipeline_step(&mut self, step: PipelineStep, pipeline: usize) {
@@ -181,7 +185,10 @@ impl Lowerer<'_> {
         let is_first_lane = self.b.thread_bits_clear((1 << LANE_BITS) - 1);
         let (guard, stage) = (self.b.and(is_first_lane, is_held), self.now(state.read[age]));
         let empty = self.mbarrier(pipeline, Mbarrier::Empty, stage);
-        self.arrive(guard, empty);
+        match self.is_multicast(pipeline) {
+            true => self.arrive_in_cluster(is_held, empty),
+            false => self.arrive(guard, empty),
+        }
         self.b.assign(&[state.is_held[age]], &[Val::FALSE]);
         self.b.memory_effect(MemoryEffect::Read(state.buffer));
     }

@@ -5,9 +5,10 @@ use crate::facts::{SMALL_INT, StrideFacts};
 use crate::layout::Layout;
 use crate::output::{NoteKind, Param, TensorMap};
 use crate::path::Path;
-use crate::sched::Buffer;
+use crate::sched::{Buffer, CLUSTER_BLOCKS};
 use crate::target::Target;
 use crate::thread::{Class, Opcode, Operand, Reg, Ty, Val, print};
+use std::ops::Range;
 use tile_ir::{Access, BinaryOp, ElemType, StageBuffer};
 
 impl Lowerer<'_> {
@@ -17,15 +18,12 @@ impl Lowerer<'_> {
         let (tile, full) = (self.filling_tile(to), self.filling_mbarrier(to.pipeline));
         // Hopper has only the form for clusters, which sm_120 runs slowly.
         let to_cluster = self.plan.target == Target::Sm90;
-        let opcode = Opcode::TmaLoad { rank: map.axes.len() as u8, to_cluster };
-        self.in_tma_thread(|this| {
-            // A box counts in full even where it overhangs the tensor.
-            let announce =
-                [Operand::Name("_".into()), full.clone(), (buffer.bytes() as i64).into()];
-            this.b.effect(Val::TRUE, Opcode::MbarrierArriveExpectTx, &announce);
+        let (rank, is_multicast) = (map.axes.len() as u8, self.is_multicast(to.pipeline));
+        let opcode = Opcode::TmaLoad { rank, to_cluster };
+        let copy = |this: &mut Self, opcode, rows: Range<usize>, ranks: Option<Operand>| {
             let cursor = this.cursor(&tile, [].into_iter());
             for along in (0..tile.shape[buffer.row_axis]).step_by(map.sides[0]) {
-                for across in (0..tile.shape[1 - buffer.row_axis]).step_by(map.sides[1]) {
+                for across in rows.clone().step_by(map.sides[1]) {
                     let corner =
                         if buffer.row_axis == 0 { [along, across] } else { [across, along] };
                     let to = this.shared_address(&tile, cursor, &corner);
@@ -34,16 +32,42 @@ impl Lowerer<'_> {
                         &origin,
                         [along, across].map(|it| Val::Imm(it as i64)),
                     );
-                    this.b.effect(Val::TRUE, opcode, &[to, from, full.clone()]);
+                    let operands =
+                        Vec::from_iter([to, from, full.clone()].into_iter().chain(ranks.clone()));
+                    this.b.effect(Val::TRUE, opcode, &operands);
                 }
+            }
+        };
+        self.in_tma_thread(|this| {
+            // A box counts in full even where it overhangs the tensor.
+            let announce =
+                [Operand::Name("_".into()), full.clone(), (buffer.bytes() as i64).into()];
+            this.b.effect(Val::TRUE, Opcode::MbarrierArriveExpectTx, &announce);
+            let rows = tile.shape[1 - buffer.row_axis];
+            if !is_multicast {
+                return copy(this, opcode, 0..rows, None);
+            }
+            let length = rows / CLUSTER_BLOCKS;
+            for half in 0..CLUSTER_BLOCKS {
+                let (loads, ranks) = this.multicast_of_half(half);
+                let rows = half * length..(half + 1) * length;
+                this.only_if(loads, |this| {
+                    copy(this, Opcode::TmaMulticast { rank }, rows, Some(ranks))
+                });
             }
         });
         self.report.took(Path::TmaLoad);
         let name = &self.kernel.signature.tensors[access.tensor].name;
         let (width, axis) = (map.swizzle_bytes, buffer.row_axis);
+        let partner = self.scheduled.cluster.as_ref().filter(|_| is_multicast);
+        let partner =
+            partner.map(|it| format!(", multicast to two neighbours on grid axis {}", it.axis));
         self.note(
             NoteKind::Access,
-            format!("load {name}: by TMA, in rows of {width} bytes along axis {axis}"),
+            format!(
+                "load {name}: by TMA, in rows of {width} bytes along axis {axis}{}",
+                partner.unwrap_or_default()
+            ),
         );
         self.note_stages(name, to, "a producer warp");
     }

@@ -4,7 +4,7 @@
 
 use super::{Context, PASSES};
 use crate::sched::{Scheduled, parse, verify};
-use crate::target::Machine;
+use crate::target::{Machine, Options, Schedule};
 use crate::testing::{dense_facts, header};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,7 @@ fn cases(pass: &str) -> Vec<PathBuf> {
 fn run(text: &str, first: &str, count: usize) -> (Scheduled, Machine) {
     let (mut scheduled, (target, options)) = (parse(text).unwrap(), header(text));
     let facts = dense_facts(&scheduled.consumer.kernel.signature);
+    let options = Options { schedule: Schedule::Clusters, ..options };
     let machine = Machine::new(&scheduled.consumer.kernel, &options, target).unwrap();
     let mut cx = Context::new(&facts, machine);
     for (_, pass) in PASSES.iter().skip_while(|(name, _)| *name != first).take(count) {

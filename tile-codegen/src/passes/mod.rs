@@ -34,6 +34,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("delay_dots", overlap::delay_dots),
     ("unroll_dots", overlap::unroll_dots),
     ("warp_specialize", specialize::run),
+    ("pair_blocks", pipeline::pair_blocks),
     ("copy_ahead", pipeline::copy_ahead),
     ("flatten_loops", pipeline::flatten_loops),
     ("load_ahead", pipeline::load_ahead),

@@ -40,6 +40,8 @@ pub struct Scheduled {
     pub producer: Option<Partition>,
     /// `None` if each block runs one program.
     pub order: Option<Order>,
+    /// `None` if each block works alone.
+    pub cluster: Option<Cluster>,
     /// `None` if every thread keeps the registers that it starts with.
     pub registers: Option<RegisterSplit>,
     /// How many panels of shared memory each warp has for `tma_store`.
@@ -107,6 +109,18 @@ pub enum Plane {
     Paired,
 }
 
+pub const CLUSTER_BLOCKS: usize = 2;
+
+/// Two blocks of a persistent kernel that run neighbouring programs. If the grid is odd along their axis,
+/// each works alone all the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    pub axis: usize,
+    /// The pipelines whose stages are the same in both. Each block fills half of both blocks' stage, once
+    /// both have released it.
+    pub multicast: Vec<usize>,
+}
+
 /// The registers of each thread, before and after `setmaxnreg` moves some to the consumers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RegisterSplit {
@@ -133,6 +147,7 @@ impl Scheduled {
             consumer: Partition::new(kernel, threads),
             producer: None,
             order: None,
+            cluster: None,
             registers: None,
             store_panels: 0,
         }

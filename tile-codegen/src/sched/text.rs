@@ -3,7 +3,9 @@
 //! Declarations come first, one to a line. Each partition then has its kernel in the tile IR's text
 //! form, where `#3` names a layout.
 
-use super::{Filler, Layouts, Order, Partition, Pipeline, Plane, RegisterSplit, Scheduled};
+use super::{
+    Cluster, Filler, Layouts, Order, Partition, Pipeline, Plane, RegisterSplit, Scheduled,
+};
 use crate::layout::{LANE_BITS, Layout};
 use std::fmt::{self, Display, Formatter};
 use tile_ir::{Id, Kernel, Labels};
@@ -22,6 +24,9 @@ impl Display for Scheduled {
                 Plane::Paired => "paired".into(),
             };
             writeln!(f, "persistent {plane} outermost {outermost}")?;
+        }
+        if let Some(Cluster { axis, multicast }) = &self.cluster {
+            writeln!(f, "cluster axis {axis} multicast {multicast:?}")?;
         }
         if let Some(RegisterSplit { entry, producer, consumer }) = self.registers {
             writeln!(f, "registers entry {entry} producer {producer} consumer {consumer}")?;

@@ -52,13 +52,16 @@ pub enum Schedule {
     /// uses the tensor cores.
     #[default]
     Turns,
+    /// Clusters of two blocks, on neighbouring programs. Each loads half of the tiles that they share, and
+    /// TMA multicasts it to both. That pays only where the L2 cache is the limit, so it is not the default.
+    Clusters,
 }
 
 impl Schedule {
     /// Every schedule, the plainest first.
     pub const ALL: &[Schedule] = {
         use Schedule::*;
-        &[Portable, Warpgroups, Roles, Persistent, Overlapped, Turns]
+        &[Portable, Warpgroups, Roles, Persistent, Overlapped, Turns, Clusters]
     };
 }
 

@@ -26,6 +26,7 @@ pub struct Module<'a> {
     /// Whether it has `wgmma` or TMA.
     pub uses_async_proxy: bool,
     pub threads: usize,
+    pub cluster: usize,
     /// How many of them pass its barriers.
     pub consumers: usize,
     pub entry_registers: Option<usize>,
@@ -122,9 +123,13 @@ pub fn print(module: &Module, program: &Program) -> (String, String) {
         None if module.never_spills => ".minnctapersm 1\n".into(),
         None => String::new(),
     };
+    let cluster = match module.cluster {
+        1 => String::new(),
+        blocks => format!(".explicitcluster\n.reqnctapercluster {blocks}, 1, 1\n"),
+    };
     _ = writeln!(
         entry,
-        ".visible .entry {}({}\n)\n.reqntid {}\n{registers}{{",
+        ".visible .entry {}({}\n)\n.reqntid {}\n{cluster}{registers}{{",
         module.entry,
         params.join(","),
         module.threads

@@ -60,8 +60,8 @@ pub fn generate(seed: u64, scale: Scale) -> Result<Case> {
     } = g;
     let mut kernel = b.finish("generate")?;
     (0..kernel.insts.len()).for_each(|at| kernel.insts[InstId::new(at)].loc.line = at as u32 + 1);
-    let schedule =
-        Schedule::ALL.get(rng.usize(..2 * Schedule::ALL.len())).copied().unwrap_or_default();
+    // Half take the last, which adds to all the others.
+    let schedule = Schedule::ALL[rng.usize(..2 * Schedule::ALL.len()).min(Schedule::ALL.len() - 1)];
     // Small tiles keep a `wgmma` outstanding across iterations only with five stages.
     let options =
         Options { warps, stages: rng.usize(1..=7).min(5), schedule, ..Options::default() };

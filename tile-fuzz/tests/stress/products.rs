@@ -94,7 +94,8 @@ macro_rules! matmul {
                         // A schedule that has nothing to add to the one before gives the same code.
                         let mut seen = HashSet::new();
                         for &schedule in Schedule::ALL {
-                            let stages = 1 + (turn + at) % 4;
+                            // Only with five do the middle tiles keep a `wgmma` outstanding across iterations.
+                            let stages = if at == 1 { 2 + turn } else { 1 + (turn + at) % 4 };
                             let config = matmul::Config {
                                 BM: rows,
                                 BN: columns,

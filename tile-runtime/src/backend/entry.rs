@@ -86,7 +86,7 @@ pub(crate) fn params(
 #[inline]
 pub(crate) fn blocks(output: &Output, grid: Grid, resident: usize) -> [u32; 3] {
     let programs = || grid.sides().into_iter().product::<u64>();
-    let blocks = if let (Grid::Tasks(count), Some(_)) = (grid, output.persistent) {
+    let mut blocks = if let (Grid::Tasks(count), Some(_)) = (grid, output.persistent) {
         [count.min(resident.max(1) as u64), 1, 1]
     } else if let Some(at_a_time) = output.persistent {
         // The fewest blocks that finish in the fewest waves.
@@ -101,6 +101,7 @@ pub(crate) fn blocks(output: &Output, grid: Grid, resident: usize) -> [u32; 3] {
     } else {
         grid.sides()
     };
+    blocks[0] = blocks[0].next_multiple_of(output.cluster as u64);
     blocks.map(|count| count as u32)
 }
 

@@ -13,6 +13,7 @@ struct Header {
     params: Vec<StoredParam>,
     maps: Vec<StoredMap>,
     persistent: Option<usize>,
+    cluster: usize,
     threads: usize,
     shared_bytes: usize,
 }
@@ -68,6 +69,7 @@ pub(crate) fn encode(output: &Output) -> Option<Vec<u8>> {
         params: output.params.iter().copied().map(StoredParam).collect(),
         maps: output.maps.iter().cloned().map(StoredMap).collect(),
         persistent: output.persistent,
+        cluster: output.cluster,
         threads: output.threads,
         shared_bytes: output.shared_bytes,
     };
@@ -82,6 +84,7 @@ pub(crate) fn decode(content: &[u8]) -> Option<Output> {
         params: header.params.into_iter().map(|param| param.0).collect(),
         maps: header.maps.into_iter().map(|map| map.0).collect(),
         persistent: header.persistent,
+        cluster: header.cluster,
         threads: header.threads,
         shared_bytes: header.shared_bytes,
         ptx: String::new(),

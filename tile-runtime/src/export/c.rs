@@ -133,7 +133,7 @@ void {symbol}_unload({symbol}_kernel *kernel);
 
 pub(super) fn source(manifest: &Manifest, ptx: &str) -> String {
     let launcher = Launcher::new(manifest);
-    let Manifest { threads, shared_bytes, persistent, target, .. } = manifest;
+    let Manifest { threads, shared_bytes, persistent, cluster, target, .. } = manifest;
     // Compilers limit the length of a string, and not that of a list.
     let bytes = ptx.as_bytes().chunks(24).map(|bytes| format!("    {},\n", joined(bytes)));
     format!(
@@ -146,6 +146,7 @@ pub(super) fn source(manifest: &Manifest, ptx: &str) -> String {
 #define SHARED_BYTES {shared_bytes}
 #define MAPS {maps}
 #define PERSISTENT {persistent}
+#define CLUSTER {cluster}
 #define TAKES_GRID {takes_grid}
 #define MAX_PROGRAMS INT64_C({max_programs})
 

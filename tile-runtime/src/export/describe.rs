@@ -75,6 +75,7 @@ pub(super) fn describe(
         threads: output.threads as u32,
         shared_bytes: output.shared_bytes as u32,
         persistent: output.persistent.unwrap_or(0) as u32,
+        cluster: output.cluster as u32,
         grid: match evaluated.grid {
             Some(_) => Grid::Given(definition.grid.into()),
             None => Grid::Tiles(tiles.collect()),

@@ -8,7 +8,7 @@ pub(super) const NEWEST_VERSION: usize = 2;
 /// The oldest version that has all of a manifest's keys.
 fn version(manifest: &Manifest) -> usize {
     let rounds = manifest.maps.iter().any(|map| map.rounds_to_tf32);
-    if rounds || manifest.split.is_some() { 2 } else { 1 }
+    if rounds || manifest.split.is_some() || manifest.cluster > 1 { 2 } else { 1 }
 }
 
 /// FNV-1a, as version 1 prescribes. A checkout's line ends do not count.
@@ -61,6 +61,9 @@ pub(super) fn body(manifest: &Manifest) -> String {
         quoted(&manifest.entry),
         list(manifest.params.iter().copied().map(value)),
     );
+    if manifest.cluster > 1 {
+        text += &format!("cluster = {}\n", manifest.cluster);
+    }
     if let Some(Split { parts, row_bytes }) = &manifest.split {
         text += &format!("split = {{ parts = {parts}, row_bytes = {row_bytes:?} }}\n");
     }

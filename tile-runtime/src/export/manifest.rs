@@ -19,6 +19,8 @@ pub(super) struct Manifest {
     pub(super) shared_bytes: u32,
     /// How many programs a block of a persistent kernel takes at a time, or else 0.
     pub(super) persistent: u32,
+    /// The blocks of a cluster, or 1.
+    pub(super) cluster: u32,
     pub(super) grid: Grid,
     pub(super) split: Option<Split>,
     /// The entry's parameters after its tensor maps, of 8 bytes each.

@@ -3,6 +3,7 @@
 //! An explicit list of configurations is one factor of that product, which sets several fields at once.
 
 use crate::Result;
+use crate::Schedule;
 use crate::error::fail;
 use crate::kernel::bind::Bound;
 use crate::kernel::definition::{Definition, Sizes};
@@ -82,15 +83,27 @@ impl Space {
         if config.len() != self.lists.len() {
             return false;
         }
-        let config = if self.leaves_splits_open() { with_splits(config, 0) } else { config.into() };
+        let (mut config, open) = (Sizes::from_slice(config), Knobs::of(config));
+        let has_clusters =
+            self.leaves_schedule_open() && open.schedule == Schedule::Clusters as usize;
+        let schedule = if has_clusters { Schedule::default() as usize } else { open.schedule };
+        let splits = if self.leaves_splits_open() { 0 } else { open.splits };
+        Knobs { schedule, splits, ..open }.store(&mut config);
         self.factors.iter().all(|factor| self.choice(&config, factor).is_some())
     }
 
     /// Whether no attribute names `splits`, so that the tuner may give it any value.
     pub(crate) fn leaves_splits_open(&self) -> bool {
-        let most =
-            Vec::from_iter(self.lists.iter().map(|it| it.iter().copied().max().unwrap_or(0)));
-        Knobs::of(&most).splits == 0
+        self.list_of(|knobs| knobs.splits).iter().all(|&splits| splits == 0)
+    }
+
+    /// Whether every candidate has the default schedule, so that the tuner may add clusters.
+    pub(crate) fn leaves_schedule_open(&self) -> bool {
+        self.list_of(|knobs| knobs.schedule).iter().all(|&it| it == Schedule::default() as usize)
+    }
+
+    fn list_of(&self, knob: fn(Knobs) -> usize) -> &[usize] {
+        &self.lists[knob(Knobs::of(&Sizes::from_iter(0..self.lists.len())))]
     }
 
     /// Every configuration of a space that is not sampled. The last factor changes fastest.

@@ -45,21 +45,18 @@ impl Results {
     }
 
     /// The winner and its close rivals, or none if it has no such rival.
-    pub(super) fn finalists(mut self, winner: &[usize]) -> Vec<Finalist> {
-        let Some(at) = self.0.iter().position(|each| each.config[..] == *winner) else {
-            return Vec::new();
-        };
-        let mut kept = vec![self.0.remove(at)];
-        let least = kept[0].time;
+    pub(super) fn finalists(&self, winner: &[usize]) -> Vec<Finalist> {
+        let (mut kept, mut rivals): (Vec<_>, Vec<_>) =
+            self.0.iter().partition(|each| each.config[..] == *winner);
+        let Some(least) = kept.first().map(|winner| winner.time) else { return Vec::new() };
         // A count of splits suits only the sizes that it was timed at. If the winner has one, the same
         // with the model's count is a rival.
         let splits = |timed: &Timed| Knobs::of(&timed.config).splits;
-        let differs = |rival: &Timed| {
-            rival.grid != kept[0].grid || splits(rival) == 0 && splits(&kept[0]) > 0
-        };
-        self.0.retain(|rival| rival.time <= least.mul_f64(CLOSE) && differs(rival));
-        self.0.sort_by_key(|rival| rival.time);
-        for rival in self.0 {
+        let differs =
+            |rival: &Timed| rival.grid != kept[0].grid || splits(rival) == 0 && splits(kept[0]) > 0;
+        rivals.retain(|rival| rival.time <= least.mul_f64(CLOSE) && differs(rival));
+        rivals.sort_by_key(|rival| rival.time);
+        for rival in rivals {
             if kept.len() < MAX_FINALISTS && kept[1..].iter().all(|it| it.grid != rival.grid) {
                 kept.push(rival);
             }
@@ -69,7 +66,7 @@ impl Results {
             // Those that left the race early can look faster than they are.
             seconds_a_cycle: each.time.max(least).as_secs_f64() / each.cycles,
         };
-        if kept.len() > 1 { kept.iter().map(finalist).collect() } else { Vec::new() }
+        if kept.len() > 1 { kept.into_iter().map(finalist).collect() } else { Vec::new() }
     }
 }
 

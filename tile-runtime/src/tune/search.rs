@@ -10,7 +10,8 @@ use crate::kernel::bind::Bound;
 use crate::kernel::cache::Finalist;
 use crate::kernel::definition::{ShowConfig, Sizes};
 use crate::kernel::space::{Space, with_splits};
-use crate::{ErrorKind, Result, Stream, environment, message};
+use crate::knobs::Knobs;
+use crate::{ErrorKind, Result, Schedule, Stream, Target, environment, message};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Instant;
 
@@ -22,6 +23,8 @@ const BATCH: usize = 32;
 const FAVOURITES: usize = 24;
 const FAVOURITES_OF_A_GRID: usize = 4;
 const MAX_MODELLED: usize = 512;
+/// So many are tried again with clusters.
+const CLUSTERED: usize = 4;
 
 pub(super) struct Found {
     pub(super) winner: Candidate,
@@ -53,14 +56,19 @@ pub(super) fn search(
             batch
         }
     };
-    let (mut batch, mut tried_splits) = (fresh_batch(&mut untried), false);
+    let (mut batch, mut tried_knobs) = (fresh_batch(&mut untried), false);
     let mut results = Results::default();
     loop {
-        tried += if tried_splits { 0 } else { batch.len() };
+        tried += if tried_knobs { 0 } else { batch.len() };
         let holder = best.as_ref().map(|best| &best.config[..]).or(holder);
         let configs = holder.into_iter().chain(batch.iter().map(Sizes::as_slice));
         let mut field = Vec::from_iter(configs.map(|c| Candidate::trace(bound, stream, c, true)));
         candidates::build(bound, stream, &mut field, is_sim)?;
+        if tried_knobs {
+            field.retain(|candidate| {
+                Some(&candidate.config[..]) == holder || !lacks_its_clusters(candidate)
+            });
+        }
         let code = |job: Job| (std::ptr::from_ref(job.program).addr(), job.parts);
         let ready = field.iter().filter_map(Candidate::job).map(code);
         let has_choice = ready.clone().min() != ready.max();
@@ -76,9 +84,7 @@ pub(super) fn search(
         best = ready.into_iter().min_by_key(|candidate| candidate.time);
         batch = match &best {
             None => fresh_batch(&mut untried),
-            Some(_) if is_sim || !trusted || tried_splits || start.elapsed() >= budget => {
-                Vec::new()
-            }
+            Some(_) if is_sim || !trusted || tried_knobs || start.elapsed() >= budget => Vec::new(),
             Some(best) => {
                 // A sample seldom holds the neighbours of its best.
                 if space.is_sampled() {
@@ -89,8 +95,15 @@ pub(super) fn search(
                 neighbours(space, &mut untried, &best.config)
             }
         };
-        if let Some(best) = best.as_ref().filter(|_| batch.is_empty() && trusted && !tried_splits) {
-            (batch, tried_splits) = (other_splits(stream, space, best), true);
+        if let Some(best) = best.as_ref().filter(|_| batch.is_empty() && trusted && !tried_knobs) {
+            (batch, tried_knobs) = (other_splits(stream, space, best), true);
+            batch.extend(with_clusters(
+                bound,
+                stream,
+                space,
+                &results.finalists(&best.config),
+                best,
+            ));
         }
         if batch.is_empty() {
             let winner = best.ok_or_else(|| candidates::none_fits(bound.definition(), &failed))?;
@@ -140,6 +153,45 @@ fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> 
     let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
     counts.retain(|&parts| parts != job.parts && can_split());
     Vec::from_iter(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)))
+}
+
+/// The fastest few with clusters, on a card that has them. Those favour other tiles than the winner's.
+fn with_clusters(
+    bound: &Bound,
+    stream: &Stream,
+    space: &Space,
+    finalists: &[Finalist],
+    best: &Candidate,
+) -> Vec<Sizes> {
+    let (State::Built(traced, _), Some(gpu)) = (&best.state, stream.gpu_info()) else {
+        return Vec::new();
+    };
+    let is_open = space.leaves_schedule_open() && !bound.definition().names_schedule;
+    if !is_open
+        || stream.target() != Some(Target::Sm90)
+        || !best.waves(*traced, gpu.multiprocessors).has_dots
+    {
+        return Vec::new();
+    }
+    let rivals = finalists.iter().skip(1).map(|finalist| &finalist.config[..]);
+    let clustered = |config: &[usize]| {
+        let (mut config, knobs) = (Sizes::from_slice(config), Knobs::of(config));
+        // The parts of a split share no tiles.
+        let splits = if space.leaves_splits_open() { 1 } else { knobs.splits };
+        Knobs { schedule: Schedule::Clusters as usize, splits, ..knobs }.store(&mut config);
+        config
+    };
+    let mut configs =
+        Vec::from_iter([&best.config[..]].into_iter().chain(rivals).take(CLUSTERED).map(clustered));
+    configs.sort();
+    configs.dedup();
+    configs
+}
+
+fn lacks_its_clusters(candidate: &Candidate) -> bool {
+    let output = candidate.job().and_then(|job| job.program.output());
+    Knobs::of(&candidate.config).schedule == Schedule::Clusters as usize
+        && output.is_some_and(|output| output.cluster == 1)
 }
 
 /// Takes some from all over the space, the first among them. Steps of the golden ratio keep in

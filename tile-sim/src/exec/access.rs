@@ -77,9 +77,16 @@ impl<'a> Block<'a> {
     /// The index in shared memory of the request's first byte, if all are in bounds.
     #[inline]
     pub fn shared_offset(&self, request: Request) -> Step<usize> {
-        let (offset, size) = (request.address.wrapping_sub(SHARED_BASE), self.shared.len());
-        if offset.saturating_add(request.len as u64) <= size as u64 {
-            return Ok(offset as usize);
+        self.offset_in_window(request, self.grid.window(request.actor))
+    }
+
+    /// As `shared_offset`, in the block of the cluster that has this window.
+    #[inline]
+    pub fn offset_in_window(&self, request: Request, window: u64) -> Step<usize> {
+        let (offset, size) =
+            (request.address.wrapping_sub(SHARED_BASE + window), self.grid.launch.shared_bytes);
+        if offset.saturating_add(request.len as u64) <= size.into() {
+            return Ok((window + offset) as usize);
         }
         Err(request.fault(
             FaultKind::OutOfBounds,

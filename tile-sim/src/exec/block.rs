@@ -15,7 +15,7 @@ use super::tally::Tally;
 use super::transfer::little_endian;
 use super::{Actor, Grid, Step, Stop, collective, coordinates};
 use crate::fault::FaultKind;
-use crate::program::{BlockVote, Instruction, Op, Preset, WARP_LANES};
+use crate::program::{BlockVote, Instruction, Op, Preset, SHARED_BASE, SHARED_WINDOW, WARP_LANES};
 
 /// How often a path polls before it lets others run. It exceeds the 32 rounds in which a warp gets
 /// through a compare-and-swap loop on one address, so that such a loop reconverges.
@@ -35,7 +35,7 @@ pub(super) struct Warp<'a> {
     pub timed_out: u32,
 }
 
-/// The state of the running block, apart from its warps. A host thread reuses it for each block.
+/// The state of the running block or cluster, apart from its warps. A host thread reuses it for each block.
 pub(super) struct Block<'a> {
     pub grid: &'a Grid<'a>,
     pub index: u64,
@@ -46,6 +46,8 @@ pub(super) struct Block<'a> {
     pub ledger: Ledger,
     pub roles: Roles,
     pub global_shadow: Shadow,
+    /// An access to another block's shared memory since the cluster's last barrier.
+    pub remote_access: Option<Actor>,
     /// These two gather over all blocks of the host thread.
     pub tallies: Vec<Tally>,
     pub log: CoherenceLog,
@@ -59,10 +61,11 @@ impl<'a> Block<'a> {
             steps: 0,
             progress: Progress::new(&grid.schedule),
             order: Order::default(),
-            shared: vec![0; grid.launch.shared_bytes as usize],
-            ledger: Ledger::new(grid.launch.shared_bytes as usize),
+            shared: vec![0; grid.shared_bytes()],
+            ledger: Ledger::new(grid.shared_bytes()),
             roles: Roles::default(),
             global_shadow: Shadow::default(),
+            remote_access: None,
             tallies: vec![Tally::default(); grid.kernel.code.len()],
             log: CoherenceLog::default(),
         }
@@ -70,8 +73,8 @@ impl<'a> Block<'a> {
 
     /// Runs the blocks that the schedule hands out. After an error, `index` is the block at fault.
     pub fn run_all(&mut self) -> Step {
-        let Grid { kernel, launch, schedule, .. } = self.grid;
-        let mut warps: Vec<_> = (0..launch.threads_per_block() as usize)
+        let Grid { kernel, schedule, .. } = self.grid;
+        let mut warps: Vec<_> = (0..self.grid.threads())
             .step_by(WARP_LANES)
             .map(|first_thread| Warp {
                 registers: Registers::new(kernel, first_thread),
@@ -98,15 +101,16 @@ impl<'a> Block<'a> {
         let Grid { kernel, launch, .. } = self.grid;
         (self.index, self.steps) = (index, 0);
         self.progress.advance();
-        self.order.reset(launch.threads_per_block() as usize);
+        self.order.reset(self.grid.threads());
         self.ledger.clear();
         self.roles = Roles::default();
         self.global_shadow.clear();
-        let position = coordinates(index, launch.grid);
         for warp in warps {
-            let first_thread = warp.registers.first_thread;
-            let lanes = (launch.threads_per_block() as usize - first_thread).min(WARP_LANES);
-            warp.paths.reset(u32::MAX >> (WARP_LANES - lanes));
+            let (rank, first_thread) = self.grid.locate(warp.registers.first_thread);
+            let number = index * self.grid.ranks() as u64 + rank as u64;
+            let position = coordinates(number, launch.grid);
+            let lanes = (launch.threads_per_block() as usize).saturating_sub(first_thread);
+            warp.paths.reset(((1u64 << lanes.min(WARP_LANES)) - 1) as u32);
             warp.copies.iter_mut().for_each(CopyQueue::clear);
             (warp.polls, warp.timed_out) = (0, 0);
             if !is_first {
@@ -117,9 +121,11 @@ impl<'a> Block<'a> {
                 let values = warp.registers.get_mut(slot);
                 match preset {
                     Preset::BlockIndex(axis) => values.fill(position[axis].into()),
-                    Preset::Multiprocessor => values.fill(index % MULTIPROCESSORS),
+                    Preset::Multiprocessor => values.fill(number % MULTIPROCESSORS),
                     _ if !is_first => {}
                     Preset::Constant(value) => values.fill(value),
+                    Preset::Shared(offset) => values
+                        .fill((SHARED_BASE + rank as u64 * SHARED_WINDOW).wrapping_add(offset)),
                     Preset::BlockSize(axis) => values.fill(launch.block[axis].into()),
                     Preset::GridSize(axis) => values.fill(launch.grid[axis].into()),
                     Preset::Lane => *values = std::array::from_fn(|lane| lane as u64),
@@ -338,6 +344,7 @@ impl<'a> Block<'a> {
             warp.paths.resume(|state| state == State::AtBarrier, 1);
         }
         self.tallies[pc].barriers += 1;
+        self.remote_access = None;
         // Everything so far is ordered before everything to come.
         self.global_shadow.clear();
         self.order.pass_block_barrier(arrived)

@@ -5,6 +5,7 @@
 
 mod access;
 mod block;
+pub(crate) mod cluster;
 mod coherence;
 mod collective;
 mod compute;
@@ -100,7 +101,9 @@ struct Grid<'a> {
     kernel: &'a Kernel,
     launch: &'a Launch,
     memory: &'a Memory<'a>,
+    /// It hands out clusters.
     schedule: Schedule,
+    thread_stride: usize,
     /// Strong accesses to global memory hold the lock of their 16 bytes, which makes them atomic
     /// and orders them with everything before and after.
     locks: [Mutex<()>; 64],
@@ -109,7 +112,8 @@ struct Grid<'a> {
 }
 
 impl Grid<'_> {
-    fn site(&self, block: u64, actor: Actor) -> Box<Site> {
+    fn site(&self, cluster: u64, actor: Actor) -> Box<Site> {
+        let (rank, thread) = self.locate(actor.thread);
         let instruction = &self.kernel.code[actor.pc];
         let opcode = instruction.opcode.map(|index| self.kernel.opcodes[index as usize].as_str());
         let implied = if matches!(instruction.op, Op::Exit) { "ret" } else { "!" };
@@ -117,8 +121,8 @@ impl Grid<'_> {
             ptx_line: instruction.ptx_line,
             opcode: opcode.unwrap_or(implied).to_owned(),
             source: instruction.source.map(|index| self.kernel.sources[index as usize].clone()),
-            block: coordinates(block, self.launch.grid),
-            thread: coordinates(actor.thread as u64, self.launch.block),
+            block: coordinates(cluster * self.ranks() as u64 + rank as u64, self.launch.grid),
+            thread: coordinates(thread as u64, self.launch.block),
         })
     }
 
@@ -160,12 +164,14 @@ pub(crate) fn run(
     blocks: Range<u64>,
 ) -> Result<Counters, Fault> {
     let count = blocks.end - blocks.start;
-    let workers = count.min(launch.host_threads.map_or_else(cores, usize::from) as u64);
+    let ranks = u64::from(kernel.cluster.unwrap_or(1));
+    let workers = (count / ranks).min(launch.host_threads.map_or_else(cores, usize::from) as u64);
     let grid = Grid {
         kernel,
         launch,
         memory,
-        schedule: Schedule::new(blocks),
+        schedule: Schedule::new(blocks.start / ranks..blocks.end / ranks),
+        thread_stride: cluster::thread_stride(launch.threads_per_block()),
         locks: [const { Mutex::new(()) }; 64],
         has_tensor_copies: kernel.code.iter().any(|instruction| {
             matches!(&instruction.op, Op::Hopper(op)

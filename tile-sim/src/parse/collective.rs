@@ -121,7 +121,7 @@ impl<'a> Body<'a, '_> {
         match (form, threads) {
             ("arrive", None) => Err("`bar.arrive` needs a thread count".to_owned()),
             // Which barrier it is does not matter while all threads must meet at one instruction.
-            (_, None) if is_literal => Ok(Op::Barrier { vote }),
+            (_, None) if is_literal && self.kernel.cluster.is_none() => Ok(Op::Barrier { vote }),
             _ => {
                 let waits = form != "arrive";
                 Ok(Hopper::Named(NamedBarrier { id, threads, waits, vote }).into())

@@ -1,4 +1,4 @@
-//! Decodes mbarriers, TMA, `wgmma` and the small instructions around them. Clusters are refused.
+//! Decodes mbarriers, TMA, `wgmma` clusters and the small instructions around them.
 
 use rustc_hash::FxHashSet;
 
@@ -28,7 +28,15 @@ impl<'a> Body<'a, '_> {
     pub fn mbarrier(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
         let form = opcode.one_of(&["init", "inval", "arrive", "try_wait", "expect_tx"]);
         let form = form.ok_or_else(|| opcode.unsupported())?;
-        if opcode.flag("shared::cluster") || space(opcode)? != Space::Shared {
+        let in_cluster = opcode.flag("shared::cluster");
+        if in_cluster && form == "arrive" && self.kernel.cluster.is_some() {
+            require(opcode, &["b64"])?;
+            finish(opcode)?;
+            self.tokens.expect(Token::Word("_"))?;
+            return Ok(
+                Hopper::ArriveInCluster { barrier: self.comma()?.address(Space::Shared)? }.into()
+            );
+        } else if in_cluster || space(opcode)? != Space::Shared {
             return Err(format!("{}: it must name `.shared::cta`", opcode.unsupported()));
         }
         require(opcode, &["b64"])?;
@@ -84,6 +92,36 @@ impl<'a> Body<'a, '_> {
         Ok(Hopper::ArriveAfterCopies { barrier: self.address(Space::Shared)?, increments }.into())
     }
 
+    /// An arrival and its wait count as one barrier, so nothing may stand between them.
+    pub fn cluster_barrier(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
+        let form = opcode.one_of(&["arrive", "wait"]).ok_or_else(|| opcode.unsupported())?;
+        if form == "arrive" {
+            opcode.flag("relaxed");
+        }
+        opcode.flag("aligned");
+        finish(opcode)?;
+        if form == "arrive" {
+            return Ok(Op::Nothing);
+        }
+        let previous =
+            self.kernel.code.last().filter(|it| it.guard.is_none()).and_then(|it| it.opcode);
+        match previous.map(|index| &self.kernel.opcodes[index as usize]) {
+            Some(name) if name.starts_with("barrier.cluster.arrive") => {
+                Ok(Op::Barrier { vote: None })
+            }
+            _ => {
+                Err("`barrier.cluster.wait` is modelled only straight after its arrival".to_owned())
+            }
+        }
+    }
+
+    pub fn map_address(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
+        require(opcode, &["shared::cluster", "u32"])?;
+        finish(opcode)?;
+        let dst = self.destination(Type::U32, false)?;
+        Ok(Hopper::MapAddress { dst, address: self.next_word()?, rank: self.next_word()? }.into())
+    }
+
     fn next_word(&mut self) -> Result<Slot, String> {
         self.comma()?.source(Type::U32, false)
     }
@@ -121,9 +159,15 @@ impl<'a> Body<'a, '_> {
                 if shared == "shared::cta" {
                     opcode.needs(90, (8, 6));
                 }
+                let may_multicast = shared == "shared::cluster" && self.kernel.cluster.is_some();
+                let multicasts = may_multicast && opcode.flag("multicast::cluster");
                 finish(opcode)?;
                 let (to, from) = (self.address(Space::Shared)?, self.comma()?.tensor_box(rank)?);
-                Hopper::LoadTensor { to, from, barrier: self.comma()?.address(Space::Shared)? }
+                let barrier = self.comma()?.address(Space::Shared)?;
+                let ranks = multicasts
+                    .then(|| self.comma()?.source(Type::untyped(16), false))
+                    .transpose()?;
+                Hopper::LoadTensor { to, from, barrier, ranks }
             }
             _ => return Err(opcode.unsupported()),
         };

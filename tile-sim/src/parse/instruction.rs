@@ -32,6 +32,10 @@ impl<'a> Body<'a, '_> {
             "shfl" => self.shuffle(opcode),
             "vote" => self.vote(opcode),
             "redux" => self.reduce(opcode),
+            "barrier" if self.kernel.cluster.is_some() && opcode.flag("cluster") => {
+                self.cluster_barrier(opcode)
+            }
+            "mapa" if self.kernel.cluster.is_some() => self.map_address(opcode),
             "bar" | "barrier" => self.barrier(opcode),
             "ldmatrix" | "stmatrix" => self.matrix_access(opcode),
             "mma" => self.mma(opcode),

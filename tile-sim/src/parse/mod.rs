@@ -20,6 +20,7 @@ use self::lexer::{Token, Tokens};
 use crate::arch::{Arch, Target};
 use crate::fault::{ParseError, SourceLine};
 use crate::program::Kernel;
+use crate::program::hopper::MAX_CLUSTER;
 use crate::types::Type;
 
 /// The newest PTX version whose manual the simulator follows.
@@ -226,6 +227,12 @@ fn performance_directives(tokens: &mut Tokens<'_>, kernel: &mut Kernel) -> Resul
             Token::Word(".maxntid") => {
                 kernel.max_threads = block(tokens)?.into_iter().reduce(u32::saturating_mul);
             }
+            Token::Word(".explicitcluster")
+                if tokens.peek() == Token::Word(".reqnctapercluster") => {}
+            Token::Word(".reqnctapercluster") => match block(tokens)? {
+                [blocks @ 1..=MAX_CLUSTER, 1, 1] => kernel.cluster = Some(blocks),
+                other => return Err(format!("a cluster of {other:?} is not modelled")),
+            },
             Token::Word(".maxnreg") => kernel.max_registers = Some(tokens.count()?),
             Token::Word(".minnctapersm") => {
                 tokens.count()?;

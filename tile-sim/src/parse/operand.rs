@@ -7,7 +7,7 @@ use super::lexer::{Token, integer};
 use crate::alu::Function;
 use crate::alu::format::{Format, Rounding};
 use crate::program::hopper::Touch;
-use crate::program::{Address, Destination, Op, Preset, SHARED_BASE, Slot, Space};
+use crate::program::{Address, Destination, Op, Preset, Slot, Space};
 use crate::types::{Class, Type};
 
 /// Whether a register declared as `register` may be an operand of type `operand`.
@@ -165,8 +165,8 @@ impl<'a> Body<'a, '_> {
             }
             if ty.bits >= 32 && self.module.shared_arrays.contains(&name) {
                 self.tokens.next();
-                let address = SHARED_BASE.wrapping_add(self.offset()?);
-                return Ok(self.constant(address & ty.mask()));
+                let offset = self.offset()?;
+                return Ok(self.scopes.preset(Preset::Shared(offset)));
             }
         }
         self.source(ty, wider)
@@ -225,7 +225,7 @@ impl<'a> Body<'a, '_> {
         let name = self.tokens.name()?;
         let is_shared = space == Space::Shared;
         let (base, ty) = if is_shared && self.module.shared_arrays.contains(&name) {
-            (self.constant(SHARED_BASE), Type::U32)
+            (self.scopes.preset(Preset::Shared(0)), Type::U32)
         } else {
             self.declared(name)?
         };

@@ -8,6 +8,9 @@ use crate::alu::wgmma::Wgmma;
 pub(crate) const PARAM_WINDOW: u64 = 0xfffe << 48;
 
 pub(crate) const NAMED_BARRIERS: usize = 16;
+/// A cluster runs as one wide block, whose threads must still number at most 1024.
+pub(crate) const MAX_CLUSTER: u32 = 2;
+pub(crate) const CLUSTER_NAMED_BARRIERS: usize = NAMED_BARRIERS * MAX_CLUSTER as usize;
 
 /// A tensor map's generic address, and the coordinates of a box, innermost first.
 pub(crate) struct TensorBox {
@@ -63,6 +66,16 @@ pub(crate) enum Hopper {
         count: Option<Slot>,
         bytes: Slot,
     },
+    /// One arrival on an mbarrier of any block of the cluster.
+    ArriveInCluster {
+        barrier: Address,
+    },
+    /// `mapa`: the same shared address in the block of this rank.
+    MapAddress {
+        dst: Destination,
+        address: Slot,
+        rank: Slot,
+    },
     /// Arrives once the thread's earlier `cp.async` are complete. With `increments`, the phase first
     /// awaits one more arrival, so this one is not among those of the barrier's initial count.
     ArriveAfterCopies {
@@ -82,6 +95,8 @@ pub(crate) enum Hopper {
         to: Address,
         from: TensorBox,
         barrier: Address,
+        /// With multicast, a bit for each block that gets the box.
+        ranks: Option<Slot>,
     },
     StoreTensor {
         to: TensorBox,

@@ -42,6 +42,11 @@ pub struct Source {
 impl Source {
     const UNKNOWN: Source = Source { is_unknown: true, grid_axes: 0, chain: 0 };
 
+    /// Whether programs that differ only on this grid axis may get different values.
+    pub fn may_differ_along(self, axis: usize) -> bool {
+        self.is_unknown || self.grid_axes >> axis & 1 == 1
+    }
+
     fn join(self, other: Source) -> Source {
         Source {
             is_unknown: self.is_unknown || other.is_unknown,

@@ -23,8 +23,10 @@ mod expand;
 mod flatten;
 mod loads;
 mod lookahead;
+mod multicast;
 mod producer;
 
 pub use ahead::{copy_ahead, load_ahead};
 pub use flatten::flatten_loops;
+pub use multicast::pair_blocks;
 pub use producer::feed_by_producer;

@@ -37,6 +37,11 @@ fn declaration<'a>(
             };
             scheduled.order = Some(Order { plane, outermost: words.labelled("outermost")? });
         }
+        "cluster" => {
+            let axis = words.labelled("axis")?;
+            let multicast = words.expect("multicast").map(|()| words.numbers())?;
+            scheduled.cluster = Some(Cluster { axis, multicast });
+        }
         "registers" => {
             scheduled.registers = Some(RegisterSplit {
                 entry: words.labelled("entry")?,

@@ -97,6 +97,10 @@ pub enum Opcode {
         rank: u8,
         to_cluster: bool,
     },
+    /// Its last operand has a bit for each block of the cluster that gets the box.
+    TmaMulticast {
+        rank: u8,
+    },
     TmaStore {
         rank: u8,
     },
@@ -132,6 +136,12 @@ pub enum Opcode {
     BarWarpSync,
     MbarrierInit,
     MbarrierArrive,
+    MbarrierArriveInCluster,
+    ClusterArrive {
+        is_relaxed: bool,
+    },
+    ClusterWait,
+    Mapa,
     MbarrierArriveExpectTx,
     MbarrierTryWait,
     FenceSc,
@@ -193,7 +203,7 @@ impl Opcode {
             And(ty) | Or(ty) | Xor(ty) | Not(ty) | Shl(ty) | Shr(ty) | Selp(ty) | Mov(ty) => ty,
             Cvt(to, _) | CvtSat(to, _) | CvtRound(_, to, _) => to,
             Ld(Space::Param | Space::ReadOnly, width) => width.ty,
-            Lop3 | Shf { .. } | Bfe | Prmt | Popc(_) | Clz(_) => Ty::B32,
+            Mapa | Lop3 | Shf { .. } | Bfe | Prmt | Popc(_) | Clz(_) => Ty::B32,
             MadWide | MulWideUnsigned | CvtaToGlobal | CvtaParam => Ty::B64,
             Approx(_) => Ty::F32,
             Setp(..) => Ty::Pred,

@@ -80,6 +80,9 @@ impl Display for Opcode {
                 let to = if to_cluster { "shared::cluster" } else { "shared::cta" };
                 write!(f, "cp.async.bulk.tensor.{rank}d.{to}.global.mbarrier::complete_tx::bytes")
             }
+            TmaMulticast { rank } => {
+                write!(f, "{}.multicast::cluster", TmaLoad { rank, to_cluster: true })
+            }
             TmaStore { rank } => {
                 write!(f, "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group")
             }
@@ -108,6 +111,11 @@ impl Display for Opcode {
             BarArrive => f.write_str("bar.arrive"),
             BarWarpSync => f.write_str("bar.warp.sync"),
             MbarrierInit => f.write_str("mbarrier.init.shared::cta.b64"),
+            ClusterArrive { is_relaxed: true } => f.write_str("barrier.cluster.arrive.relaxed"),
+            ClusterArrive { is_relaxed: false } => f.write_str("barrier.cluster.arrive"),
+            ClusterWait => f.write_str("barrier.cluster.wait"),
+            Mapa => f.write_str("mapa.shared::cluster.u32"),
+            MbarrierArriveInCluster => f.write_str("mbarrier.arrive.shared::cluster.b64"),
             MbarrierArrive => f.write_str("mbarrier.arrive.shared::cta.b64"),
             MbarrierArriveExpectTx => f.write_str("mbarrier.arrive.expect_tx.shared::cta.b64"),
             MbarrierTryWait => f.write_str("mbarrier.try_wait.parity.shared::cta.b64"),

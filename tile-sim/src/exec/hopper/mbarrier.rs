@@ -15,8 +15,8 @@ use crate::exec::registers::Undefined;
 use crate::exec::transfer::{Issue, Requests};
 use crate::exec::{Actor, Step, Stop, each_lane};
 use crate::fault::FaultKind;
-use crate::program::hopper::{AsyncFence, NAMED_BARRIERS};
-use crate::program::{Address, Destination, SHARED_BASE, Slot, Space, WARP_LANES};
+use crate::program::hopper::{AsyncFence, CLUSTER_NAMED_BARRIERS};
+use crate::program::{Address, Destination, SHARED_BASE, SHARED_WINDOW, Slot, Space, WARP_LANES};
 
 /// The most arrivals or bytes that a phase can await.
 const MAX_COUNT: u64 = (1 << 20) - 1;
@@ -168,7 +168,7 @@ impl Block<'_> {
         let (phase, observed) = all.get(index).map_or((0, 0), |old| (old.phase, old.observed));
         let barrier = Mbarrier {
             address,
-            number: NAMED_BARRIERS + index,
+            number: CLUSTER_NAMED_BARRIERS + index,
             init: Some((actor, self.order.event(actor, actor.lane_bit()))),
             expected: count,
             pending: count,
@@ -186,6 +186,16 @@ impl Block<'_> {
             None => all.push(barrier),
         }
         Ok(())
+    }
+
+    /// Only an arrival that names the cluster may reach another block's mbarrier.
+    pub(super) fn check_own(&self, actor: Actor, address: u64) -> Step {
+        match self.grid.ranks() > 1
+            && address / SHARED_WINDOW * SHARED_WINDOW != self.grid.window(actor)
+        {
+            true => Err(misuse(actor, address, "is another block's", None)),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn invalidate(&mut self, actor: Actor, address: u64) -> Step {
@@ -282,6 +292,7 @@ impl Block<'_> {
                 let message = format!("a parity is 0 or 1, not {parity}");
                 return Err(actor.fault(FaultKind::InvalidOperand, message, None));
             }
+            self.check_own(actor, address)?;
             let barrier = self.roles.mbarriers.get(&self.order, actor, address)?;
             let known = barrier.known_phases(&self.order, actor.thread);
             let needed = known + u32::from(u64::from(known - barrier.first_phase) % 2 == parity);
@@ -307,7 +318,9 @@ impl Block<'_> {
     pub(super) fn check_loads_finished(&self) -> Step {
         let all = &self.roles.mbarriers.all;
         let is_unseen = |end| match end {
-            End::Phase { barrier, phase } => all[barrier - NAMED_BARRIERS].observed <= phase,
+            End::Phase { barrier, phase } => {
+                all[barrier - CLUSTER_NAMED_BARRIERS].observed <= phase
+            }
             _ => false,
         };
         self.ledger.find(Effect::TensorLoadWrite, is_unseen).map_or(Ok(()), |load| {

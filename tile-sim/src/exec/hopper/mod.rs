@@ -23,7 +23,7 @@ use super::collective::missing_lanes;
 use super::ledger::Operation;
 use super::paths::State;
 use super::race::Access;
-use super::registers::Registers;
+use super::registers::{Registers, Undefined};
 use super::transfer::Issue;
 use super::{Actor, Step, Stop, each_lane};
 use crate::fault::FaultKind;
@@ -99,6 +99,16 @@ impl Block<'_> {
                     missing => Ok(Some(State::Awaiting(missing))),
                 };
             }
+            Hopper::MapAddress { dst, address, rank } => {
+                let mut mapped = [0; WARP_LANES];
+                for lane in each_lane(active) {
+                    let actor = warp.registers.actor(pc, lane);
+                    let [address, rank] = [address, rank]
+                        .map(|&slot| warp.registers.operand(actor, slot, "the operand"));
+                    mapped[lane] = self.map_address(actor, address?, rank?)?;
+                }
+                warp.registers.set(*dst, active, &mapped, Undefined::NONE);
+            }
             Hopper::Fence(kinds) => {
                 self.order.fence(warp.registers.first_actor(pc, active), active, kinds)?
             }
@@ -119,15 +129,23 @@ impl Block<'_> {
             Hopper::InvalidateBarrier { barrier } => self.invalidate(actor, address(barrier)?),
             Hopper::Arrive { barrier, count: arrivals, bytes } => {
                 let arrivals = arrivals.as_ref().map(count).transpose()?;
+                self.check_own(actor, address(barrier)?)?;
                 self.arrive(actor, address(barrier)?, arrivals, count(bytes)?)
+            }
+            Hopper::ArriveInCluster { barrier } => {
+                self.reach(actor, address(barrier)?);
+                self.arrive(actor, address(barrier)?, Some(1), 0)
             }
             Hopper::ArriveAfterCopies { barrier, increments } => {
                 self.arrive_after_copies(actor, address(barrier)?, *increments)
             }
             Hopper::PrefetchMap { map } => self.tensor_map(actor, address(map)?).map(drop),
-            Hopper::LoadTensor { to, from, barrier } => {
+            Hopper::LoadTensor { to, from, barrier, ranks } => {
                 let tile = self.tile(registers, actor, from, address(to)?)?;
-                self.load_tensor(actor, &tile, address(barrier)?)
+                let own = 1 << self.grid.locate(actor.thread).0;
+                let ranks =
+                    ranks.map_or(Ok(own), |slot| registers.operand(actor, slot, "the mask"))?;
+                self.load_tensor(actor, tile, address(barrier)?, ranks as u32)
             }
             Hopper::StoreTensor { to, from } => {
                 let tile = self.tile(registers, actor, to, address(from)?)?;
@@ -141,22 +159,27 @@ impl Block<'_> {
                 self.wait_for_stores(actor, *pending, *only_reads);
                 Ok(())
             }
-            Hopper::TryWait { .. } | Hopper::Named(_) | Hopper::Warpgroup(_) | Hopper::Fence(_) => {
+            Hopper::TryWait { .. }
+            | Hopper::Named(_)
+            | Hopper::Warpgroup(_)
+            | Hopper::Fence(_)
+            | Hopper::MapAddress { .. } => {
                 unreachable!("the lanes of a warp execute these together")
             }
         }
     }
 
-    /// The word at a shared address, checked and recorded as accessed by an operation.
+    /// The word at an address within a block's window, checked and recorded as accessed by an operation.
     #[inline]
     fn word(
         &mut self,
         (actor, access): (Actor, Access),
         operation: Operation,
-        address: u64,
+        (window, address): (u64, u64),
     ) -> Step<&mut [u8; WORD_BYTES]> {
+        let address = window.wrapping_add(address);
         let request = Request { actor, access, space: Space::Shared, address, len: WORD_BYTES };
-        let offset = self.shared_offset(request)?;
+        let offset = self.offset_in_window(request, window)?;
         self.record_async(request, operation)?;
         Ok(&mut self.shared.as_chunks_mut().0[offset / WORD_BYTES])
     }
@@ -220,6 +243,7 @@ impl Block<'_> {
     /// Faults if a block whose threads have all exited leaves work unfinished.
     pub fn check_finished(&self, warps: &[Warp<'_>]) -> Step {
         self.roles.warpgroups.check_finished()?;
+        self.check_no_block_left_early()?;
         self.check_copies_finished(warps)?;
         self.check_loads_finished()?;
         self.check_stores_finished()

@@ -13,7 +13,7 @@ use crate::exec::order::Clock;
 use crate::exec::transfer::Issue;
 use crate::fault::FaultKind;
 use crate::program::WARP_LANES;
-use crate::program::hopper::{NAMED_BARRIERS, NamedBarrier};
+use crate::program::hopper::{CLUSTER_NAMED_BARRIERS, NAMED_BARRIERS, NamedBarrier};
 
 #[derive(Default)]
 struct Barrier {
@@ -36,7 +36,7 @@ enum Wait {
 
 #[derive(Default)]
 pub(super) struct NamedBarriers {
-    barriers: [Barrier; NAMED_BARRIERS],
+    barriers: [Barrier; CLUSTER_NAMED_BARRIERS],
     /// By warp.
     waits: FxHashMap<usize, Wait>,
 }
@@ -45,6 +45,7 @@ impl NamedBarriers {
     pub fn describe(&self, warp: usize) -> String {
         let Some(&Wait::At(id)) = self.waits.get(&warp) else { return String::new() };
         let Barrier { arrivals, threads, .. } = &self.barriers[id];
+        let id = id % NAMED_BARRIERS;
         format!("for barrier {id}, which has {} of {threads} threads", arrivals.len() * WARP_LANES)
     }
 }
@@ -89,7 +90,8 @@ impl Block<'_> {
             return Err(actor.fault(FaultKind::InvalidOperand, message, None));
         }
         let NamedBarriers { barriers, waits } = &mut self.roles.named;
-        let barrier = &mut barriers[id];
+        let place = self.grid.locate(actor.thread).0 * NAMED_BARRIERS + id;
+        let barrier = &mut barriers[place];
         let misuse = |complaint: &str, other| {
             Err(actor.fault(
                 FaultKind::DivergentBarrier,
@@ -103,7 +105,7 @@ impl Block<'_> {
         if let Some(&(other, _)) = barrier.arrivals.iter().find(|it| it.0.warp() == actor.warp()) {
             return misuse("gets two arrivals of one warp in one use", Some(other));
         }
-        if self.order.known_phases(actor.thread, id) < barrier.uses {
+        if self.order.known_phases(actor.thread, place) < barrier.uses {
             return misuse("gets an arrival that could fall into its previous use", barrier.closer);
         }
         if let Some(vote) = op.vote {
@@ -115,14 +117,14 @@ impl Block<'_> {
         barrier.arrivals.push((actor, if op.waits { lanes } else { 0 }));
         self.order.release(actor, lanes, &mut barrier.clock)?;
         if op.waits {
-            waits.insert(actor.warp(), Wait::At(id));
+            waits.insert(actor.warp(), Wait::At(place));
         }
         if (barrier.arrivals.len() * WARP_LANES) as u64 == threads {
             let next =
                 Barrier { uses: barrier.uses + 1, closer: Some(actor), ..Barrier::default() };
             let Barrier { arrivals, ayes, voters, mut clock, .. } =
                 std::mem::replace(barrier, next);
-            clock.learn_phases(id, barrier.uses);
+            clock.learn_phases(place, barrier.uses);
             for (waiter, lanes) in arrivals.into_iter().filter(|arrival| arrival.1 != 0) {
                 self.order.acquire(waiter.warp(), lanes, &clock);
                 waits.insert(waiter.warp(), Wait::Over { ayes, voters });

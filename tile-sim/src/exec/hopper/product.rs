@@ -193,8 +193,11 @@ impl Block<'_> {
                 let (mn, word) = (index / 2, index % 2);
                 (layout.k_major(first + mn, word), word * run * count + mn, count)
             };
-            let mut bits =
-                u128::from_le_bytes(*self.word((actor, Access::Read), operation, address)?);
+            let mut bits = u128::from_le_bytes(*self.word(
+                (actor, Access::Read),
+                operation,
+                (self.grid.window(actor), address),
+            )?);
             for place in 0..run {
                 matrix[start + place * step] = element(ty, bits as u64, 0);
                 bits >>= ty.bits;

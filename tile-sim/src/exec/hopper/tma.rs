@@ -13,10 +13,10 @@ use crate::exec::block::Block;
 use crate::exec::ledger::{Effect, End, Operation};
 use crate::exec::race::Access;
 use crate::exec::registers::Registers;
-use crate::exec::{Actor, Step};
+use crate::exec::{Actor, Step, each_lane};
 use crate::fault::FaultKind;
-use crate::program::Space;
 use crate::program::hopper::{PARAM_WINDOW, TensorBox};
+use crate::program::{SHARED_WINDOW, Space};
 use crate::tensor_map::{MAX_RANK, Swizzle, TensorMap, WORD_BYTES};
 
 const SHARED_ALIGNMENT: u64 = 128;
@@ -25,6 +25,7 @@ const SHARED_ALIGNMENT: u64 = 128;
 pub(super) struct Tile {
     map: TensorMap,
     origin: [i64; MAX_RANK],
+    /// Within the window of a block.
     shared: u64,
 }
 
@@ -107,12 +108,33 @@ impl Block<'_> {
             let message = format!("the box's shared address {shared} is not a multiple of 128");
             (FaultKind::Misaligned, message)
         } else {
-            return Ok(Tile { map, origin, shared });
+            return Ok(Tile { map, origin, shared: shared.wrapping_sub(self.grid.window(actor)) });
         };
         Err(actor.fault(kind, message, None))
     }
 
-    pub(super) fn load_tensor(&mut self, actor: Actor, tile: &Tile, barrier: u64) -> Step {
+    /// Each block whose bit is set gets the box, and counts it on its own mbarrier.
+    pub(super) fn load_tensor(
+        &mut self,
+        actor: Actor,
+        tile: Tile,
+        barrier: u64,
+        ranks: u32,
+    ) -> Step {
+        self.check_own(actor, barrier)?;
+        for (turn, rank) in each_lane(ranks).enumerate() {
+            let barrier = self.map_address(actor, barrier, rank as u64)?;
+            self.reach(actor, barrier);
+            let read = self.load_into(actor, &tile, rank as u64 * SHARED_WINDOW, barrier)?;
+            if turn == 0 {
+                self.tallies[actor.pc].count_bulk(read, tile.map.box_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the bytes that lie in the tensor.
+    fn load_into(&mut self, actor: Actor, tile: &Tile, window: u64, barrier: u64) -> Step<u64> {
         let end = self.end_of_copy(actor, barrier)?;
         let [source, target] = [Effect::TensorLoadRead, Effect::TensorLoadWrite]
             .map(|effect| self.ledger.issue(&self.order, actor, effect, end));
@@ -132,10 +154,9 @@ impl Block<'_> {
                     *element = (bits as u32).to_le_bytes();
                 }
             }
-            *self.word((actor, Access::Copy), target, shared)? = data;
+            *self.word((actor, Access::Copy), target, (window, shared))? = data;
         }
-        self.tallies[actor.pc].count_bulk(read, tile.map.box_bytes());
-        self.complete_copy(actor, barrier, tile.map.box_bytes())
+        self.complete_copy(actor, barrier, tile.map.box_bytes()).map(|()| read)
     }
 
     pub(super) fn store_tensor(&mut self, actor: Actor, tile: &Tile) -> Step {
@@ -148,7 +169,8 @@ impl Block<'_> {
             .map(|effect| self.ledger.issue(&self.order, actor, effect, End::Open));
         let (access, mut written) = (Access::Copy, 0);
         for (shared, address, _) in tile.words().filter(|word| word.2 > 0) {
-            let data = *self.word((actor, Access::Read), source, shared)?;
+            let data =
+                *self.word((actor, Access::Read), source, (self.grid.window(actor), shared))?;
             let request = Request { actor, access, space: Space::Global, address, len: WORD_BYTES };
             self.write_async(request, target, &data)?;
             written += WORD_BYTES as u64;

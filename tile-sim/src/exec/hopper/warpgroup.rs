@@ -9,7 +9,7 @@ use crate::exec::block::{Block, Warp};
 use crate::exec::{Actor, Step};
 use crate::fault::FaultKind;
 use crate::program::WARP_LANES;
-use crate::program::hopper::{Factor, Warpgroup};
+use crate::program::hopper::{Factor, MAX_CLUSTER, Warpgroup};
 
 pub(super) const GROUP_WARPS: usize = 4;
 const MAX_WARPS: usize = 32;
@@ -27,8 +27,8 @@ pub(super) struct Warpgroups {
     logs: [Log; MAX_WARPS / GROUP_WARPS],
     /// The registers per thread of each warp that has changed their number.
     registers: [Option<u32>; MAX_WARPS],
-    /// The registers per thread that have been given up, for each place in a warpgroup.
-    spare: [u32; GROUP_WARPS],
+    /// The registers per thread that have been given up, in each block, for each place in a warpgroup.
+    spare: [[u32; GROUP_WARPS]; MAX_CLUSTER as usize],
 }
 
 impl Warpgroups {
@@ -119,7 +119,7 @@ impl Block<'_> {
             let message = format!("it cannot {verb} {held} registers to {count}");
             return Err(actor.fault(FaultKind::InvalidOperand, message, None));
         }
-        let spare = &mut spare[actor.warp() % GROUP_WARPS];
+        let spare = &mut spare[self.grid.locate(actor.thread).0][actor.warp() % GROUP_WARPS];
         let Some(left) = (*spare + *held).checked_sub(count) else { return Ok(false) };
         (*spare, *held) = (left, count);
         self.roles.has_signalled = true;

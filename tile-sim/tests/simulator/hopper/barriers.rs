@@ -127,7 +127,7 @@ fn a_part_of_the_block_can_vote_after_the_rest_has_exited() {
 }
 
 #[test]
-fn clusters_and_older_targets_are_refused_by_name() {
+fn undeclared_clusters_and_older_targets_are_refused_by_name() {
     let multicast = "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes\
         .multicast::cluster [%smem], [%map, {0}], [%bar], %h0;";
     let fence = text("wgmma.fence.sync.aligned;");

@@ -6,6 +6,7 @@
 
 mod barriers;
 mod blackwell;
+mod clusters;
 mod copies;
 mod hardware;
 mod products;
