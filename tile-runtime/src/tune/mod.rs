@@ -22,6 +22,7 @@ mod subject;
 mod sweep;
 mod timing;
 mod trial;
+mod variations;
 mod vote;
 mod work;
 

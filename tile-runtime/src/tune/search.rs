@@ -4,14 +4,14 @@
 use super::candidates::{self, Candidate, State};
 use super::finalists::Results;
 use super::timing::{self, Effort};
+use super::variations;
 use crate::backend::execute::Job;
 use crate::device::stream::Engine;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Finalist;
 use crate::kernel::definition::{ShowConfig, Sizes};
-use crate::kernel::space::{Space, with_splits};
-use crate::knobs::Knobs;
-use crate::{ErrorKind, Result, Schedule, Stream, Target, environment, message};
+use crate::kernel::space::Space;
+use crate::{ErrorKind, Result, Stream, environment, message};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Instant;
 
@@ -23,8 +23,6 @@ const BATCH: usize = 32;
 const FAVOURITES: usize = 24;
 const FAVOURITES_OF_A_GRID: usize = 4;
 const MAX_MODELLED: usize = 512;
-/// So many are tried again with clusters.
-const CLUSTERED: usize = 4;
 
 pub(super) struct Found {
     pub(super) winner: Candidate,
@@ -56,17 +54,17 @@ pub(super) fn search(
             batch
         }
     };
-    let (mut batch, mut tried_knobs) = (fresh_batch(&mut untried), false);
+    let (mut batch, mut is_last) = (fresh_batch(&mut untried), false);
     let mut results = Results::default();
     loop {
-        tried += if tried_knobs { 0 } else { batch.len() };
+        tried += if is_last { 0 } else { batch.len() };
         let holder = best.as_ref().map(|best| &best.config[..]).or(holder);
         let configs = holder.into_iter().chain(batch.iter().map(Sizes::as_slice));
         let mut field = Vec::from_iter(configs.map(|c| Candidate::trace(bound, stream, c, true)));
         candidates::build(bound, stream, &mut field, is_sim)?;
-        if tried_knobs {
+        if is_last {
             field.retain(|candidate| {
-                Some(&candidate.config[..]) == holder || !lacks_its_clusters(candidate)
+                Some(&candidate.config[..]) == holder || !variations::lacks_its_clusters(candidate)
             });
         }
         let code = |job: Job| (std::ptr::from_ref(job.program).addr(), job.parts);
@@ -78,13 +76,16 @@ pub(super) fn search(
         field.iter().for_each(|candidate| report_skip(bound, candidate));
         field.iter().for_each(|candidate| results.add(stream, candidate));
 
+        if is_last {
+            variations::drop_needless_clusters(&mut field);
+        }
         let (ready, others): (Vec<_>, Vec<_>) = field.into_iter().partition(|c| c.job().is_some());
         failed.extend(others);
         // Untimed ones are equal, and the first of equals is taken.
-        best = ready.into_iter().min_by_key(|candidate| candidate.time);
+        best = ready.into_iter().min_by_key(|candidate| (candidate.time, candidate.rough_time));
         batch = match &best {
             None => fresh_batch(&mut untried),
-            Some(_) if is_sim || !trusted || tried_knobs || start.elapsed() >= budget => Vec::new(),
+            Some(_) if is_sim || !trusted || is_last || start.elapsed() >= budget => Vec::new(),
             Some(best) => {
                 // A sample seldom holds the neighbours of its best.
                 if space.is_sampled() {
@@ -95,15 +96,9 @@ pub(super) fn search(
                 neighbours(space, &mut untried, &best.config)
             }
         };
-        if let Some(best) = best.as_ref().filter(|_| batch.is_empty() && trusted && !tried_knobs) {
-            (batch, tried_knobs) = (other_splits(stream, space, best), true);
-            batch.extend(with_clusters(
-                bound,
-                stream,
-                space,
-                &results.finalists(&best.config),
-                best,
-            ));
+        if let Some(best) = best.as_ref().filter(|_| batch.is_empty() && trusted && !is_last) {
+            let finalists = results.finalists(&best.config);
+            (batch, is_last) = (variations::of(bound, stream, space, &finalists, best), true);
         }
         if batch.is_empty() {
             let winner = best.ok_or_else(|| candidates::none_fits(bound.definition(), &failed))?;
@@ -139,59 +134,6 @@ fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<S
     let chosen = Vec::from_iter(modelled.into_iter().take(FAVOURITES).map(|it| it.2));
     untried.retain(|config| !chosen.contains(config));
     chosen
-}
-
-/// The winner with those other counts of splits that the model gives a chance. It ran with the model's own.
-fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> {
-    let (State::Built(traced, job), Some(gpu)) = (&best.state, stream.gpu_info()) else {
-        return Vec::new();
-    };
-    if !space.leaves_splits_open() {
-        return Vec::new();
-    }
-    let mut counts = best.waves(*traced, gpu.multiprocessors).promising_parts();
-    let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
-    counts.retain(|&parts| parts != job.parts && can_split());
-    Vec::from_iter(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)))
-}
-
-/// The fastest few with clusters, on a card that has them. Those favour other tiles than the winner's.
-fn with_clusters(
-    bound: &Bound,
-    stream: &Stream,
-    space: &Space,
-    finalists: &[Finalist],
-    best: &Candidate,
-) -> Vec<Sizes> {
-    let (State::Built(traced, _), Some(gpu)) = (&best.state, stream.gpu_info()) else {
-        return Vec::new();
-    };
-    let is_open = space.leaves_schedule_open() && !bound.definition().names_schedule;
-    if !is_open
-        || stream.target() != Some(Target::Sm90)
-        || !best.waves(*traced, gpu.multiprocessors).has_dots
-    {
-        return Vec::new();
-    }
-    let rivals = finalists.iter().skip(1).map(|finalist| &finalist.config[..]);
-    let clustered = |config: &[usize]| {
-        let (mut config, knobs) = (Sizes::from_slice(config), Knobs::of(config));
-        // The parts of a split share no tiles.
-        let splits = if space.leaves_splits_open() { 1 } else { knobs.splits };
-        Knobs { schedule: Schedule::Clusters as usize, splits, ..knobs }.store(&mut config);
-        config
-    };
-    let mut configs =
-        Vec::from_iter([&best.config[..]].into_iter().chain(rivals).take(CLUSTERED).map(clustered));
-    configs.sort();
-    configs.dedup();
-    configs
-}
-
-fn lacks_its_clusters(candidate: &Candidate) -> bool {
-    let output = candidate.job().and_then(|job| job.program.output());
-    Knobs::of(&candidate.config).schedule == Schedule::Clusters as usize
-        && output.is_some_and(|output| output.cluster == 1)
 }
 
 /// Takes some from all over the space, the first among them. Steps of the golden ratio keep in
