@@ -122,7 +122,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
     }
 }
 
-fn product(precision: Precision, a: Raw, b: Raw, shape: &[usize]) -> Raw {
+pub(crate) fn product(precision: Precision, a: Raw, b: Raw, shape: &[usize]) -> Raw {
     let sum = if a.elem().is_float() { ElemType::F32 } else { ElemType::I32 };
     accumulate(precision, a, b, Raw::int(sum, 0).broadcast(shape))
 }

@@ -5,7 +5,7 @@ use crate::trace::{self, Raw};
 use half::{bf16, f16};
 use std::any::TypeId;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use tile_ir::{Constant, ElemType, Element, f8e4m3, f8e5m2};
+use tile_ir::{Constant, ElemType, Element, f4e2m1x2, f8e4m3, f8e5m2, f8e8m0};
 
 /// Any Rust number, without loss.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,9 @@ impl Exact {
 /// A plain Rust number or `bool`, known while the kernel is compiled.
 // It has no type parameter, so that coherence sees that `impl<H: Host>` does not cover `Tile`.
 pub trait Host: Copy + PartialOrd + RefUnwindSafe + UnwindSafe + 'static {
+    /// Whether its bits are a code, which `exact` gives in place of a number.
+    #[doc(hidden)]
+    const IS_CODE: bool = false;
     #[doc(hidden)]
     fn exact(self) -> Exact;
     /// As `as` converts.
@@ -36,7 +39,7 @@ pub trait Host: Copy + PartialOrd + RefUnwindSafe + UnwindSafe + 'static {
     fn from_exact(value: Exact) -> Self;
 }
 
-/// What a tile or a tensor holds: `bool`, an integer of 8 to 64 bits, or a float.
+/// What a tile or a tensor holds: `bool`, an integer of 8 to 64 bits, a float, a pair of fp4 or a scale.
 #[diagnostic::on_unimplemented(
     message = "a tile or a tensor cannot hold `{Self}`",
     label = "not an element type",
@@ -127,6 +130,23 @@ macro_rules! small_float {
 }
 small_float!(f8e4m3, f8e5m2, f16, bf16);
 
+macro_rules! code {
+    ($($host:ty),*) => {$(
+        impl Host for $host {
+            const IS_CODE: bool = true;
+            fn exact(self) -> Exact {
+                Exact::Int(self.to_bits().into())
+            }
+            fn from_exact(value: Exact) -> Self {
+                Self::from_bits(value.integer() as u8)
+            }
+        }
+        #[diagnostic::do_not_recommend]
+        impl Fits<$host> for $host {}
+    )*};
+}
+code!(f4e2m1x2, f8e8m0);
+
 impl Host for bool {
     fn exact(self) -> Exact {
         Exact::Int(self.into())
@@ -177,7 +197,7 @@ macro_rules! same_size {
     )*};
 }
 same_size!(bool: bool);
-same_size!(u8: i8, u8, f8e4m3, f8e5m2);
+same_size!(u8: i8, u8, f8e4m3, f8e5m2, f4e2m1x2, f8e8m0);
 same_size!(u16: i16, u16, f16, bf16);
 same_size!(u32: i32, u32, f32);
 same_size!(u64: i64, u64, f64);

@@ -37,6 +37,7 @@ mod operators;
 pub mod random;
 mod rearrange;
 mod reduce;
+mod scaled;
 mod shape;
 mod sort;
 mod statics;
@@ -59,8 +60,8 @@ pub use tile_macros::{python, python_module};
 pub mod prelude {
     pub use crate::bounds::{
         Accumulates, Along, Append, At, Broadcast, Fill, Fits, HasAxis, Host, Indices, Insert,
-        Last, MatMul, Meet, Mixes, Operand, Paired, Position, SameElem, SameSide, SameSize, Term,
-        TileOf, Transpose, Within,
+        Last, MatMul, Meet, Mixes, Operand, Paired, Position, SameElem, SameSide, SameSize, Scaled,
+        ScaledBy, Term, TileOf, Transpose, Within,
     };
     pub use crate::collective::Collective;
     pub use crate::dim::{Dim, Span, num_programs, program_id, swizzle2d};
@@ -72,6 +73,7 @@ pub mod prelude {
     pub use crate::index::{Maskable, pairs};
     pub use crate::list::{TensorList, list_index};
     pub use crate::rearrange::Gather;
+    pub use crate::scaled::dot_scaled;
     pub use crate::shape::size::{Half, snug};
     pub use crate::shape::{Axis, Block, Flag, One, Shape, Size};
     pub use crate::sort::Order;
@@ -79,7 +81,7 @@ pub mod prelude {
     pub use crate::tile::{Scalar, Tile, arange, full, scalar, zeros};
     pub use half::{bf16, f16};
     pub use std::sync::atomic::Ordering;
-    pub use tile_ir::{f8e4m3, f8e5m2};
+    pub use tile_ir::{f4e2m1x2, f8e4m3, f8e5m2, f8e8m0};
     pub use tile_macros::{Value, shape};
 }
 
@@ -94,6 +96,7 @@ pub mod bounds {
     pub use crate::index::{Along, At, Paired, Position};
     pub use crate::operators::Number;
     pub use crate::rearrange::{Indices, SameSide};
+    pub use crate::scaled::{Scaled, ScaledBy};
     pub use crate::shape::NotOne;
     pub use crate::shape::rules::{Append, Broadcast, HasAxis, Insert, Last, Meet, Transpose};
     pub use crate::syntax::{As, Compare, Equate, Known, Literal, Unset};

@@ -105,6 +105,7 @@ impl<T: Elem, S: Shape> As<isize> for Tile<T, S> {
 impl<H: Host, U: Host> As<U> for H {
     type Output = U;
     fn convert(self) -> U {
+        const { assert!(!H::IS_CODE && !U::IS_CODE, "`as` does not convert `f4e2m1x2` or `f8e8m0`") }
         U::from_exact(self.exact())
     }
 }

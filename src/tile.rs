@@ -216,6 +216,9 @@ impl<T: Elem, S: Shape> Tile<T, S> {
     /// truncating and saturating. A number becomes `true` unless it is 0.
     #[track_caller]
     pub fn cast<U: Elem>(self) -> Tile<U, S> {
+        if T::IS_CODE || U::IS_CODE {
+            return Tile::new(crate::scaled::cast_code::<T, U>(self.raw()));
+        }
         Tile::new(self.raw().cast(U::TYPE))
     }
 

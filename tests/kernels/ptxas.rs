@@ -12,10 +12,10 @@ use std::process::{Command, Stdio};
 use tile::Compiled;
 use tile::prelude::*;
 
-struct Assembler(OsString);
+pub struct Assembler(OsString);
 
 impl Assembler {
-    fn find() -> Option<Assembler> {
+    pub fn find() -> Option<Assembler> {
         let named = std::env::var_os("TILE_PTXAS").filter(|path| !path.is_empty());
         if named.is_none() && Command::new("ptxas").arg("--version").output().is_err() {
             // Past the test harness, which would hide it.
@@ -26,7 +26,7 @@ impl Assembler {
     }
 
     /// With `strict`, any use of local memory is an error.
-    fn assemble(&self, kernel: &Compiled, strict: bool) -> Result<(), String> {
+    pub fn assemble(&self, kernel: &Compiled, strict: bool) -> Result<(), String> {
         let mut command = Command::new(&self.0);
         let target = kernel.ptx().lines().find_map(|line| line.strip_prefix(".target ")).unwrap();
         command.args(["--gpu-name", target, "--warning-as-error"]);

@@ -35,7 +35,8 @@ pub fn emit(
         kernel,
         target: plan.target,
         max_version: plan.machine.max_ptx_version,
-        is_hopper: uses_async_proxy && plan.target.has_wgmma(),
+        is_exclusive: uses_async_proxy && plan.target.has_wgmma()
+            || holds(kernel, Kernel::BODY, |inst| inst.op == Op::Dot(tile_ir::Precision::Scaled)),
         uses_async_proxy,
         entry: &entry,
         params: &params,

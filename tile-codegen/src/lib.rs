@@ -73,6 +73,9 @@ fn run_passes(
     };
 
     // On the tile IR.
+    let scaled = legalize::expand_scaled(kernel, cx.machine)?;
+    let scaled = scaled.map(|kernel| checked("expand_scaled", kernel)).transpose()?;
+    let kernel = scaled.as_ref().unwrap_or(kernel);
     let (padded, padding) = legalize::pad(kernel)?.unzip();
     let padded = padded.map(|padded| checked("pad", padded)).transpose()?;
     let kernel = padded.as_ref().unwrap_or(kernel);

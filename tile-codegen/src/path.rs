@@ -71,6 +71,7 @@ paths! {
     PackedArithmetic,
     DotInt8,
     DotFp8,
+    DotScaled,
     DotFma,
     OperandRegisters,
     OperandStaged,

@@ -4,7 +4,7 @@ use safetensors::Dtype;
 use tile::prelude::*;
 use tile_kernels::Item;
 
-/// An element type of a file. Every [`Elem`] is one, but NumPy has no `bf16` or fp8.
+/// An element type of a file. Every [`Item`] is one, but NumPy has no `bf16` or fp8.
 pub trait Stored: Item {
     /// Its name in Rust, in NumPy without the byte order, and in safetensors.
     #[doc(hidden)]

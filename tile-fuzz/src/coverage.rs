@@ -51,6 +51,7 @@ fn every_operation() -> Vec<Op> {
         Op::Concat { axis },
         Op::Gather { axis },
         Op::Tickets,
+        Op::Dequantize,
         Op::Load(tensor),
         Op::Store(tensor),
         Op::Prefetch { tensor, len: 1 },
@@ -63,7 +64,8 @@ fn every_operation() -> Vec<Op> {
     ops.extend(BinaryOp::ALL.iter().map(|&op| Op::Binary(op)));
     ops.extend(CompareOp::ALL.iter().map(|&op| Op::Compare(op)));
     ops.extend(ApproxOp::ALL.iter().map(|&op| Op::Approx(op)));
-    ops.extend(Precision::ALL.iter().map(|&precision| Op::Dot(precision)));
+    let traced = Precision::ALL.iter().filter(|&&precision| precision != Precision::Scaled);
+    ops.extend(traced.map(|&precision| Op::Dot(precision)));
     for &ordering in Ordering::ALL {
         ops.extend(AtomicOp::ALL.iter().map(|&op| Op::Atomic { tensor, op, ordering }));
     }

@@ -1,5 +1,6 @@
 //! The Rust types that stand for element types.
 
+use crate::microscaling::{f4e2m1x2, f8e8m0};
 use crate::types::{Constant, ElemType};
 use half::{bf16, f16};
 use std::cmp::Ordering;
@@ -44,6 +45,7 @@ macro_rules! element {
 element!(bool, Bool, u8::from, |byte: u8| byte != 0);
 element!(i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64);
 element!(f8e4m3 => E4M3, f8e5m2 => E5M2, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
+element!(f4e2m1x2 => U8, f8e8m0 => U8);
 
 macro_rules! fp8 {
     ($(#[$doc:meta])* $name:ident, mantissa $mantissa:literal, bias $bias:literal, max $max:literal, infinity $infinity:expr) => {

@@ -166,6 +166,9 @@ named! {
         Tf32 = "tf32",
         /// Sums of fp8 products may keep as few as 14 bits.
         FastSum = "fast_sum",
+        /// Two more operands, shaped `[M, G]` and `[N, G]`, scale `a` and `b` as in `Dequantize`. Only a
+        /// code generator makes it, for tensor cores that do so.
+        Scaled = "scaled",
     }
 }
 
@@ -306,6 +309,11 @@ pub enum Op {
     /// share a leading batch axis. [`ElemType::accumulator`] gives the type of `acc`. The operands have
     /// one type, or are the two kinds of fp8, or `i8` and `u8`.
     Dot(Precision),
+    /// `(x[R, L], scales[R, G]) -> bf16[R, K]`: each row is `G` blocks, and each number is multiplied by its
+    /// block's scale. `x` is fp8, or `u8` that holds an [`f4e2m1x2`](crate::f4e2m1x2), so that `K` is `2 * L`.
+    /// A scale is `u8` that holds an [`f8e8m0`](crate::f8e8m0), or `f8e4m3`, whose sign is ignored. A `Dot`
+    /// of the result may keep the range that `bf16` lacks.
+    Dequantize,
 
     /// `(indices.., mask, fill) -> y`: see [`Access`]. Where the mask is false or an index is out of
     /// range the result is `fill`.

@@ -252,6 +252,19 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
             );
             Ok(Type::new(I32, &index.shape))
         }
+        Op::Dequantize => {
+            let [x, scales] = operands(args)?;
+            dequantized(x, scales)
+        }
+        Op::Dot(Precision::Scaled) => {
+            let [a, b, acc, a_scales, b_scales] = operands(args)?;
+            let turned = Type::new(b.elem, &Vec::from_iter(b.shape.iter().rev().copied()));
+            let (left, right) = (dequantized(a, a_scales)?, dequantized(&turned, b_scales)?);
+            let ty = Type::new(F32, &[left.shape[0], right.shape[0]]);
+            require!(left.shape[1] == right.shape[1], "{a} and {b} have no matrix product");
+            require!(*acc == ty, "the accumulator is {acc}, and the product is {ty}");
+            Ok(ty)
+        }
         Op::Dot(precision) => {
             let [a, b, acc] = operands(args)?;
             let is_mixed =
@@ -259,7 +272,7 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
             let elem = common(&[a, if is_mixed { a } else { b }], 2, |elem| match precision {
                 Precision::Exact => elem.accumulator().is_some(),
                 Precision::Tf32 => elem == F32,
-                Precision::FastSum => matches!(elem, E4M3 | E5M2),
+                Precision::FastSum | Precision::Scaled => matches!(elem, E4M3 | E5M2),
             })?;
             let shape = match (&a.shape[..], &b.shape[..]) {
                 (&[m, k], &[depth, n]) if k == depth => vec![m, n],
@@ -273,6 +286,19 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
             Ok(ty)
         }
         _ => Err(format!("expected no operands, found {}", args.len())),
+    }
+}
+
+fn dequantized(x: &Type, scales: &Type) -> Checked<Type> {
+    let is_known = matches!((x.elem, scales.elem), (U8 | E4M3 | E5M2, U8) | (U8, E4M3));
+    let per_byte = if x.elem == U8 { 2 } else { 1 };
+    match (&x.shape[..], &scales.shape[..]) {
+        (&[rows, bytes], &[other, blocks])
+            if is_known && rows == other && (bytes * per_byte).is_multiple_of(blocks) =>
+        {
+            Ok(Type::new(BF16, &[rows, bytes * per_byte]))
+        }
+        _ => Err(format!("{scales} cannot scale the blocks of {x}")),
     }
 }
 

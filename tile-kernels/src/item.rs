@@ -6,7 +6,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// An element type. Every [`Elem`] is one.
+/// An element type. Every [`Elem`] is one, but for `f4e2m1x2` and `f8e8m0`.
 pub trait Item: Elem + sealed::Sealed {
     /// The type in which it is summed: `f32` for the narrower floats, and else itself.
     type Wide: Item;

@@ -12,9 +12,9 @@ use syn::{
     ReturnType, Type, TypeParam, TypeParamBound, WherePredicate, parse_quote, parse_quote_spanned,
 };
 
-const ELEMS: [&str; 15] = [
+const ELEMS: [&str; 17] = [
     "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f8e4m3", "f8e5m2", "f16",
-    "bf16", "f32", "f64",
+    "bf16", "f32", "f64", "f4e2m1x2", "f8e8m0",
 ];
 const ELEM_CLASSES: [&str; 5] = ["Elem", "Logical", "Num", "Int", "Float"];
 const AXIS_CLASSES: [&str; 4] = ["Dim", "Block", "Axis", "Shape"];

@@ -27,9 +27,10 @@ impl Arch {
     pub const ALL: &[Arch] =
         &[Arch::Sm75, Arch::Sm80, Arch::Sm86, Arch::Sm89, Arch::Sm90, Arch::Sm100, Arch::Sm120];
 
-    /// The generation with a name such as `sm_80`. `sm_90a` names the same card as `sm_90`.
+    /// The generation with a name such as `sm_80`. `sm_90a` and `sm_120a` name the same cards as without the `a`.
     pub fn from_name(name: &str) -> Option<Arch> {
-        let name = if name == "sm_90a" { "sm_90" } else { name };
+        let name =
+            name.strip_suffix('a').filter(|it| matches!(*it, "sm_90" | "sm_120")).unwrap_or(name);
         Arch::ALL.iter().copied().find(|arch| arch.to_string() == name)
     }
 

@@ -156,6 +156,8 @@ pub(crate) enum Collective {
         a: Vec<Slot>,
         b: Vec<Slot>,
         c: Vec<Slot>,
+        /// Of A and of B, if the product is block-scaled.
+        scales: Vec<Slot>,
     },
 }
 

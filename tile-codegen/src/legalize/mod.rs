@@ -2,8 +2,12 @@
 
 mod ops;
 mod pad;
+mod scaled;
 mod transpose;
 
 pub use ops::{legalize_ops, round_to_tf32};
 pub use pad::{Padded, pad};
+#[cfg(feature = "mlir")]
+pub use scaled::dequantize;
+pub use scaled::expand_scaled;
 pub use transpose::transpose_dots;

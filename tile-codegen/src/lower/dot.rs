@@ -7,7 +7,7 @@ use crate::layout::{Bit, Coord, Layout, moved};
 use crate::limit::within;
 use crate::output::NoteKind;
 use crate::path::Path;
-use crate::target::{Mma, Target};
+use crate::target::{BlockScale, Mma, Target};
 use crate::thread::{Class, Opcode, Operand, Reg, Rounding, Ty, Val};
 use tile_ir::{ElemType, Inst, InstId, Op, Value};
 
@@ -70,11 +70,18 @@ impl Lowerer<'_> {
             },
         ];
         let sources = [0, 1].map(|side| self.source(inst.args[side], &factors[side]));
+        let scales = mma.and_then(|mma| mma.scale).map(|_| {
+            let wanted = layouts.scales();
+            [0, 1].map(|side| self.get(inst.args[3 + side], &wanted[side]))
+        });
         let mut accumulators = acc.vals.to_vec();
         for start in (0..total).step_by(depth).take(if self.error.is_some() { 0 } else { total }) {
             let [a, b] = [0, 1].map(|side| self.step(&sources[side], &factors[side], start, depth));
             match mma {
-                Some(mma) => self.mma_step(mma, &a, &b, &acc, &mut accumulators),
+                Some(mma) => {
+                    let scales = scales.as_ref().map(|tiles| (tiles, start / depth));
+                    self.mma_step(mma, [&a, &b], scales, &acc, &mut accumulators)
+                }
                 None => self.fma_step(&a, &b, &acc, &mut accumulators),
             }
         }
@@ -181,7 +188,15 @@ impl Lowerer<'_> {
         }
     }
 
-    fn mma_step(&mut self, mma: Mma, a: &Tile, b: &Tile, acc: &Tile, accumulators: &mut [Val]) {
+    /// `scales` are those of the whole dot, with the number of this step.
+    fn mma_step(
+        &mut self,
+        mma: Mma,
+        [a, b]: [&Tile; 2],
+        scales: Option<(&[Tile; 2], usize)>,
+        acc: &Tile,
+        accumulators: &mut [Val],
+    ) {
         let (rows, columns) = (acc.shape.len() - 2, acc.shape.len() - 1);
         let (lower, right) = (Bit::new(rows, 3), Bit::new(columns, 0));
         // Where the tile lacks a bit of the fragment, both halves are the same elements.
@@ -212,10 +227,15 @@ impl Lowerer<'_> {
             let before = cells.iter().map(|&cell| self.b.reg(accumulators[cell], class)).collect();
             let after = match self.mma_opcode(mma) {
                 Opcode::MmaQuarter => self.mma_by_quarters([left, above, before]),
-                opcode => self
-                    .b
-                    .pinned(class, 4, opcode, &[left, above, before].map(Operand::Vector))
-                    .into(),
+                opcode => {
+                    let mut operands = Vec::from([left, above, before].map(Operand::Vector));
+                    if let Some(((tiles, step), format)) = scales.zip(mma.scale) {
+                        for (tile, &row) in tiles.iter().zip(&coord) {
+                            operands.extend(self.scale_operands(format, tile, row, step));
+                        }
+                    }
+                    self.b.pinned(class, 4, opcode, &operands).into()
+                }
             };
             cells
                 .into_iter()
@@ -223,6 +243,24 @@ impl Lowerer<'_> {
                 .rev()
                 .for_each(|(cell, reg)| accumulators[cell] = reg.into());
         }
+    }
+
+    /// A register with a row's scales for one step, and the selectors of its first bytes and lanes.
+    fn scale_operands(
+        &mut self,
+        format: BlockScale,
+        scales: &Tile,
+        row: usize,
+        step: usize,
+    ) -> [Operand; 2] {
+        let blocks = (step * format.per_step()..).take(format.per_step());
+        let bytes = blocks.map(|block| scales.at(&[row, block]));
+        let mut word = self.b.pack_regs(scales.elem, &Vec::from_iter(bytes))[0];
+        if format == BlockScale::Nvfp4 {
+            // The instruction's scales have no sign.
+            word = self.b.pure(Opcode::And(Ty::B32), &[word.into(), Operand::Int(0x7F7F_7F7F)]);
+        }
+        [word.into(), Operand::Name("{0, 0}".into())]
     }
 
     fn mma_opcode(&self, mma: Mma) -> Opcode {

@@ -1,6 +1,6 @@
 //! Rewrites a kernel in the operations that the lowering knows.
 //!
-//! Afterwards there is no `Math` or `Prefetch`, an `Approx` is no sine, cosine or `tanh`, a `Dot` is
+//! Afterwards there is no `Math`, `Dequantize` or `Prefetch`, an `Approx` is no sine, cosine or `tanh`, a `Dot` is
 //! exact, fp8 is only moved, and `f16` and `bf16` are only moved and cast.
 
 use tile_ir::expand::{Native, expand};
@@ -36,6 +36,7 @@ pub fn prepare(kernel: &Kernel) -> Result<Kernel> {
                 });
                 b.op(Op::Dot(Precision::Exact), &[x, y, args[2]])
             }
+            Op::Dequantize => crate::legalize::dequantize(b, args[0], args[1]),
             Op::Prefetch { .. } => return Some(Values::new()),
             // A CPU has no instruction that would make the fast forms of these any faster.
             Op::Math {

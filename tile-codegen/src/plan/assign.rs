@@ -7,7 +7,6 @@
 //! anyway, the anchors of the same strength choose for its other side first.
 
 use super::Plan;
-use super::dot::DotLayouts;
 use crate::analysis::usage::Evaluation;
 use crate::layout::{LANE_BITS, Layout};
 use crate::sched::Layouts;
@@ -142,9 +141,13 @@ impl Plan<'_> {
         } else {
             2 * usize::from(Mma::of(kernel, dot, self.machine).is_some())
         };
-        let DotLayouts { a, b, .. } = self.dot_layouts(dot);
-        let operands = dot.args.iter().copied().zip([a, b]).take(sides);
-        operands.filter(|(value, layout)| layout.free_mask() == 0 && is_computed(*value)).collect()
+        let layouts = self.dot_layouts(dot);
+        let scales = (dot.args.len() > 3).then(|| layouts.scales());
+        let scales = dot.args[3..].iter().copied().zip(scales.into_iter().flatten());
+        let operands = dot.args.iter().copied().zip([layouts.a, layouts.b]).take(sides);
+        let operands =
+            operands.filter(|(value, layout)| layout.free_mask() == 0 && is_computed(*value));
+        operands.chain(scales).collect()
     }
 
     fn spread(&mut self, mut proposals: Proposals, owners: &Table<RegionId, Option<InstId>>) {

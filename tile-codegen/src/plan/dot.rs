@@ -12,6 +12,16 @@ pub struct DotLayouts {
     pub acc: Layout,
 }
 
+impl DotLayouts {
+    /// Those of a block-scaled dot's scales, whose first axis is the accumulator's rows, or its columns. Of
+    /// four neighbouring lanes, the first holds the scales of their row, and the second those of 8 rows below.
+    pub fn scales(&self) -> [Layout; 2] {
+        let mut left = self.a.map(|bit| (bit.axis == 0).then_some(bit));
+        left.0[0] = Some(Bit::new(0, ROWS_LOG2 - 1));
+        [left, self.b.map(|bit| (bit.axis == 1).then(|| Bit::new(0, bit.bit)))]
+    }
+}
+
 pub fn accumulator_lanes(shape: &[usize]) -> Layout {
     let (rows, columns) = (shape.len() - 2, shape.len() - 1);
     let bits = [(columns, 1), (columns, 2), (rows, 0), (rows, 1), (rows, 2)];

@@ -18,6 +18,8 @@ pub struct Machine {
     pub shared_bytes: usize,
     /// Whether a long wait for a stage traps.
     pub has_watchdog: bool,
+    /// Whether it has the block-scaled `mma.sync` of `sm_120a`.
+    pub has_block_scales: bool,
 }
 
 impl Machine {
@@ -36,6 +38,9 @@ impl Machine {
                 .max_shared_bytes()
                 .min(options.max_shared_bytes.unwrap_or(usize::MAX)),
             has_watchdog: options.watchdog,
+            has_block_scales: target == Target::Sm120
+                && !options.is_newer_card
+                && options.code_for.is_none(),
         };
         machine.thread_bits += usize::from(machine.needs_second_warpgroup(kernel));
         Ok(machine)

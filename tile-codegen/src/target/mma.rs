@@ -3,7 +3,7 @@
 use super::{FP8_MMA_PTX, Machine};
 use crate::layout::Bit;
 use crate::path::Path;
-use tile_ir::{ElemType, Inst, Kernel, Op, Precision};
+use tile_ir::{ElemType, Inst, Kernel, Op, Precision, Type};
 
 /// Every shape that we use has 16 rows and 8 columns.
 pub const ROWS_LOG2: u32 = 4;
@@ -19,7 +19,41 @@ pub struct Mma {
     pub right_elem: ElemType,
     /// The elements along K of one instruction.
     pub depth: usize,
+    pub scale: Option<BlockScale>,
     pub path: Path,
+}
+
+/// The formats of sm_120's block-scaled instructions. Their operands lie in registers as any other bytes do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BlockScale {
+    Mxfp8,
+    Mxfp4,
+    Nvfp4,
+}
+
+impl BlockScale {
+    /// The bytes along K of one instruction.
+    const DEPTH: usize = 32;
+
+    /// The format of an operand with this many bytes along K, if it has one.
+    pub fn of(elem: ElemType, depth: usize, scales: &Type) -> Option<BlockScale> {
+        let format = match (elem, scales.elem) {
+            (ElemType::U8, ElemType::U8) => BlockScale::Mxfp4,
+            (ElemType::U8, _) => BlockScale::Nvfp4,
+            _ => BlockScale::Mxfp8,
+        };
+        let is_whole = depth >= Self::DEPTH && depth.is_power_of_two();
+        (is_whole && scales.shape[1] == depth / Self::DEPTH * format.per_step()).then_some(format)
+    }
+
+    /// The scales of one row in one instruction.
+    pub fn per_step(self) -> usize {
+        match self {
+            BlockScale::Mxfp8 => 1,
+            BlockScale::Mxfp4 => 2,
+            BlockScale::Nvfp4 => 4,
+        }
+    }
 }
 
 impl Mma {
@@ -28,7 +62,10 @@ impl Mma {
         // `wgmma` took fp8 before `mma.sync` did.
         let has_fp8 = target.has_fp8()
             && (machine.max_ptx_version >= FP8_MMA_PTX || machine.fits_wgmma(kernel, dot));
+        let total = *kernel.shape(dot.args[0]).last()?;
+        let scale = dot.args.get(3).and_then(|&it| BlockScale::of(elem, total, kernel.ty(it)));
         let (depth, path) = match (elem, &dot.op) {
+            _ if scale.is_some() => (BlockScale::DEPTH, Path::DotScaled),
             (ElemType::F16, _) if !target.has_ampere() => (8, Path::DotHalfTuring),
             _ if !target.has_ampere() => return None,
             (ElemType::F16 | ElemType::BF16, _) => (16, Path::DotHalf),
@@ -38,8 +75,8 @@ impl Mma {
             (_, Op::Dot(Precision::FastSum)) if has_fp8 => (32, Path::DotFp8),
             _ => return None,
         };
-        let mma = Mma { elem, right_elem: kernel.elem(dot.args[1]), depth, path };
-        kernel.shape(dot.args[0]).last()?.is_multiple_of(depth).then_some(mma)
+        let mma = Mma { elem, right_elem: kernel.elem(dot.args[1]), depth, scale, path };
+        total.is_multiple_of(depth).then_some(mma)
     }
 
     /// The bits that tell an operand's registers apart, in the instruction's order. Only the left

@@ -6,7 +6,7 @@ mod options;
 pub(crate) mod wgmma;
 
 pub(crate) use machine::Machine;
-pub(crate) use mma::{COLUMNS_LOG2, Mma, ROWS_LOG2};
+pub(crate) use mma::{BlockScale, COLUMNS_LOG2, Mma, ROWS_LOG2};
 pub use options::{Options, Schedule};
 
 use std::fmt;

@@ -20,6 +20,8 @@ pub struct Options {
     pub max_shared_bytes: Option<usize>,
     /// The newest PTX that the actual driver reads. The code does without later instructions.
     pub max_ptx_version: Option<PtxVersion>,
+    /// Whether the actual card is newer than its target, and so lacks what only that target has.
+    pub is_newer_card: bool,
     /// What the code for Hopper and later cards may do.
     pub schedule: Schedule,
     /// Whether a kernel that does not fit under `schedule` takes the first simpler one that it fits.
@@ -72,6 +74,7 @@ impl Default for Options {
             stages: 3,
             max_shared_bytes: None,
             max_ptx_version: None,
+            is_newer_card: false,
             schedule: Schedule::default(),
             may_fall_back: false,
             watchdog: false,

@@ -11,6 +11,13 @@ impl Generator {
             return self.lone_dot();
         }
         let p = self.product();
+        if p.elem.bytes() == 1
+            && p.precision == Precision::Exact
+            && p.batch.is_none()
+            && self.one_in(2)
+        {
+            return self.block_scaled_matmul(p);
+        }
         let (sweep, ty) = (self.plan_products(p, p.k), p.sum(p.n));
         // Only a plain loop of scaled products is unrolled, and the stress run must meet that too.
         let is_plainly_scaled = self.scale == Scale::Stress && !sweep.is_varied && self.one_in(2);

@@ -18,6 +18,7 @@ mod matrices;
 mod memory;
 mod pool;
 mod rows;
+mod scaled;
 mod shapes;
 mod sweeps;
 mod tables;

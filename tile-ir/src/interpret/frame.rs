@@ -111,6 +111,7 @@ impl<'a> Frame<'a> {
             Op::Reduce { axis, .. } => self.reduce(inst, axis)?,
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse)?,
             Op::Dot(precision) => self.dot(inst, precision),
+            Op::Dequantize => self.dequantize(inst),
             Op::Load(_) | Op::Store(_) | Op::Atomic { .. } => self.access(id, inst)?,
             Op::Prefetch { .. } => {}
             Op::If => {

@@ -145,6 +145,8 @@ impl<'a> Pass<'a> {
             Op::Dot(_) => return self.dot(inst),
             Op::Scatter { axis, .. } => return self.scatter(inst, axis),
             Op::Tickets => return self.scatter(inst, 0),
+            // Tracing has filled both operands along their rows.
+            Op::Dequantize => self.gaps_of_all(&inst.args, inst.loc),
             Op::Print { .. } => {
                 self.stores_absent_elements = true;
                 Vec::new()

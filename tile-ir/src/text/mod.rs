@@ -51,6 +51,7 @@ impl Op {
             Op::Reduce { .. } => "reduce",
             Op::Scan { .. } => "scan",
             Op::Dot(_) => "dot",
+            Op::Dequantize => "dequantize",
             Op::Load(_) => "load",
             Op::Store(_) => "store",
             Op::Atomic { .. } => "atomic",

@@ -310,7 +310,8 @@ fn plain_operations() -> impl Iterator<Item = Op> {
         .chain(CompareOp::ALL.iter().map(|&op| Op::Compare(op)))
         .chain(MathOp::ALL.iter().map(|&op| Op::Math { op, fast: false }))
         .chain(ApproxOp::ALL.iter().map(|&op| Op::Approx(op)))
-        .chain([Op::Fma, Op::Select, Op::Tickets, Op::Map, Op::If, Op::For, Op::While, Op::Exit])
+        .chain([Op::Fma, Op::Select, Op::Tickets, Op::Dequantize, Op::Map])
+        .chain([Op::If, Op::For, Op::While, Op::Exit])
 }
 
 fn location(t: &mut Tokens) -> Parsed<Loc> {

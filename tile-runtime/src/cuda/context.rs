@@ -76,6 +76,10 @@ impl Context {
         })
     }
 
+    pub(crate) fn is_newer_than_target(&self) -> bool {
+        self.capability.0 * 10 + self.capability.1 > self.target.number()
+    }
+
     pub(crate) fn driver_version(&self) -> i32 {
         self.driver.version
     }

@@ -68,6 +68,7 @@ pub(crate) fn options(bound: &Bound, config: &[usize], stream: Option<&Stream>) 
         watchdog: crate::environment::watchdog(),
         max_shared_bytes: gpu.map(|gpu| gpu.max_shared_bytes.min(gpu.target.max_shared_bytes())),
         max_ptx_version: gpu.map(|gpu| gpu.max_ptx_version),
+        is_newer_card: gpu.is_some_and(|gpu| gpu.is_newer_than_target()),
         ..knobs.options()
     };
     knobs.check().map(|()| options)

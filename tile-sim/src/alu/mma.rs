@@ -9,6 +9,7 @@
 //! PTX leaves the order and rounding of float sums open. Here they are summed in `f64` and rounded
 //! once, to nearest; `f64` itself is a chain of fused multiply-adds.
 
+use super::block_scale::{BlockScale, ROW_BYTES};
 use super::format::{Format, Rounding};
 use crate::parse::opcode::Opcode;
 use crate::program::{Lanes, WARP_LANES};
@@ -34,6 +35,8 @@ pub(crate) struct Mma {
     b: Type,
     accumulator: Type,
     saturate: bool,
+    /// With two `e2m1` in a byte, `k`, `a` and `b` describe the bytes.
+    pub scale: Option<BlockScale>,
 }
 
 /// The type of the registers that hold elements of `ty`.
@@ -63,8 +66,14 @@ pub(super) fn round_sum(ty: Type, sum: f64, saturate: bool) -> u64 {
 
 impl Mma {
     pub fn decode(opcode: &mut Opcode<'_>) -> Option<Mma> {
-        let (m, k) = opcode.choose(&SHAPES)?;
-        let (d, a, b, c) = (opcode.ty()?, opcode.ty()?, opcode.ty()?, opcode.ty()?);
+        let scale =
+            if opcode.flag("block_scale") { Some(BlockScale::decode(opcode)?) } else { None };
+        let is_fp4 = scale.is_some_and(|scale| scale.is_fp4);
+        let (m, k) =
+            opcode.choose(if is_fp4 { &[("m16n8k64", (16, ROW_BYTES))] } else { &SHAPES })?;
+        let pair = |opcode: &mut Opcode<'_>| opcode.flag("e2m1").then(|| Type::from_name("u8"))?;
+        let factor = |opcode: &mut Opcode<'_>| if is_fp4 { pair(opcode) } else { opcode.ty() };
+        let (d, a, b, c) = (opcode.ty()?, factor(opcode)?, factor(opcode)?, opcode.ty()?);
         if !opcode.flag("sync") || !opcode.flag("aligned") || !opcode.sequence(["row", "col"]) {
             return None;
         }
@@ -75,6 +84,10 @@ impl Mma {
         let into_f32 = |format| a.class == Class::Float(format) && a == b && d == Type::F32;
         let (sm, version) = match (m, k) {
             _ if c != d => return None,
+            (16, 32) if scale.is_some() && d == Type::F32 && (is_fp4 || is_fp8(a) && is_fp8(b)) => {
+                (120, (8, 7))
+            }
+            _ if scale.is_some() => return None,
             (8, 4) if [a, b, d] == [Type::F64; 3] => (80, (7, 0)),
             (16, 8) if [a, b, d] == [Type::F64; 3] => (90, (7, 8)),
             (8, 16) if integers => (75, (6, 5)),
@@ -86,7 +99,15 @@ impl Mma {
             _ => return None,
         };
         opcode.needs(sm, version);
-        Some(Mma { m, k, a, b, accumulator: d, saturate: integers && opcode.flag("satfinite") })
+        Some(Mma {
+            m,
+            k,
+            a,
+            b,
+            accumulator: d,
+            saturate: integers && opcode.flag("satfinite"),
+            scale,
+        })
     }
 
     /// The type and number of a lane's registers of A, of B, and of C or D.
@@ -96,7 +117,8 @@ impl Mma {
     }
 
     pub fn flops(&self) -> u64 {
-        (2 * self.m * N * self.k) as u64
+        let per_byte = if self.scale.is_some_and(|scale| scale.is_fp4) { 2 } else { 1 };
+        (2 * self.m * N * self.k * per_byte) as u64
     }
 
     /// Reads A, or B transposed, from its registers.
@@ -115,18 +137,28 @@ impl Mma {
         matrix
     }
 
-    /// The registers of D. Those beyond the number that D has are zero.
-    pub fn multiply(&self, a: &[&Lanes], b: &[&Lanes], c: &[&Lanes]) -> [Lanes; 4] {
+    /// The registers of D. Those beyond the number that D has are zero. `scales` gives those of a row of A,
+    /// which is side 0, or of a column of B.
+    pub fn multiply(
+        &self,
+        [a, b, c]: [&[&Lanes]; 3],
+        scales: impl Fn(usize, usize) -> u64,
+    ) -> [Lanes; 4] {
         let (a, b) = (Mma::gather(self.a, self.m, a), Mma::gather(self.b, N, b));
         let (ty, packed) = (self.accumulator, per_register(self.accumulator));
         let mut d = [[0; WARP_LANES]; 4];
         for index in 0..self.m / 4 {
             let (register, part) = (index / packed, index % packed);
             for lane in 0..WARP_LANES {
-                let row = &a[lane / 4 + 8 * (index / 2)][..self.k];
-                let terms = row.iter().zip(&b[2 * (lane % 4) + index % 2]);
+                let (row, column) = (lane / 4 + 8 * (index / 2), 2 * (lane % 4) + index % 2);
+                let terms = a[row][..self.k].iter().zip(&b[column]);
                 let start = element(ty, c[register][lane], part);
-                let sum = if ty == Type::F64 {
+                let sum = if let Some(scale) = self.scale {
+                    let scales = [scales(0, row), scales(1, column)];
+                    let terms =
+                        terms.enumerate().map(|(k, (&a, &b))| scale.term([a, b], scales, k));
+                    terms.fold(start, |sum, term| sum + term)
+                } else if ty == Type::F64 {
                     terms.fold(start, |sum, (a, b)| a.mul_add(*b, sum))
                 } else {
                     terms.fold(start, |sum, (a, b)| sum + a * b)

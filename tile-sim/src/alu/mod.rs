@@ -5,6 +5,7 @@
 
 pub(crate) mod atomic;
 mod bits;
+pub(crate) mod block_scale;
 mod compare;
 mod convert;
 mod float;

@@ -7,6 +7,7 @@ use super::race::Access;
 use super::registers::{Origin, Registers, Undefined};
 use super::transfer::{Issue, Requests};
 use super::{Step, each_lane};
+use crate::alu::block_scale::scale_lane;
 use crate::alu::mma::Mma;
 use crate::fault::FaultKind;
 use crate::program::{
@@ -162,8 +163,8 @@ impl Block<'_> {
             Collective::StoreMatrix { ref srcs, address, transpose } => {
                 self.store_matrices(registers, pc, srcs, address, transpose)?;
             }
-            Collective::Mma { ref mma, ref d, ref a, ref b, ref c } => {
-                registers.mma(pc, mma, d, [a, b, c])
+            Collective::Mma { ref mma, ref d, ref a, ref b, ref c, ref scales } => {
+                registers.mma(pc, mma, d, [a, b, c], scales)
             }
         }
         Ok(())
@@ -259,10 +260,26 @@ impl Registers<'_> {
         Ok(())
     }
 
-    fn mma(&mut self, pc: usize, mma: &Mma, d: &[Destination], [a, b, c]: [&[Slot]; 3]) {
+    fn mma(
+        &mut self,
+        pc: usize,
+        mma: &Mma,
+        d: &[Destination],
+        [a, b, c]: [&[Slot]; 3],
+        scales: &[Slot],
+    ) {
         let values =
             |slots: &[Slot]| -> Vec<&Lanes> { slots.iter().map(|&slot| self.get(slot)).collect() };
-        let results = mma.multiply(&values(a), &values(b), &values(c));
+        let scales_of = |side: usize, row: usize| self.get(scales[side])[scale_lane(row)];
+        let results = mma.multiply([&values(a), &values(b), &values(c)], scales_of);
+        // A scale that is read but undefined spoils the whole product.
+        let mut spoiled = Undefined::NONE;
+        for (&slot, rows) in scales.iter().zip([16, 8]) {
+            let found = self.undefined(slot, pc);
+            if (0..rows).any(|row| found.lanes >> scale_lane(row) & 1 != 0) {
+                spoiled = Undefined { lanes: u32::MAX, ..found };
+            }
+        }
         let mut undefined = [Undefined::NONE; 4];
         let factors = a
             .iter()
@@ -270,7 +287,7 @@ impl Registers<'_> {
             .map(|&slot| self.undefined(slot, pc))
             .fold(Undefined::NONE, Undefined::or);
         for (register, &slot) in c.iter().enumerate() {
-            undefined[register] = self.undefined(slot, pc);
+            undefined[register] = self.undefined(slot, pc).or(spoiled);
             if factors.lanes != 0 {
                 let masks = |slots: &[Slot]| -> Vec<u32> {
                     slots.iter().map(|&slot| self.undefined_lanes(slot)).collect()

@@ -166,12 +166,16 @@ impl<'a> Body<'a, '_> {
         let [a, b, c] = mma.registers();
         let d = self.vector(c.1, |body| body.destination(c.0, false))?;
         let mut sources = |(ty, count)| self.comma()?.vector(count, |body| body.source(ty, false));
-        Ok(of_whole_warp(Collective::Mma {
-            mma,
-            d,
-            a: sources(a)?,
-            b: sources(b)?,
-            c: sources(c)?,
-        }))
+        let (a, b, c, mut scales) = (sources(a)?, sources(b)?, sources(c)?, Vec::new());
+        if mma.scale.is_some() {
+            opcode.require_exclusive(120)?;
+            for _ in 0..2 {
+                scales.extend(self.comma()?.vector(1, |body| body.source(Type::B32, false))?);
+                if self.comma()?.vector(2, |body| body.tokens.count())? != [0, 0] {
+                    return Err("a scale's selectors are supported only as `{0, 0}`".into());
+                }
+            }
+        }
+        Ok(of_whole_warp(Collective::Mma { mma, d, a, b, c, scales }))
     }
 }

@@ -246,7 +246,7 @@ impl<'a> Body<'a, '_> {
             "inc" | "dec" => require(opcode, &["u32"])?,
             _ => {}
         }
-        opcode.require_sm_90a()?;
+        opcode.require_exclusive(90)?;
         finish(opcode)?;
         let op = match (form, product) {
             (_, Some(form)) => Warpgroup::Multiply(self.product(form)?),

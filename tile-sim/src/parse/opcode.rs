@@ -72,11 +72,12 @@ impl<'a> Opcode<'a> {
         self.needed_version = self.needed_version.max(version);
     }
 
-    pub fn require_sm_90a(&self) -> Result<(), String> {
-        if self.target.exclusive && self.target_sm() == 90 {
+    /// Checks that the target is the `a` form of this generation.
+    pub fn require_exclusive(&self, sm: u32) -> Result<(), String> {
+        if self.target.exclusive && self.target_sm() == sm {
             return Ok(());
         }
-        Err(format!("`{}` needs sm_90a, but the target is {}", self.text, self.target))
+        Err(format!("`{}` needs sm_{sm}a, but the target is {}", self.text, self.target))
     }
 
     pub fn unsupported(&self) -> String {

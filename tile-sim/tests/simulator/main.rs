@@ -4,6 +4,7 @@
 //! which of their PTX is valid.
 
 mod bad_input;
+mod block_scales;
 mod control;
 mod counters;
 mod detectors;

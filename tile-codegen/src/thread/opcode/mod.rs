@@ -10,7 +10,7 @@ mod text;
 pub use modifiers::{Rounding, Semantics, Shuffle, Space, Ty, Vote, Width};
 
 use super::InlineId;
-use crate::target::Mma;
+use crate::target::{BlockScale, Mma};
 use tile_ir::{ApproxOp, AtomicOp, BinaryOp, CompareOp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -113,6 +113,10 @@ pub enum Opcode {
         depth: u8,
         factors: [Ty; 2],
     },
+    MmaScaled {
+        format: BlockScale,
+        factors: [Ty; 2],
+    },
     /// Ampere's only shape for `f64`: 8 × 8 × 4.
     MmaQuarter,
     Wgmma {
@@ -183,9 +187,10 @@ impl Opcode {
     }
 
     pub fn mma(mma: Mma) -> Opcode {
-        Opcode::Mma {
-            depth: mma.depth as u8,
-            factors: [mma.elem, mma.right_elem].map(Ty::of_factor),
+        let factors = [mma.elem, mma.right_elem].map(Ty::of_factor);
+        match mma.scale {
+            Some(format) => Opcode::MmaScaled { format, factors },
+            None => Opcode::Mma { depth: mma.depth as u8, factors },
         }
     }
 

@@ -1,6 +1,7 @@
 //! How PTX spells each opcode.
 
 use super::{Opcode, Semantics, Space, Ty};
+use crate::target::BlockScale;
 use std::fmt::{self, Display, Formatter};
 use tile_ir::{ApproxOp, AtomicOp, CompareOp};
 
@@ -92,6 +93,18 @@ impl Display for Opcode {
             Mma { depth, factors: [a, b] } => {
                 let sum = accumulator(a);
                 write!(f, "mma.sync.aligned.m16n8k{depth}.row.col.{sum}.{a}.{b}.{sum}")
+            }
+            MmaScaled { format, factors: [a, b] } => {
+                let vector = format_args!("block_scale.scale_vec::{}X", format.per_step());
+                let scale = if format == BlockScale::Nvfp4 { "ue4m3" } else { "ue8m0" };
+                f.write_str("mma.sync.aligned.")?;
+                match format {
+                    BlockScale::Mxfp8 => {
+                        write!(f, "m16n8k32.row.col.kind::mxf8f6f4.{vector}.f32.{a}.{b}")?
+                    }
+                    _ => write!(f, "m16n8k64.row.col.kind::mxf4nvf4.{vector}.f32.e2m1.e2m1")?,
+                }
+                write!(f, ".f32.{scale}")
             }
             MmaQuarter => f.write_str("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"),
             Wgmma { columns, depth, factors: [a, b] } => {
