@@ -26,6 +26,8 @@ refusals! {
         "index by spans where the rows are adjacent";
     NoUnitStride: "no axis of the tile has a stride of 1", "make the tensor contiguous";
     Misaligned: "its rows do not start at multiples of 16 bytes", "pad the rows to such a pitch";
+    UnalignedStart: "its span may start between multiples of 16 bytes",
+        "compute the start as a multiple of the span's length";
     Unmappable: "the view is empty, reversed or too large for a tensor map",
         "pass a forward view with at most 5 axes, of at most 2^30 positions";
     OddTile: "the tile is not a multiple of 8 rows of 32 bytes", "round its sizes up";

@@ -101,12 +101,14 @@ impl AxisInfo {
         let number = b.range.as_point().and_then(|number| u64::try_from(number).ok());
         let shift = number.filter(|&count| count < 63).map(|count| count as u32);
         let low_bits = number.filter(|mask| (mask + 1).is_power_of_two()).map(u64::count_ones);
+        let power = number.filter(|number| number.is_power_of_two()).map(u64::ilog2);
         let align = match (op, shift) {
             (Add | Sub | Or | Xor | Min | Max | Rem, _) => a.align.min(b.align),
             (Mul, _) => a.align + b.align,
             (And, _) => a.align.max(b.align),
             (Shl, _) => a.align + shift.unwrap_or(0),
             (Shr, Some(count)) => a.align.saturating_sub(count),
+            (Div, _) => power.map_or(0, |power| a.align.saturating_sub(power)),
             _ => 0,
         };
         let mut result =

@@ -76,11 +76,10 @@ impl BoxFinder<'_> {
         let rows = shape[1 - row_axis];
         let is_regular = panel_bytes >= MIN_BOX_BYTES && rows.is_multiple_of(SWIZZLE_ROWS);
         require(is_regular, Refusal::OddTile)?;
-        let start_log2 = self.axes[access.indices[along]].along(row_axis).divisibility;
-        let rows_align = axes[1..].iter().all(is_aligned)
-            && 1 << facts.align_log2 >= VECTOR_BYTES
-            && start_log2 >= vector_log2;
+        let rows_align = axes[1..].iter().all(is_aligned) && 1 << facts.align_log2 >= VECTOR_BYTES;
         require(rows_align, Refusal::Misaligned)?;
+        let start_log2 = self.axes[access.indices[along]].along(row_axis).divisibility;
+        require(start_log2 >= vector_log2, Refusal::UnalignedStart)?;
         let is_mappable = facts.mappable
             && axes.len() <= MAX_MAP_RANK
             && axes.iter().all(|&axis| self.extent(access, axis).small);

@@ -80,6 +80,10 @@ fn case(refusal: Refusal) -> Case {
         ),
         NoUnitStride => matmul.facts(|facts| set_first_tensor(facts, 0, [2048, 2])),
         Misaligned => matmul.facts(|facts| set_first_tensor(facts, 0, [1026, 1])),
+        UnalignedStart => matmul.with(
+            "%k = add %start, %span",
+            "%divisor = const i64 16\n%from = div %start, %divisor\n%k = add %from, %span",
+        ),
         Unmappable => matmul.facts(|facts| set_first_tensor(facts, 0, [-1024, 1])),
         OddTile => matmul
             .with("%k = add %start, %span", "%few = arange 8\n%k = add %start, %few")
@@ -229,4 +233,11 @@ fn the_unchanged_kernels_get_no_refusal() {
         let notes = Case::of(text).notes();
         assert!(!notes.iter().any(|note| note.contains("remedy")), "{notes:#?}");
     }
+}
+
+#[test]
+fn a_quotient_keeps_what_is_left_of_its_alignment() {
+    let notes =
+        case(UnalignedStart).with("%divisor = const i64 16", "%divisor = const i64 8").notes();
+    assert!(!notes.iter().any(|note| note.contains("cannot use TMA")), "{notes:?}");
 }
