@@ -70,8 +70,9 @@ pub fn dot_scaled<M: Axis, K, L, N: Axis>(
     a: impl Scaled<Shape = (M, K)>,
     b: impl Scaled<Shape = (L, N)>,
 ) -> Tile<f32, (M, N)> {
+    let (a, b) = (a.factor(), b.factor());
     trace::here();
-    let (a, b) = (a.factor().decoded(1), b.factor().decoded(0));
+    let (a, b) = (a.decoded(1, b.tile), b.decoded(0, a.tile));
     let (depth, other) = (a.tile.shape()[1], b.tile.shape()[0]);
     if depth != other {
         trace::fail(format!(
@@ -112,28 +113,39 @@ impl Factor {
     }
 
     /// The same, with a number in each element and no scales but those of `f32`.
-    fn decoded(self, summed: usize) -> Factor {
+    fn decoded(self, summed: usize, other: Raw) -> Factor {
         let Some(scales) = self.scales else { return self };
         let (shape, sides) = (self.tile.shape(), scales.shape());
         let (outer, blocks) = (shape[1 - summed], sides[summed]);
-        let depth = shape[summed] * if self.tile.elem() == U8 { 2 } else { 1 };
+        let depth = shape[summed];
         if !depth.is_multiple_of(blocks) || ![1, outer].contains(&sides[1 - summed]) {
             trace::fail(format!(
                 "scales shaped {sides:?} do not fit a tile shaped {shape:?}: their axis {summed} must \
-                 divide its {depth} numbers along the sum, and their other axis must be {outer} or 1"
+                 divide its {depth} elements along the sum, and their other axis must be {outer} or 1"
             ));
-        }
-        let [tile, scales] = [self.tile, scales].map(|x| x.filled(summed, x.like(0)));
-        if scales.elem() == F32 {
-            return Factor { tile, scales: Some(scales) };
         }
         let by_rows = |x: Raw| match summed {
             0 => Raw::op(Op::Permute([1, 0][..].into()), &[x]),
             _ => x,
         };
-        let operands = [by_rows(tile), by_rows(scales).broadcast(&[outer, blocks])];
-        Factor { tile: by_rows(Raw::op(Op::Dequantize, &operands)), scales: None }
+        // Tables of scales are often padded, and NaN there must not reach the sum.
+        let starts = [(self.tile, summed), (other, 1 - summed)]
+            .map(|(x, axis)| block_starts(x, axis, blocks));
+        let scales = starts.into_iter().flatten().fold(by_rows(scales), Raw::absent_like);
+        let [tile, scales] = [by_rows(self.tile), scales].map(|x| x.filled(1, x.like(0)));
+        if scales.elem() == F32 {
+            return Factor { tile: by_rows(tile), scales: Some(by_rows(scales)) };
+        }
+        let numbers = Raw::op(Op::Dequantize, &[tile, scales.broadcast(&[outer, blocks])]);
+        Factor { tile: by_rows(numbers), scales: None }
     }
+}
+
+/// The first element of each block in a tile's first row or column. Only whether those are absent matters.
+fn block_starts(x: Raw, summed: usize, blocks: usize) -> Option<Raw> {
+    let depth = x.shape()[summed];
+    let line = || x.slice(1 - summed, 0, 1).reshape(&[blocks, depth / blocks]).slice(1, 0, 1);
+    (blocks > 1 && depth.is_multiple_of(blocks)).then(|| line().reshape(&[1, blocks]))
 }
 
 impl<S: Shape> Tile<f32, S> {

@@ -52,10 +52,11 @@ fn both_scaled<T: ScaledBy<U>, U: Elem, M: Dim, N: Dim, K: Dim, G: Dim, const BG
     c.store((m, n), acc);
 }
 
-/// `block` counts bytes. Every side has an overhang, and the last block is short.
+/// `block` counts bytes. Every side has an overhang, and the last block is short. The tables of scales
+/// are padded with NaN.
 fn check_format<T: ScaledBy<U>, U: Elem>(
     (numbers, value): (&[T], fn(T) -> Vec<f32>),
-    (scales, scale): (&[U], fn(U) -> f32),
+    (scales, nan, scale): (&[U], U, fn(U) -> f32),
     block: usize,
     is_native: bool,
 ) -> tile::Result<()> {
@@ -68,9 +69,12 @@ fn check_format<T: ScaledBy<U>, U: Elem>(
         let scales = scales.iter().map(|&it| scale(it)).collect();
         scaled(bytes.iter().flat_map(|&it| value(it)).collect(), scales, rows, block)
     });
+    let padded = |scales: &[U]| {
+        Vec::from_iter(scales.chunks(blocks).flat_map(|row| [row, &[nan; 3]].concat()))
+    };
     for dev in devices()? {
-        let (a, sa) = (dev.upload(&a.0, [m, k])?, dev.upload(&a.1, [m, blocks])?);
-        let (b, sb) = (dev.upload(&b.0, [n, k])?, dev.upload(&b.1, [n, blocks])?);
+        let (a, sa) = (dev.upload(&a.0, [m, k])?, dev.upload(&padded(&a.1), [m, blocks + 3])?);
+        let (b, sb) = (dev.upload(&b.0, [n, k])?, dev.upload(&padded(&b.1), [n, blocks + 3])?);
         let mut c = dev.zeros([m, n])?;
         let stages = if dev.target() == Some(Target::Sm75) { 1 } else { 2 };
         both_scaled(&a, &sa, &b, &sb, &mut c, 128 / block).stages(stages).launch(&dev)?;
@@ -85,6 +89,11 @@ fn check_format<T: ScaledBy<U>, U: Elem>(
                 "{}",
                 kernel.explain()
             );
+            assert!(
+                !is_native || !kernel.output().paths.contains(&"GatherShared"),
+                "{}",
+                kernel.explain()
+            );
             Assembler::find().inspect(|ptxas| ptxas.assemble(&kernel, true).unwrap());
         }
     }
@@ -94,23 +103,33 @@ fn check_format<T: ScaledBy<U>, U: Elem>(
 #[test]
 fn mxfp4_and_nvfp4_are_exact() -> tile::Result<()> {
     let (pairs, both) = (every_pair(), |pair: f4e2m1x2| pair.to_f32().to_vec());
-    check_format((&pairs, both), (&powers(), f8e8m0::to_f32), 16, true)?;
+    check_format((&pairs, both), (&powers(), f8e8m0::NAN, f8e8m0::to_f32), 16, true)?;
     let scales = [0.0, 0.5, 1.5, -2.0].map(f8e4m3::from_f32);
-    check_format((&pairs, both), (&scales, |it| it.to_f32().abs()), 8, true)?;
+    check_format((&pairs, both), (&scales, f8e4m3::NAN, |it| it.to_f32().abs()), 8, true)?;
     // No instruction takes blocks of this length.
-    check_format((&pairs, both), (&powers(), f8e8m0::to_f32), 64, false)
+    check_format((&pairs, both), (&powers(), f8e8m0::NAN, f8e8m0::to_f32), 64, false)
 }
 
 #[test]
 fn mxfp8_and_blocks_with_f32_scales_are_exact() -> tile::Result<()> {
     let numbers = [-2.0, 0.0, 1.0, 3.0];
     let (precise, wide) = (numbers.map(f8e4m3::from_f32), numbers.map(f8e5m2::from_f32));
-    check_format((&precise, |it| vec![it.to_f32()]), (&powers(), f8e8m0::to_f32), 32, true)?;
-    check_format((&wide, |it| vec![it.to_f32()]), (&powers(), f8e8m0::to_f32), 32, true)?;
+    check_format(
+        (&precise, |it| vec![it.to_f32()]),
+        (&powers(), f8e8m0::NAN, f8e8m0::to_f32),
+        32,
+        true,
+    )?;
+    check_format(
+        (&wide, |it| vec![it.to_f32()]),
+        (&powers(), f8e8m0::NAN, f8e8m0::to_f32),
+        32,
+        true,
+    )?;
     for block in [128, 64] {
         check_format(
             (&precise, |it| vec![it.to_f32()]),
-            (&[0.25, -3.0, 5.0], |it| it),
+            (&[0.25, -3.0, 5.0], f32::NAN, |it| it),
             block,
             false,
         )?;
@@ -247,7 +266,7 @@ fn mistaken<const CASE: usize>(out: &mut Tensor<f32, shape![16, 16]>) {
 fn mistakes_are_named() {
     let messages = [
         "has 32 numbers along the sum, and the right one 16",
-        "must divide its 16 numbers",
+        "must divide its 16 elements",
         "must be 16 or 1",
         "must have equally many",
         ".unpack_fp4()",
@@ -256,6 +275,6 @@ fn mistakes_are_named() {
     for (case, message) in messages.into_iter().enumerate() {
         let error = mistaken(&mut placeholder([16, 16]), case).compile(Target::Sm90).unwrap_err();
         let text = error.to_string();
-        assert!(text.contains(message) && text.contains("scaled.rs"), "{text}");
+        assert!(text.contains(message) && text.contains("tests/kernels/scaled.rs"), "{text}");
     }
 }

@@ -356,3 +356,20 @@ fn losing_track_is_refused_with_a_remedy() -> Result<()> {
     assert_eq!(x.to_vec()?[0], 20.0);
     Ok(())
 }
+
+#[tile::jit]
+fn least_of_each_parity<N: Dim, const B: usize>(x: &Tensor<f32, (N,)>, out: &mut [f32]) {
+    let pairs = x.load(N::whole::<{ B * 2 }>()).reshape::<shape![B, 2]>();
+    out.store(0, pairs.slice::<1, One>(0).reshape::<(B,)>().amin::<0>());
+    out.store(1, pairs.slice::<1, One>(1).reshape::<(B,)>().amin::<0>());
+}
+
+#[test]
+fn one_position_of_each_group_keeps_its_own_overhang() {
+    for_each_tile(|dev, side| {
+        let mut out = dev.zeros([2])?;
+        least_of_each_parity(&dev.upload(&X, [5])?, &mut out, side).launch(dev)?;
+        assert_same(&out.to_vec()?, &[2.0, 3.0]);
+        Ok(())
+    });
+}

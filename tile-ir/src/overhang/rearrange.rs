@@ -68,7 +68,11 @@ impl Pass<'_> {
                 Op::Slice { axis, start, .. } if gap.is_along(axis) => {
                     let (op, sides) = (inst.op.clone(), sides_on(&gap.axes, to));
                     let slice = |pass: &mut Self, mask| pass.formulas.op(op, &[mask], &sides);
-                    let sliced = self.moved(&gap, [from, &sides], inst.loc, slice);
+                    let strided = (to[axis] == 1)
+                        .then(|| self.one_of_each_group(&gap, axis, start, inst.loc));
+                    let sliced = strided
+                        .flatten()
+                        .unwrap_or_else(|| self.moved(&gap, [from, &sides], inst.loc, slice));
                     let form = match gap.form {
                         Form::End if to[axis] > 1 => Form::End,
                         Form::End if start == 0 && gap.present == Ok(gap.span) => Form::Empty,
@@ -83,6 +87,26 @@ impl Pass<'_> {
             unite(&mut gaps, new, inst.loc);
         }
         gaps
+    }
+
+    /// The gap in position `at` of each group, if a span was reshaped into groups along `axis`. That is a
+    /// comparison of its own, since a slice of the whole mask would move data between threads.
+    fn one_of_each_group(&mut self, gap: &Gap, axis: usize, at: usize, loc: Loc) -> Option<Gap> {
+        let (Op::Reshape(shape), &[span]) = self.formulas.parts(gap.present.ok()?)? else {
+            return None;
+        };
+        let (&[groups, len], &[outer, inner]) = (&shape[..], &gap.axes[..]) else { return None };
+        let (start, _, extent) = self.formulas.span(span).filter(|_| inner == axis)?;
+        let formulas = &mut self.formulas;
+        let [len, at] = [len, at].map(|number| formulas.constant(ElemType::I64, number as i128));
+        let positions = formulas.op(Op::Arange(groups), &[], &[groups]);
+        let (offsets, first) = (
+            formulas.binary(BinaryOp::Mul, positions, len),
+            formulas.binary(BinaryOp::Add, start, at),
+        );
+        let index = formulas.binary(BinaryOp::Add, first, offsets);
+        let present = formulas.elementwise(Op::Compare(CompareOp::Lt), &[index, extent]);
+        Some(self.with_mask(gap, present, [outer][..].into(), Form::Anywhere, loc))
     }
 
     fn permuted(&mut self, gap: &Gap, from: &[usize], order: &[usize], loc: Loc) -> Gap {
