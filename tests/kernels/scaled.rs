@@ -55,7 +55,7 @@ fn both_scaled<T: ScaledBy<U>, U: Elem, M: Dim, N: Dim, K: Dim, G: Dim, const BG
 /// `block` counts bytes. Every side has an overhang, and the last block is short. The tables of scales
 /// are padded with NaN.
 fn check_format<T: ScaledBy<U>, U: Elem>(
-    (numbers, value): (&[T], fn(T) -> Vec<f32>),
+    (numbers, value): (&[T], impl Fn(T) -> Vec<f32>),
     (scales, nan, scale): (&[U], U, fn(U) -> f32),
     block: usize,
     is_native: bool,
