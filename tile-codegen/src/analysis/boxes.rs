@@ -15,7 +15,7 @@ use tile_ir::{Access, ElemType, Kernel, Table, Value};
 const MAX_MAP_RANK: usize = 5;
 const MAX_BOX_ROWS: usize = 256;
 /// A swizzle repeats every 8 rows, and the narrowest one is 32 bytes wide.
-const SWIZZLE_ROWS: usize = 8;
+pub const SWIZZLE_ROWS: usize = 8;
 const MIN_BOX_BYTES: usize = 32;
 
 /// A matrix tile as boxes of a tensor map.

@@ -20,42 +20,26 @@ pub(super) fn of(
     finalists: &[Finalist],
     best: &Candidate,
 ) -> Vec<Sizes> {
-    [other_splits(stream, space, best), with_clusters(bound, stream, space, finalists, best)]
-        .concat()
-}
-
-/// The winner with those other counts of splits that the model gives a chance. It ran with the model's own.
-fn other_splits(stream: &Stream, space: &Space, best: &Candidate) -> Vec<Sizes> {
     let (State::Built(traced, job), Some(gpu)) = (&best.state, stream.gpu_info()) else {
         return Vec::new();
     };
-    if !space.leaves_splits_open() {
-        return Vec::new();
+    let (waves, mut configs) = (best.waves(*traced, gpu.multiprocessors), Vec::new());
+    if space.leaves_splits_open() {
+        // The winner ran with the model's own count. These are the others that the model gives a chance.
+        let mut counts = waves.promising_parts();
+        let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
+        counts.retain(|&parts| parts != job.parts && can_split());
+        configs.extend(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)));
     }
-    let mut counts = best.waves(*traced, gpu.multiprocessors).promising_parts();
-    let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
-    counts.retain(|&parts| parts != job.parts && can_split());
-    Vec::from_iter(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)))
+    let is_open = space.leaves_schedule_open() && !bound.definition().names_schedule;
+    if is_open && stream.target() == Some(Target::Sm90) && waves.has_dots {
+        configs.extend(with_clusters(space, finalists, best));
+    }
+    configs
 }
 
-/// The fastest few with clusters, on a card that has them. Those favour other tiles than the winner's.
-fn with_clusters(
-    bound: &Bound,
-    stream: &Stream,
-    space: &Space,
-    finalists: &[Finalist],
-    best: &Candidate,
-) -> Vec<Sizes> {
-    let (State::Built(traced, _), Some(gpu)) = (&best.state, stream.gpu_info()) else {
-        return Vec::new();
-    };
-    let is_open = space.leaves_schedule_open() && !bound.definition().names_schedule;
-    if !is_open
-        || stream.target() != Some(Target::Sm90)
-        || !best.waves(*traced, gpu.multiprocessors).has_dots
-    {
-        return Vec::new();
-    }
+/// The fastest few with clusters, which favour other tiles than the winner's.
+fn with_clusters(space: &Space, finalists: &[Finalist], best: &Candidate) -> Vec<Sizes> {
     let rivals = finalists.iter().skip(1).map(|finalist| &finalist.config[..]);
     let clustered = |config: &[usize]| {
         let (mut config, knobs) = (Sizes::from_slice(config), Knobs::of(config));

@@ -4,6 +4,7 @@
 //! axis. Both producers must also take the same steps in the same order, or one would wait for ever.
 
 use super::dependences::ProducerView;
+use crate::analysis::boxes::SWIZZLE_ROWS;
 use crate::analysis::nesting::{holds, is_control};
 use crate::output::NoteKind;
 use crate::passes::Context;
@@ -11,8 +12,6 @@ use crate::sched::{CLUSTER_BLOCKS, Cluster, Filler, Pipeline, Plane, Scheduled};
 use crate::target::{Schedule, Target};
 use tile_ir::{Inst, Kernel, Loc, Op, Ordering, Result};
 
-/// A box holds whole patterns of the swizzle, which repeats after this many rows.
-const SWIZZLE_ROWS: usize = 8;
 /// Larger blocks have so many consumers that their arrivals would crowd the mbarriers.
 const MAX_CONSUMERS: usize = 256;
 
