@@ -64,5 +64,27 @@ def plain_decode_32k() -> Race:
     )
 
 
+@workload
+def mxfp4_16_rows() -> Race:
+    """Llama-3-8B's gate and up product. cuBLAS gets the same weights in bf16."""
+    n, k = size((28672, 4096), (72, 320))
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], device=DEVICE)
+    numbers = torch.cat([sizes, -sizes])
+
+    def make() -> tuple[Tensor, ...]:
+        pairs = torch.randint(256, (n, k // 2), dtype=torch.uint8, device=DEVICE)
+        scales = torch.randint(120, 125, (n, k // 32), dtype=torch.uint8, device=DEVICE)
+        blocks = numbers[torch.stack([pairs & 15, pairs >> 4], 2).int()].view(n, -1, 32)
+        # These ride along, and do not count towards the rotated bytes.
+        pairs.dense = (blocks * torch.exp2(scales - 127.0)[..., None]).view(n, k).bfloat16()
+        return randn(16, k), pairs, scales
+
+    return Race(
+        make,
+        lambda x, pairs, _: x.float() @ pairs.dense.float().T,
+        {"tile": serving.mxfp4_linear, "cublas_bf16": lambda x, pairs, _: x @ pairs.dense.T},
+    )
+
+
 if __name__ == "__main__":
     main()

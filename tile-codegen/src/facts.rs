@@ -8,6 +8,8 @@ use tile_ir::{Arena, Constant, DimId, Extent, ExtentLimit, Id, ScalarId, TensorI
 
 /// No access is wider than 16 bytes, so more alignment than 16 is of no use.
 const MAX_ALIGN_LOG2: u32 = 4;
+/// The most elements of a [`StrideFacts::Record`].
+const MAX_RECORD: usize = 15;
 /// A small extent leaves room in 32 bits for a tile that overhangs it.
 pub const SMALL_INT: i64 = 1 << 30;
 /// A small stride fits 32 bits when counted in bytes.
@@ -151,6 +153,8 @@ pub enum StrideFacts {
     Zero,
     /// It is 1.
     Unit,
+    /// It is this, since the axis runs over *records*: a few dense elements, such as a pixel's channels.
+    Record(u8),
     /// It is passed at launch.
     Other {
         /// It is a multiple of two to this power.
@@ -158,6 +162,29 @@ pub enum StrideFacts {
         /// Its size is at most 2^27.
         small: bool,
     },
+}
+
+impl StrideFacts {
+    /// Two to this power divides it.
+    #[inline]
+    pub(crate) fn align_log2(self) -> u32 {
+        match self {
+            StrideFacts::Zero => MAX_ALIGN_LOG2,
+            StrideFacts::Unit => 0,
+            StrideFacts::Record(len) => len.trailing_zeros(),
+            StrideFacts::Other { align_log2, .. } => align_log2.into(),
+        }
+    }
+
+    /// Its value, unless that is passed at launch.
+    pub fn known(self) -> Option<i64> {
+        match self {
+            StrideFacts::Zero => Some(0),
+            StrideFacts::Unit => Some(1),
+            StrideFacts::Record(len) => Some(len.into()),
+            StrideFacts::Other { .. } => None,
+        }
+    }
 }
 
 /// The facts of a tensor.
@@ -206,6 +233,25 @@ impl TensorFacts {
         facts
     }
 
+    /// Adds which axes run over records that fill no whole vectors. The tensor's type fixes the extents of its
+    /// last `fixed_axes`, so the kernel has few variants all the same.
+    #[inline]
+    pub fn with_records(mut self, fixed_axes: usize, extents: &[usize], strides: &[i64]) -> Self {
+        let mut len = 1;
+        for axis in (1..extents.len()).rev().take(fixed_axes) {
+            let is_dense = strides[axis] == len || extents[axis] == 1;
+            len *= extents[axis].min(MAX_RECORD + 1) as i64;
+            if !is_dense || len > MAX_RECORD as i64 {
+                break;
+            }
+            let outer = &mut self.strides[axis - 1];
+            if self.phase != 0 && strides[axis - 1] == len && outer.known().is_none() {
+                *outer = StrideFacts::Record(len as u8);
+            }
+        }
+        self
+    }
+
     /// The facts of a launch's tensors, less how each is misaligned: only which are alike remains.
     #[inline]
     pub fn related(all: impl Iterator<Item = TensorFacts>) -> impl Iterator<Item = TensorFacts> {
@@ -231,7 +277,7 @@ impl TensorFacts {
         (0..self.strides.len()).filter(move |&axis| match self.strides[axis] {
             StrideFacts::Zero => false,
             StrideFacts::Unit => true,
-            StrideFacts::Other { align_log2, .. } => u32::from(align_log2) < log2,
+            stride => stride.align_log2() < log2,
         })
     }
 }

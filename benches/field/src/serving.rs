@@ -566,6 +566,38 @@ pub fn w4a16_row<N: Dim, G: Dim, const BG: usize, const BN: usize>(
     out.store(n, acc.sum::<0>().sum::<1>().reshape::<(BN,)>().cast());
 }
 
+/// Weights in mxfp4: two numbers in a byte, and a power of two for each 32.
+#[tile::python(returns = [out])]
+#[tile::autotune(BN = [64, 128], BW = [128, 256], warps = [4, 8], stages = [3, 4, 6], key = [M, N, K], keep = BN >= 16 * warps)]
+#[tile::derive(BK = 2 * BW, BG = BW / 16)]
+#[tile::jit]
+pub fn mxfp4_linear<
+    M: Dim,
+    N: Dim,
+    K: Dim,
+    W: Dim,
+    G: Dim,
+    const BN: usize,
+    const BW: usize,
+    const BK: usize,
+    const BG: usize,
+>(
+    x: &Tensor<bf16, (M, K)>,
+    weights: &Tensor<u8, (N, W)>,
+    scales: &Tensor<u8, (N, G)>,
+    out: &mut Tensor<bf16, (M, N)>,
+) {
+    let (m, n) = (M::program_tile::<16>(0), N::program_tile::<BN>(1));
+    let mut acc = zeros::<f32, shape![16, BN]>();
+    for w in W::tiles::<BW>() {
+        let (k, g) = (K::tile::<BK>(w.start() * 2), G::tile::<BG>(w.start() / 16));
+        let pairs = weights.load((n, w)).bitcast::<f4e2m1x2>();
+        let powers = scales.load((n, g)).bitcast::<f8e8m0>();
+        acc += dot_scaled(x.load((m, k)), (pairs.t(), powers.t()));
+    }
+    out.store((m, n), acc.cast());
+}
+
 /// Greedy sampling, first step: the best of each chunk. The contorted form reduces `TWICE`.
 #[tile::python]
 #[tile::autotune(warps = [2, 4, 8, 16], key = [V])]
@@ -707,4 +739,4 @@ pub fn linear_attention<
 
 tile::python_module!(serving: dense_attention, halved_attention, varlen_prefill, paged_prefill, plain_decode,
     decode_parts, decode_merge, mla_decode, mla_halved, block_sparse, fused_moe, fp8_blocks, fp8_ahead, w4a16,
-    w4a16_swapped, w4a16_row, argmax_parts, argmax_merge, top_parts, top_sample, linear_attention);
+    w4a16_swapped, w4a16_row, mxfp4_linear, argmax_parts, argmax_merge, top_parts, top_sample, linear_attention);

@@ -70,7 +70,7 @@ impl BoxFinder<'_> {
         let is_aligned = |&axis: &usize| match facts.strides[axis] {
             StrideFacts::Zero => true,
             StrideFacts::Unit => false,
-            StrideFacts::Other { align_log2, .. } => u32::from(align_log2) >= vector_log2,
+            stride => stride.align_log2() >= vector_log2,
         };
         let panel_bytes = panel_bytes(shape[row_axis], elem.bytes());
         let rows = shape[1 - row_axis];

@@ -48,6 +48,32 @@ impl Pattern {
         }
     }
 
+    /// Of an access to a run of whole records. A thread that holds enough of them moves whole vectors.
+    pub fn of_records(
+        kernel: &Kernel,
+        facts: &Facts,
+        axes: &Table<Value, AxisInfo>,
+        access: &Access,
+    ) -> Option<Pattern> {
+        let tensor = &facts.tensors[access.tensor];
+        let (outer, len) = tensor.strides.iter().enumerate().find_map(|(axis, stride)| {
+            if let StrideFacts::Record(len) = stride { Some((axis, *len)) } else { None }
+        })?;
+        let record = kernel.common_shape(&access.indices[outer + 1..]);
+        let shape = kernel.common_shape(&[access.indices, &[access.mask]].concat());
+        let elem_bytes = kernel.signature.tensors[access.tensor].elem.bytes();
+        let elements_log2 = (VECTOR_BYTES / elem_bytes).ilog2();
+        let vector_log2 = elements_log2.saturating_sub(len.trailing_zeros());
+        let run = |axis: usize| axes[access.indices[outer]].along(axis).aligned_run();
+        let along = (0..shape.len()).find(|&axis| run(axis) >= vector_log2.max(1))?;
+        let is_aligned = u32::from(tensor.align_log2) >= VECTOR_BYTES.ilog2()
+            && tensor.unaligned_axes(elements_log2).all(|axis| axis >= outer);
+        let mut pattern = Pattern::of_rows(&Type::new(ElemType::U8, &shape), along);
+        pattern.order[1..].sort_by_key(|&axis| record.get(axis).is_some_and(|&side| side > 1));
+        (is_aligned && record.iter().product::<usize>() == len.into())
+            .then_some(Pattern { vector_log2, realigned_log2: vector_log2, elem_bytes, ..pattern })
+    }
+
     /// As the addresses are, before any realignment.
     pub fn of(
         kernel: &Kernel,
@@ -69,10 +95,10 @@ impl Pattern {
                     unit_indices.push(index);
                     axes[index].clone()
                 }
-                StrideFacts::Other { align_log2, .. } => AxisInfo::binary(
+                _ => AxisInfo::binary(
                     BinaryOp::Mul,
                     &axes[index],
-                    &AxisInfo::uniform(Range::I64, align_log2.into()),
+                    &AxisInfo::uniform(Range::I64, stride.align_log2()),
                 ),
             };
             offset = AxisInfo::binary(BinaryOp::Add, &offset, &term);

@@ -89,6 +89,11 @@ impl Lowerer<'_> {
             let narrow = self.b.range(extent).hi <= crate::facts::SMALL_INT.into();
             match facts.strides[axis] {
                 StrideFacts::Zero => {}
+                StrideFacts::Record(len) => {
+                    let bytes = size * i64::from(len);
+                    place.offset += constant * bytes;
+                    terms.push((varying, Val::Imm(bytes), narrow));
+                }
                 StrideFacts::Unit => {
                     place.offset += constant * size;
                     terms.push((varying, Val::Imm(size), narrow));

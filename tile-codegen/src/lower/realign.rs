@@ -5,7 +5,6 @@ use super::address::Place;
 use super::elementwise::Row;
 use super::{Lowerer, Tile};
 use crate::analysis::range::Range;
-use crate::facts::StrideFacts;
 use crate::layout::{Layout, moved};
 use crate::output::Param;
 use crate::path::Path;
@@ -57,14 +56,12 @@ impl Lowerer<'_> {
         }
         for axis in facts.unaligned_axes(4 - size_log2) {
             let index = self.b.modulo(subscript[axis], 4 - size_log2);
-            let (stride, stride_align) = match facts.strides[axis] {
-                StrideFacts::Other { align_log2, .. } => {
-                    (self.param(Param::Stride(tensor, axis), Class::B32).into(), align_log2.into())
-                }
-                _ => (Val::Imm(1), 0),
+            let stride = match facts.strides[axis].known() {
+                Some(stride) => Val::Imm(stride),
+                None => self.param(Param::Stride(tensor, axis), Class::B32).into(),
             };
             if index != Val::Imm(0) {
-                align = align.min(self.b.align(index) + stride_align);
+                align = align.min(self.b.align(index) + facts.strides[axis].align_log2());
                 let index = self.b.narrow(index);
                 total = self.b.op(Opcode::Mad(Ty::S32), &[index, stride, total]);
             }

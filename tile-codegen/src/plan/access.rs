@@ -36,6 +36,10 @@ impl Plan<'_> {
 
     pub fn pattern(&self, access: &Access) -> Pattern {
         let peeled = self.peeling.of(access);
+        let records = || Pattern::of_records(self.kernel, self.facts, &self.axes, access);
+        if let Some(pattern) = peeled.is_none().then(records).flatten() {
+            return pattern;
+        }
         let straight = peeled.map_or(*access, |peeled| peeled.straight(access));
         let mut pattern = Pattern::of(self.kernel, self.facts, &self.axes, &straight);
         if self.stencils[access.tensor] {

@@ -29,6 +29,8 @@ pub(crate) struct Tensor {
     pub(crate) layout: Layout,
     pub(crate) elem: ElemType,
     pub(crate) mutable: bool,
+    /// How many of its last axes have their extents in the kernel's signature.
+    pub(crate) fixed_axes: u8,
 }
 
 /// A tensor by its position in the signature, and if that is a list, in the list.
@@ -48,7 +50,8 @@ impl Slot {
 impl Tensor {
     /// The log of a kernel that prints or asserts, in a buffer of its own.
     pub(crate) fn log(log: &Log, base: u64) -> Tensor {
-        Tensor { base, layout: Layout::flat(0, log.words()), elem: ElemType::U64, mutable: true }
+        let layout = Layout::flat(0, log.words());
+        Tensor { base, layout, elem: ElemType::U64, mutable: true, fixed_axes: 0 }
     }
 
     /// The address of an element of the buffer.
@@ -65,8 +68,9 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn facts(&self) -> TensorFacts {
-        let layout = &self.layout;
-        TensorFacts::of(self.address(), self.elem.bytes(), layout.shape(), layout.strides())
+        let (extents, strides) = (self.layout.shape(), self.layout.strides());
+        let facts = TensorFacts::of(self.address(), self.elem.bytes(), extents, strides);
+        facts.with_records(self.fixed_axes.into(), extents, strides)
     }
 }
 

@@ -95,7 +95,7 @@ fn workspace(state: &[Type], rows: u64, address: u64) -> impl Iterator<Item = Te
     });
     [counters].into_iter().chain(tiles).scan(address, |next, Type { elem, shape }| {
         let layout = Layout::dense(&shape, elem.bytes());
-        let tensor = Tensor { base: *next, layout, elem, mutable: true };
+        let tensor = Tensor { base: *next, layout, elem, mutable: true, fixed_axes: 0 };
         *next += (layout.len() * elem.bytes()).next_multiple_of(ALIGN_BYTES) as u64;
         Some(tensor)
     })

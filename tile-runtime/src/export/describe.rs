@@ -312,6 +312,7 @@ impl<'a> Call<'a> {
                 match facts {
                     StrideFacts::Zero => checks.add(stride, Test::Steps(0), COMPILED),
                     StrideFacts::Unit => checks.add(stride, Test::Steps(1), COMPILED),
+                    StrideFacts::Record(len) => checks.add(stride, Test::Steps(len.into()), COMPILED),
                     StrideFacts::Other { align_log2, small } => {
                         if is_mapped {
                             checks.add(stride, Test::Within(0, MAX_MAPPED_STRIDE), MAPPED);
@@ -352,10 +353,9 @@ impl<'a> Call<'a> {
         let [at, other_at] = [one, other].map(|(id, _)| self.tensors[id.index()]);
         checks.add(Value::Position(at), Test::EqualsModulo16(Value::Position(other_at)), because);
         for axis in 0..self.arguments[at].rank() {
-            let [a, b] = [one, other].map(|(id, facts)| match facts.strides[axis] {
-                StrideFacts::Zero => Value::Constant(0),
-                StrideFacts::Unit => Value::Constant(1),
-                StrideFacts::Other { .. } => Value::Stride(self.tensors[id.index()], axis),
+            let [a, b] = [one, other].map(|(id, facts)| match facts.strides[axis].known() {
+                Some(stride) => Value::Constant(stride),
+                None => Value::Stride(self.tensors[id.index()], axis),
             });
             let (a, b) = if let Value::Constant(_) = a { (b, a) } else { (a, b) };
             checks.add(a, Test::EqualsModulo16(b), because);

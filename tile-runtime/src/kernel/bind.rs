@@ -187,7 +187,12 @@ impl<'a> Bound<'a> {
     pub(crate) fn tensor(&self, param: &Param, arg: &Arg) -> Option<Tensor> {
         match arg.0 {
             Value::List(list) => Some(list_args::stand_in(list, self.args)),
-            _ => arg.tensor(param.axes.is_none()),
+            _ => {
+                let generics = self.definition().generics;
+                let is_fixed = |axis: &&Axis| !matches!(**axis, Axis::Generic(at) if generics[at].class == Class::Dim);
+                let fixed = param.axes.unwrap_or_default().iter().rev().take_while(is_fixed);
+                Some(Tensor { fixed_axes: fixed.count() as u8, ..arg.tensor(param.axes.is_none())? })
+            }
         }
     }
 
@@ -307,6 +312,6 @@ impl Arg<'_> {
     pub(crate) fn tensor(&self, is_flat: bool) -> Option<Tensor> {
         let Value::Tensor { buffer, layout, elem, mutable } = self.0 else { return None };
         let layout = if is_flat { Layout::flat(layout.offset, layout.len()) } else { *layout };
-        Some(Tensor { base: buffer.address, layout, elem, mutable })
+        Some(Tensor { base: buffer.address, layout, elem, mutable, fixed_axes: 0 })
     }
 }

@@ -73,7 +73,7 @@ pub(crate) fn stand_in(list: List, args: &[Arg]) -> Tensor {
         is_aligned &= member.address().is_multiple_of(VECTOR_BYTES);
     }
     let layout = Layout::flat(usize::from(!is_aligned), len.max(1));
-    Tensor { base: 0, layout, elem: list.elem, mutable: list.mutable }
+    Tensor { base: 0, layout, elem: list.elem, mutable: list.mutable, fixed_axes: 0 }
 }
 
 /// The lists of a call that has some. The last scalar of the operands is their index.

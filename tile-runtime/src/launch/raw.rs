@@ -110,7 +110,9 @@ pub fn load<'a>(
     for ((_, param), view) in signature.tensors.iter().zip(&launch.tensors) {
         let layout = layout(param, view, &launch.extents, buffers)?;
         let base = memory[view.buffer].address;
-        operands.tensors.push(Tensor { base, layout, elem: param.elem, mutable: param.mutable });
+        let fixed = param.axes.iter().rev().take_while(|axis| matches!(axis, Extent::Fixed(_)));
+        let (elem, mutable, fixed_axes) = (param.elem, param.mutable, fixed.count() as u8);
+        operands.tensors.push(Tensor { base, layout, elem, mutable, fixed_axes });
     }
 
     let variant = Variant::new(kernel.clone(), operands.facts(), launch.options)?;
