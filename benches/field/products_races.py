@@ -1,4 +1,4 @@
-"""Loops that the compiler splits by itself: random matmuls, and decoding. See `race.py`."""
+"""Random matmuls, decoding that the compiler splits by itself, and mxfp4. See `race.py`."""
 
 import math
 import random

@@ -53,7 +53,7 @@ fn each_schedule_adds_its_instructions() {
     }
 }
 
-/// Clusters pair rows of tiles or columns, whichever shares more. A grid that is odd there has none.
+/// Clusters pair rows of tiles or columns, whichever shares more. A grid that is odd there gets spare blocks.
 #[test]
 fn clusters_share_tiles_in_any_grid() {
     for (bm, bn, axis) in [(64, 128, 1), (128, 64, 0), (64, 96, 1)] {
@@ -70,9 +70,16 @@ fn clusters_share_tiles_in_any_grid() {
             1,
             "{text}"
         );
-        for (rows, columns, k) in
-            [(2, 2, 200), (4, 2, 8), (3, 2, 72), (2, 3, 72), (1, 1, 40), (2, 2, 0)]
-        {
+        for (rows, columns, k) in [
+            (2, 2, 200),
+            (4, 2, 8),
+            (3, 2, 72),
+            (2, 3, 72),
+            (3, 3, 72),
+            (9, 2, 40),
+            (1, 1, 40),
+            (2, 2, 0),
+        ] {
             check_with(Matmul { m: rows * bm - 8, n: columns * bn - 16, k }, config);
         }
     }

@@ -9,6 +9,7 @@ mod operands;
 mod paths;
 mod pipelining;
 mod ptxas;
+mod records;
 mod scaled;
 mod selection;
 mod sizes;

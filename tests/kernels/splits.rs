@@ -81,6 +81,75 @@ fn a_product_starts_once_and_ends_once() -> tile::Result<()> {
     Ok(())
 }
 
+const IN_PLACE: usize = 0;
+const BY_ROWS: usize = 1;
+const BY_COLUMNS: usize = 2;
+const TRANSPOSED: usize = 3;
+const MIXES_ALL: usize = 4;
+const READS_ANOTHER_ROW: usize = 5;
+
+/// Its state is large enough for the parts to share the merge, if what follows the loop allows that.
+#[tile::jit(warps = 8)]
+fn large_product<M: Dim, N: Dim, K: Dim, const HOW: usize>(
+    a: &Tensor<f16, (M, K)>,
+    b: &Tensor<f16, (K, N)>,
+    c: &mut Tensor<f32, (M, N)>,
+    turned: &mut Tensor<f32, (N, M)>,
+) {
+    let (m, n) = (M::program_tile::<128>(0), N::program_tile::<64>(1));
+    let mut acc = zeros::<f32, shape![128, 64]>();
+    for k in K::tiles::<32>() {
+        acc += dot(a.load((m, k)), b.load((k, n)));
+    }
+    if HOW == IN_PLACE {
+        c.store((m, n), (acc + c.load((m, n))).abs());
+    } else if HOW == BY_ROWS {
+        c.store((m, n), acc - acc.sum::<1>() + m.index().cast::<f32>().col());
+    } else if HOW == BY_COLUMNS {
+        c.store((m, n), acc.cumsum::<0>());
+    } else if HOW == TRANSPOSED {
+        let old = c.load((m, n));
+        c.store((m, n), acc);
+        turned.store((n, m), (acc + old).t());
+    } else if HOW == MIXES_ALL {
+        c.store((m, n), acc - acc.sum::<1>().sum::<0>());
+    } else {
+        c.store((m, n), acc + c.load((m.start(), n)).row());
+    }
+}
+
+#[test]
+fn the_parts_share_a_large_merge_where_each_slice_stands_alone() -> tile::Result<()> {
+    for how in IN_PLACE..=READS_ANOTHER_ROW {
+        let (a, [mut c, mut turned]) =
+            (placeholder([256, 256]), [(); 2].map(|()| placeholder([256, 256])));
+        let code =
+            large_product(&a, &a, &mut c, &mut turned, how).splits(4).compile(Target::Sm90)?;
+        assert_eq!(code.ptx().contains("ld.acquire"), how < MIXES_ALL, "{how}");
+        // The simulator has two blocks, so the early parts leave their slices to the late ones.
+        let cases =
+            [([128, 64, 0], 2), ([100, 56, 72], 5), ([120, 64, 330], 9), ([300, 136, 96], 3)];
+        for dev in devices()? {
+            for (size @ [m, n, _], splits) in cases {
+                let p = Problem::new(&dev, size)?;
+                let run = |splits| -> tile::Result<_> {
+                    let (mut c, mut turned) = (p.outputs(&dev)?.0, dev.zeros([n, m])?);
+                    for _ in 0..2 {
+                        large_product(&p.a, &p.b, &mut c, &mut turned, how)
+                            .splits(splits)
+                            .launch(&dev)?;
+                    }
+                    Ok((c.to_vec()?, turned.to_vec()?))
+                };
+                let (whole, split) = (run(1)?, run(splits)?);
+                assert!(split == whole, "{how} on {dev} at {size:?} in {splits} parts");
+                assert!(how != IN_PLACE || split.0 == p.after(2), "on {dev} at {size:?}");
+            }
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn graphs_and_streams_each_have_a_workspace_that_is_left_clean() -> tile::Result<()> {
     for dev in devices()? {

@@ -2,6 +2,7 @@
 //!
 //! Code compiled for some facts is right for every launch that has equal facts.
 
+use crate::target::{Options, Schedule};
 use smallvec::SmallVec;
 use tile_ir::snug;
 use tile_ir::{Arena, Constant, DimId, Extent, ExtentLimit, Id, ScalarId, TensorId};
@@ -64,13 +65,20 @@ pub struct GridFacts {
     pub is_folded: bool,
     /// It has more than [`MAX_PERSISTENT_PROGRAMS`], so each needs a block of its own.
     pub is_huge: bool,
+    /// Of the first two axes, the one that clusters had better not lie along: its programs are few, and one has no
+    /// partner. This changes only the code's speed, and is `None` unless the schedule has clusters.
+    pub odd_axis: Option<usize>,
 }
 
 impl GridFacts {
     /// The facts of a grid of at most [`MAX_PROGRAMS`].
     #[inline]
-    pub fn of(grid: [u64; 3]) -> GridFacts {
+    pub fn of(grid: [u64; 3], options: &Options) -> GridFacts {
+        let is_odd = |&axis: &usize| {
+            options.schedule == Schedule::Clusters && grid[axis] % 2 == 1 && grid[axis] < 8
+        };
         GridFacts {
+            odd_axis: (0..2).filter(is_odd).min_by_key(|&axis| grid[axis]),
             is_folded: (0..3).any(|axis| grid[axis] > MAX_BLOCKS[axis]),
             is_huge: grid.into_iter().product::<u64>() > MAX_PERSISTENT_PROGRAMS,
         }

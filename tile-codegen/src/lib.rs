@@ -76,6 +76,9 @@ fn run_passes(
     let scaled = legalize::expand_scaled(kernel, cx.machine)?;
     let scaled = scaled.map(|kernel| checked("expand_scaled", kernel)).transpose()?;
     let kernel = scaled.as_ref().unwrap_or(kernel);
+    let merged = legalize::merge_records(kernel, cx.facts, 1 << cx.machine.thread_bits)?;
+    let merged = merged.map(|kernel| checked("merge_records", kernel)).transpose()?;
+    let kernel = merged.as_ref().unwrap_or(kernel);
     let (padded, padding) = legalize::pad(kernel)?.unzip();
     let padded = padded.map(|padded| checked("pad", padded)).transpose()?;
     let kernel = padded.as_ref().unwrap_or(kernel);

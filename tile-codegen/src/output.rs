@@ -23,8 +23,12 @@ pub struct Output {
     ///
     /// [`MAX_PERSISTENT_PROGRAMS`]: crate::MAX_PERSISTENT_PROGRAMS
     pub persistent: Option<usize>,
+    /// Whether those shares differ so in length that each had best get a block of its own.
+    pub is_uneven: bool,
     /// The blocks of a cluster, or 1. The number of blocks must be a multiple of it.
     pub cluster: usize,
+    /// Whether it waits for the kernel before it, and so may be launched before that has ended.
+    pub may_start_early: bool,
     /// The threads of one program, all on the x axis.
     pub threads: usize,
     /// The dynamic shared memory of one program.

@@ -57,6 +57,8 @@ pub enum FaultKind {
     DivergentWarpgroup,
     /// `ld.global.nc` read bytes that the same launch writes.
     NonCoherentLoad,
+    /// In a kernel with `griddepcontrol.wait`, a global access that may come before that.
+    EarlyAccess,
     /// The threads of a block did not all reach the same barrier.
     DivergentBarrier,
     /// Only part of a warp executed an instruction that needs more of it.
@@ -89,6 +91,7 @@ impl fmt::Display for FaultKind {
             FaultKind::MissingProductFence => "missing wgmma fence",
             FaultKind::Mbarrier => "misused mbarrier",
             FaultKind::DivergentWarpgroup => "divergent warpgroup",
+            FaultKind::EarlyAccess => "access before the earlier kernel has ended",
             FaultKind::NonCoherentLoad => "non-coherent load of written memory",
             FaultKind::DivergentBarrier => "divergent barrier",
             FaultKind::DivergentWarp => "divergent warp",

@@ -232,6 +232,7 @@ pub(crate) enum Op {
     },
     Hopper(Box<Hopper>),
     Fence,
+    WaitForEarlierKernel,
     Nothing,
     Sleep,
     Branch {
@@ -243,6 +244,18 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    pub fn is_global_access(&self) -> bool {
+        match self {
+            Op::Load { address, .. } | Op::Store { address, .. } | Op::Atomic { address, .. } => {
+                address.space == Space::Global
+            }
+            Op::Hopper(op) => {
+                matches!(**op, Hopper::LoadTensor { .. } | Hopper::StoreTensor { .. })
+            }
+            _ => matches!(self, Op::CopyAsync { .. }),
+        }
+    }
+
     pub fn product(&self) -> Option<&Product> {
         let Op::Hopper(op) = self else { return None };
         match &**op {

@@ -93,6 +93,19 @@ impl<'a> Nesting<'a> {
         self.owners[region]
     }
 
+    /// Whether a program runs at most one of the two, since they are in the two arms of a branch outside all loops.
+    pub fn are_exclusive(&self, first: InstId, second: InstId) -> bool {
+        let separates = |branch: InstId| match self.kernel.insts[branch].regions[..] {
+            [then, otherwise] => {
+                let is_in = |inst, arm| self.holder(inst, arm).is_some();
+                is_in(first, then) && is_in(second, otherwise)
+                    || is_in(first, otherwise) && is_in(second, then)
+            }
+            _ => false,
+        };
+        self.ancestors(first).any(|branch| separates(branch) && self.loops(branch).next().is_none())
+    }
+
     /// The instructions around this one, innermost first.
     pub fn ancestors(&self, inst: InstId) -> impl Iterator<Item = InstId> + '_ {
         let parent = |&inst: &InstId| self.owner(self.region(inst));

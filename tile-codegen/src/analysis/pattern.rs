@@ -70,8 +70,12 @@ impl Pattern {
             && tensor.unaligned_axes(elements_log2).all(|axis| axis >= outer);
         let mut pattern = Pattern::of_rows(&Type::new(ElemType::U8, &shape), along);
         pattern.order[1..].sort_by_key(|&axis| record.get(axis).is_some_and(|&side| side > 1));
-        (is_aligned && record.iter().product::<usize>() == len.into())
-            .then_some(Pattern { vector_log2, realigned_log2: vector_log2, elem_bytes, ..pattern })
+        (is_aligned && record.iter().product::<usize>() == len.into()).then_some(Pattern {
+            vector_log2,
+            realigned_log2: vector_log2,
+            elem_bytes,
+            ..pattern
+        })
     }
 
     /// As the addresses are, before any realignment.

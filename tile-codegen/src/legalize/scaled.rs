@@ -6,8 +6,7 @@ use crate::target::{BlockScale, Machine};
 use tile_ir::BinaryOp::{self, *};
 use tile_ir::ElemType::*;
 use tile_ir::{
-    Builder, CompareOp, Inst, Kernel, Op, Precision, Result, Rewriter, UnaryOp, Value, Values,
-    simplify,
+    Builder, Inst, Kernel, Op, Precision, Result, Rewriter, UnaryOp, Value, Values, simplify,
 };
 
 /// The new kernel, if the old one has a `Dequantize`.
@@ -83,14 +82,12 @@ fn widen_scales(b: &mut Builder, scales: Value) -> Value {
         let sizes = b.unary(UnaryOp::Abs, wide);
         return b.cast(sizes, BF16);
     }
-    // The exponent is that of `bf16`, but 0 stands for a subnormal and 255 for NaN.
+    // The exponent is that of `bf16`, but 0 stands for a subnormal and 255 for NaN, which is `inf * 0 + inf`.
     let exponents = b.cast(scales, U16);
     let shifted = with(b, Shl, exponents, 7);
-    let numbers = with(b, Max, shifted, 0x40);
-    let (last, nan) = (b.int(U16, 255), b.int(U16, 0x7FC0));
-    let is_nan = b.compare(CompareOp::Eq, exponents, last);
-    let bits = b.select(is_nan, nan, numbers);
-    b.bitcast(bits, BF16)
+    let (numbers, least) = (b.bitcast(shifted, BF16), b.float(BF16, 2f64.powi(-127)));
+    let (numbers, zero) = (b.binary(Max, numbers, least), b.float(BF16, 0.0));
+    b.op(Op::Fma, &[numbers, zero, numbers])
 }
 
 fn with(b: &mut Builder, op: BinaryOp, x: Value, constant: i128) -> Value {

@@ -69,7 +69,7 @@ impl Lowerer<'_> {
             base,
             align: facts.align_log2.into(),
             offset: 0,
-            guard: subscript[param.axes.len()],
+            guard: self.b.and(subscript[param.axes.len()], self.may_access(tensor)),
         };
         // Each term is an index, a stride in bytes, and whether both fit 32 bits.
         let mut terms: SmallVec<[(Val, Val, bool); 6]> = SmallVec::new();

@@ -1,16 +1,13 @@
 //! What the two blocks of a cluster do together.
 //!
-//! They share stages only if the grid is even along their axis. Otherwise each runs its own programs, with
-//! the same instructions aimed at itself.
+//! If the grid is odd along their axis, the partner of its last program is a *spare*. That runs the same program,
+//! so it loads its half of each stage, but it touches no `&mut` tensor.
 
 use super::Lowerer;
-use crate::analysis::range::Range;
-use crate::facts::MAX_PERSISTENT_PROGRAMS;
-use crate::output::Param;
 use crate::path::Path;
 use crate::sched::CLUSTER_BLOCKS;
 use crate::thread::{Class, Opcode, Operand, Ty, Val};
-use tile_ir::{CompareOp, ElemType};
+use tile_ir::{CompareOp, ElemType, TensorId};
 
 const LOWEST_BIT: Val = Val::Imm(1);
 
@@ -19,14 +16,9 @@ impl Lowerer<'_> {
         self.scheduled.cluster.as_ref().is_some_and(|cluster| cluster.multicast.contains(&pipeline))
     }
 
-    /// 1 if the blocks share stages, and otherwise 0.
-    pub(super) fn pairing(&mut self) -> Val {
-        let Some(cluster) = &self.scheduled.cluster else { return Val::Imm(0) };
-        let range = Range::new(1, MAX_PERSISTENT_PROGRAMS as i64);
-        let programs = self.index_param(Param::Programs(cluster.axis), range, 0);
-        let programs = self.b.narrow(programs);
-        let is_odd = self.b.op(Opcode::And(Ty::B32), &[programs, LOWEST_BIT]);
-        self.b.op(Opcode::Xor(Ty::B32), &[is_odd, LOWEST_BIT])
+    /// Whether this block may access a tensor.
+    pub(super) fn may_access(&self, tensor: TensorId) -> Val {
+        if self.kernel.signature.tensors[tensor].mutable { self.is_needed } else { Val::TRUE }
     }
 
     fn rank(&mut self) -> Val {
@@ -36,16 +28,11 @@ impl Lowerer<'_> {
 
     /// Whether this block loads that half of a multicast stage, and the bits of the blocks that get it.
     pub(super) fn multicast_of_half(&mut self, half: usize) -> (Val, Operand) {
-        let (pairing, rank) = (self.pairing(), self.rank());
-        let is_alone = self.b.integer_compare(CompareOp::Eq, ElemType::U32, pairing, Val::Imm(0));
+        let (rank, both) = (self.rank(), Val::Imm((1 << CLUSTER_BLOCKS) - 1));
+        self.report.took(Path::TmaMulticast);
         let is_own =
             self.b.integer_compare(CompareOp::Eq, ElemType::U32, rank, Val::Imm(half as i64));
-        let own = self.b.op(Opcode::Shl(Ty::B32), &[LOWEST_BIT, rank]);
-        let ranks =
-            self.b.select(ElemType::U32, is_alone, own, Val::Imm((1 << CLUSTER_BLOCKS) - 1));
-        let ranks = self.b.op(Opcode::Cvt(Ty::U16, Ty::U32), &[ranks]);
-        self.report.took(Path::TmaMulticast);
-        (self.b.or(is_alone, is_own), self.b.operand(ranks))
+        (is_own, self.b.reg(both, Class::B16).into())
     }
 
     /// A warp's first lane arrives on its own block's mbarrier, and its second on the partner's.
@@ -53,8 +40,8 @@ impl Lowerer<'_> {
         let Operand::Shared(base, buffer, offset) = mbarrier else {
             return self.fail("an mbarrier is not in shared memory");
         };
-        let (lane, pairing, rank) = (self.b.lane_id(), self.pairing(), self.rank());
-        let arrives = self.b.integer_compare(CompareOp::Le, ElemType::U32, lane, pairing);
+        let (lane, rank) = (self.b.lane_id(), self.rank());
+        let arrives = self.b.integer_compare(CompareOp::Le, ElemType::U32, lane, LOWEST_BIT);
         let is_second = self.b.op(Opcode::And(Ty::B32), &[lane, LOWEST_BIT]);
         let target = self.b.op(Opcode::Xor(Ty::B32), &[rank, is_second]);
         let base = self.b.op(Opcode::Mapa, &[base.into(), target]);

@@ -238,7 +238,11 @@ impl<'a> Lowerer<'a> {
 
     fn read_words(&mut self, tensor: TensorId, place: Place, count: usize, words: &[Reg]) {
         let tensor = &self.kernel.signature.tensors[tensor];
-        let space = if tensor.mutable { Space::Global } else { Space::ReadOnly };
+        let space = match (tensor.mutable, self.scheduled.producer.is_some()) {
+            (true, _) => Space::Global,
+            (false, true) => Space::Unchanging,
+            (false, false) => Space::ReadOnly,
+        };
         let opcode = Opcode::Ld(space, Width::of(tensor.elem, count));
         self.b.emit(place.guard, Kind::Value, opcode, words, &[place.operand()]);
     }

@@ -15,6 +15,7 @@ mod cluster;
 mod control;
 mod convert;
 mod cp_async;
+mod dependent_launch;
 mod dot;
 mod edge;
 mod elementwise;
@@ -96,6 +97,7 @@ pub fn lower<'a>(
         store_staging: None,
         is_producer: false,
         programs: None,
+        is_needed: Val::TRUE,
         member: None,
         params: BTreeSet::new(),
         maps: Vec::new(),
@@ -172,6 +174,8 @@ struct Lowerer<'a> {
     is_producer: bool,
     /// In a persistent block, a folded grid or a launch on lists, the program's position and the grid's size.
     programs: Option<([Val; 3], [Val; 3])>,
+    /// False in the spare block of a cluster.
+    is_needed: Val,
     member: Option<lists::Member>,
     params: BTreeSet<Param>,
     maps: Vec<TensorMap>,
@@ -182,7 +186,10 @@ struct Lowerer<'a> {
 
 impl Lowerer<'_> {
     fn region(&mut self, region: RegionId) {
-        let insts = &self.kernel.regions[region].insts;
+        self.insts(&self.kernel.regions[region].insts);
+    }
+
+    fn insts(&mut self, insts: &[InstId]) {
         for (position, &id) in insts.iter().enumerate() {
             self.check(within(
                 self.b.size(),

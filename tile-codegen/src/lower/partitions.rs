@@ -77,7 +77,7 @@ impl<'a> Lowerer<'a> {
         let has_work = self.is_warp_below(first + threads);
         self.only_if(has_work, |this| {
             let runs = if threads == 1 { this.b.elect() } else { Val::TRUE };
-            this.only_if(runs, |this| this.each_program(&mut |this| this.region(Kernel::BODY)));
+            this.only_if(runs, Self::programs_after_earlier_kernel);
             let has_copies = this.plan.pipelines.iter().any(|it| it.filler == Filler::Producer);
             this.b.effect(Val::Imm(has_copies.into()), Opcode::CpAsyncWaitAll, &[]);
         });
@@ -119,7 +119,7 @@ impl<'a> Lowerer<'a> {
                 &[FIRST_TURN_BARRIER.into(), TURN_THREADS.into()],
             );
         }
-        self.each_program(&mut |this| this.region(Kernel::BODY));
+        self.programs_after_earlier_kernel();
         if self.store_staging.is_some() {
             self.drain_tma_stores();
         }

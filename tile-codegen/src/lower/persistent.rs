@@ -15,7 +15,7 @@ impl Lowerer<'_> {
         self.report.took(match order.plane {
             Plane::Plain => Path::PersistentPlain,
             Plane::Banded(_) => Path::PersistentBanded,
-            Plane::Paired => Path::PersistentPaired,
+            Plane::Paired | Plane::Uneven => Path::PersistentPaired,
         });
         let sizes = [0, 1, 2].map(|axis| {
             self.index_param(
@@ -24,7 +24,12 @@ impl Lowerer<'_> {
                 0,
             )
         });
-        let total = sizes
+        let mut padded = sizes;
+        if let Some(cluster) = &self.scheduled.cluster {
+            let is_odd = self.bounded(BinaryOp::And, sizes[cluster.axis], Val::Imm(1));
+            padded[cluster.axis] = self.bounded(BinaryOp::Add, sizes[cluster.axis], is_odd);
+        }
+        let total = padded
             .into_iter()
             .reduce(|all, size| self.bounded(BinaryOp::Mul, all, size))
             .unwrap_or(Val::Imm(1));
@@ -36,11 +41,11 @@ impl Lowerer<'_> {
         let mut program = |this: &mut Self, index: Val| {
             // What a program computes is not worth registers across the loops of all the others.
             this.b.open_cold();
-            this.programs = Some((this.program_ids(order, index, sizes), sizes));
+            this.programs = Some((this.program_ids(order, index, [sizes, padded]), sizes));
             body(this);
             this.b.close().into_iter().for_each(|node| this.b.push(node));
         };
-        if order.plane != Plane::Paired {
+        if !order.plane.is_paired() {
             return self.count([block, total, blocks], &mut program);
         }
         let [first, step] = [block, blocks].map(|value| self.b.add_scaled(Val::Imm(0), value, 2));
@@ -59,21 +64,27 @@ impl Lowerer<'_> {
     }
 
     /// The blocks of a cluster have neighbouring numbers, and so do their programs.
-    fn program_ids(&mut self, mut order: Order, index: Val, mut sizes: [Val; 3]) -> [Val; 3] {
+    fn program_ids(
+        &mut self,
+        mut order: Order,
+        index: Val,
+        [sizes, mut pairs]: [[Val; 3]; 2],
+    ) -> [Val; 3] {
         use BinaryOp::*;
         let Some(axis) = self.scheduled.cluster.as_ref().map(|cluster| cluster.axis) else {
             return self.position_in_grid(order, index, sizes);
         };
-        let pairing = self.pairing();
-        let pairing = self.b.described(pairing, Range::new(0, 1), 0);
-        let (pair, rank) = (self.bounded(Shr, index, pairing), self.bounded(And, index, pairing));
-        sizes[axis] = self.bounded(Shr, sizes[axis], pairing);
+        let one = Val::Imm(1);
+        let (pair, rank) = (self.bounded(Shr, index, one), self.bounded(And, index, one));
+        pairs[axis] = self.bounded(Shr, pairs[axis], one);
         if let (Plane::Banded(height), 0) = (&mut order.plane, axis) {
             *height /= CLUSTER_BLOCKS;
         }
-        let mut ids = self.position_in_grid(order, pair, sizes);
-        let first = self.bounded(Shl, ids[axis], pairing);
-        ids[axis] = self.bounded(Add, first, rank);
+        let mut ids = self.position_in_grid(order, pair, pairs);
+        let first = self.bounded(Shl, ids[axis], one);
+        let (id, last) = (self.bounded(Add, first, rank), self.b.offset(sizes[axis], -1));
+        self.is_needed = self.b.index_compare(CompareOp::Le, id, last);
+        ids[axis] = self.bounded(Min, id, last);
         ids
     }
 
@@ -110,7 +121,7 @@ impl Lowerer<'_> {
             return [self.bounded(Add, top, row), self.bounded(Div, within, height), layer];
         }
         let mut row = self.bounded(Rem, index, rows);
-        if order == Plane::Paired {
+        if order.is_paired() {
             let (half, odd) =
                 (self.bounded(Div, row, Val::Imm(2)), self.bounded(Rem, row, Val::Imm(2)));
             let last = self.b.offset(rows, -1);

@@ -10,9 +10,9 @@ use super::shared::SharedTile;
 use super::{Lowerer, Storage};
 use crate::layout::LANE_BITS;
 use crate::path::Path;
-use crate::sched::{Buffer, Filler};
+use crate::sched::{Buffer, CLUSTER_BLOCKS, Filler};
 use crate::thread::{BufferId, Class, Kind, MemoryEffect, Node, Opcode, Operand, Reg, Ty, Val};
-use tile_ir::{BinaryOp, CompareOp, ElemType, PipelineStep, StageBuffer, Value};
+use tile_ir::{CompareOp, ElemType, PipelineStep, StageBuffer, Value};
 
 const MBARRIER_BYTES: usize = 8;
 /// With the watchdog, a wait of this many cycles, about a second, is a deadlock.
@@ -81,19 +81,22 @@ impl Lowerer<'_> {
         let is_first = self.b.integer_compare(CompareOp::Eq, ElemType::U32, thread, Val::Imm(0));
         let is_first = self.b.reg(is_first, Class::Pred);
         self.b.open(false);
+        for (_, pipeline) in pipelines.clone() {
+            if let Filler::Tma(map) = &pipeline.filler {
+                let address = Operand::Global(self.tensor_map(map), 0);
+                self.b.effect(Val::TRUE, Opcode::PrefetchTensorMap, &[address]);
+            }
+        }
         let consumer_warps = 1 << (self.plan.thread_bits - LANE_BITS);
         for (number, pipeline) in pipelines {
             let fillers =
                 if pipeline.filler == Filler::Producer { self.producer_threads() } else { 1 };
-            let mut readers = Val::Imm(consumer_warps);
-            if self.is_multicast(number) {
-                let pairing = self.pairing();
-                readers = self.b.op(Opcode::Shl(Ty::B32), &[readers, pairing]);
-            }
-            let counts = [(Mbarrier::Full, Val::Imm(fillers as i64)), (Mbarrier::Empty, readers)];
+            let blocks = if self.is_multicast(number) { CLUSTER_BLOCKS } else { 1 };
+            let readers = consumer_warps * blocks;
+            let counts = [(Mbarrier::Full, fillers), (Mbarrier::Empty, readers)];
             for stage in 0..pipeline.stages {
                 for (which, arrivals) in counts {
-                    let arrivals = self.b.operand(arrivals);
+                    let arrivals = (arrivals as i64).into();
                     let mbarrier = self.mbarrier(number, which, Val::Imm(stage as i64));
                     self.b.effect(Val::TRUE, Opcode::MbarrierInit, &[mbarrier, arrivals]);
                 }
@@ -234,22 +237,11 @@ impl Lowerer<'_> {
 
     /// Waits until an mbarrier's phase of this parity is over.
     fn spin(&mut self, mbarrier: Operand, parity: Val) {
-        let clock = |this: &mut Self| {
-            this.b.pinned(Class::B32, 1, Opcode::Mov(Ty::U32), &[Operand::Name("%clock".into())])[0]
-        };
         let parity = self.b.operand(parity);
-        let began = self.plan.machine.has_watchdog.then(|| clock(self));
+        let began = self.plan.machine.has_watchdog.then(|| self.clock());
         self.b.open(true);
         if let Some(began) = began {
-            let now = clock(self);
-            let waited =
-                self.b.integer_binary(BinaryOp::Sub, ElemType::U32, now.into(), began.into());
-            let is_stuck = self.b.integer_compare(
-                CompareOp::Gt,
-                ElemType::U32,
-                waited,
-                Val::Imm(WATCHDOG_CYCLES),
-            );
+            let is_stuck = self.compare_elapsed(CompareOp::Gt, WATCHDOG_CYCLES, began);
             self.b.effect(is_stuck, Opcode::Trap, &[]);
         }
         let done = self.b.fresh(Class::Pred);

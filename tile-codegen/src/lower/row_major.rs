@@ -121,8 +121,13 @@ impl Lowerer<'_> {
 impl RowMajor {
     /// How many of a thread's consecutive elements one instruction can move.
     fn vector_count(&self, layout: &Layout) -> usize {
-        let held =
-            self.shape.len().checked_sub(1).map_or(0, |last| layout.vector_log2(&self.shape, last));
+        let mut held = 0;
+        for axis in (0..self.shape.len()).rev() {
+            held += layout.vector_log2(&self.shape, axis);
+            if layout.axis_mask(axis) != 0 {
+                break;
+            }
+        }
         (1 << held).min(crate::layout::shared::VECTOR_BYTES / self.elem.bytes())
     }
 }

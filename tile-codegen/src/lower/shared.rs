@@ -176,6 +176,10 @@ impl Lowerer<'_> {
         let width = Width::of(elem, count);
         let opcode = Opcode::Ld(Space::Shared, width);
         let words = self.b.pinned(Class::of_word(elem), width.count.into(), opcode, &[address]);
+        // The instruction has extended a single byte with zeros.
+        if (elem, count) == (ElemType::U8, 1) {
+            return vec![words[0].into()];
+        }
         self.b.unpack(elem, &words, count)
     }
 

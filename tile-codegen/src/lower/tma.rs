@@ -81,6 +81,7 @@ impl Lowerer<'_> {
             access.indices.iter().map(|&index| first(index)).collect::<Vec<_>>(),
             first(access.mask),
         );
+        guard = self.b.and(guard, self.may_access(access.tensor));
         let strides = &self.plan.facts.tensors[access.tensor].strides;
         for (axis, &index) in
             indices.iter().enumerate().filter(|&(axis, _)| strides[axis] == StrideFacts::Zero)

@@ -5,20 +5,23 @@ use crate::analysis::nesting::{holds, is_loop, is_or_holds};
 use crate::analysis::usage::Usage;
 use crate::sched::{Order, Plane};
 use crate::target::Schedule;
-use tile_ir::{Inst, Kernel, Op};
+use tile_ir::{Id, Inst, Kernel, Op, TensorId};
 
 /// The grid axes on which a load in a loop depends, one bit for each.
 pub struct LoadAxes {
     pub position: u8,
     /// Those of the lengths of the loops around it.
     pub length: u8,
+    pub has_loaded_length: bool,
 }
 
 /// `None` if each program needs a block of its own.
 pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -> Option<Order> {
     // A program that reads an atomic in a loop may wait for another, which must not be queued behind it.
+    // The parts of a split loop wait only for those that have started.
+    let is_own = |tensor: TensorId| cx.facts.workspace_start.is_none_or(|it| tensor.index() < it);
     let polls = |inst: &Inst| {
-        matches!(inst.op, Op::Atomic { .. })
+        matches!(inst.op, Op::Atomic { tensor, .. } if is_own(tensor))
             && inst.results.iter().any(|&old| !usage.users[old].is_empty())
     };
     let may_wait = |inst: &Inst| is_loop(inst) && is_or_holds(kernel, inst, polls);
@@ -39,7 +42,7 @@ pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -
     let plane = if cx.facts.workspace_start.is_some() {
         Plane::Plain
     } else if loads.iter().any(|load| load.length & 1 == 1) {
-        Plane::Paired
+        if loads.iter().any(|load| load.has_loaded_length) { Plane::Uneven } else { Plane::Paired }
     } else if follows_only(0) && follows_only(other) {
         let sizes = kernel.grid[0].zip(kernel.grid[other]);
         let is_tall =

@@ -6,7 +6,7 @@
 
 use super::Context;
 use crate::analysis::disjoint::is_disjoint_across;
-use crate::analysis::nesting::Nesting;
+use crate::analysis::nesting::{Nesting, find_all};
 use crate::layout::LANE_BITS;
 use crate::layout::shared::SWIZZLE_ALIGN_BYTES;
 use crate::plan::Plan;
@@ -25,12 +25,12 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     }
     let kernel = &scheduled.consumer.kernel;
     let (plan, nesting) = (cx.plan(scheduled), Nesting::of(kernel));
-    let (mut stores, mut accesses) = (Vec::new(), Table::<TensorId, usize>::default());
+    let (mut stores, mut is_produced) = (Vec::new(), Table::<TensorId, bool>::default());
     let (mut staged_bytes, mut last_stage_use, mut is_looped) =
         (0, 0, vec![false; scheduled.pipelines.len()]);
-    for partition in scheduled.producer.iter().chain([&scheduled.consumer]) {
-        partition.kernel.walk(Kernel::BODY, &mut |_, inst| {
-            inst.op.tensor().into_iter().for_each(|it| accesses[it] += 1)
+    if let Some(producer) = &scheduled.producer {
+        producer.kernel.walk(Kernel::BODY, &mut |_, inst| {
+            inst.op.tensor().into_iter().for_each(|it| is_produced[it] = true)
         });
     }
     kernel.walk(Kernel::BODY, &mut |id, inst| match (&inst.op, pipeline_of(inst)) {
@@ -46,7 +46,7 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
         _ => {}
     });
     let decided = Vec::from_iter(
-        stores.into_iter().map(|id| (id, panels_needed(&plan, &nesting, &accesses, id))),
+        stores.into_iter().map(|id| (id, panels_needed(&plan, &nesting, &is_produced, id))),
     );
 
     let stage_bytes: usize = scheduled.pipelines.iter().map(Pipeline::bytes).sum();
@@ -98,12 +98,14 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
 fn panels_needed(
     plan: &Plan,
     nesting: &Nesting,
-    accesses: &Table<TensorId, usize>,
+    is_produced: &Table<TensorId, bool>,
     id: InstId,
 ) -> std::result::Result<usize, Refusal> {
     let panels = plan.store_panels(&plan.kernel.insts[id])?;
     let moves_on = |repeat| is_disjoint_across(nesting, plan.kernel, id, repeat);
     require(nesting.loops(id).all(moves_on), Refusal::StoreMayRepeat)?;
-    require(accesses[panels.map.tensor] == 1, Refusal::OtherAccess)?;
+    let accesses = find_all(plan.kernel, |inst| inst.op.tensor() == Some(panels.map.tensor));
+    let is_alone = accesses.iter().all(|&other| other == id || nesting.are_exclusive(id, other));
+    require(is_alone && !is_produced[panels.map.tensor], Refusal::OtherAccess)?;
     Ok(panels.corners.len())
 }

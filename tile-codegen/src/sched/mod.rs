@@ -107,12 +107,20 @@ pub enum Plane {
     /// Causal load balancing. Under a causal mask later tiles have longer loops, so each block takes one
     /// from each end of axis 0.
     Paired,
+    /// The same, but the loops' lengths come from memory, so no fixed share would balance the blocks.
+    Uneven,
+}
+
+impl Plane {
+    pub fn is_paired(self) -> bool {
+        matches!(self, Plane::Paired | Plane::Uneven)
+    }
 }
 
 pub const CLUSTER_BLOCKS: usize = 2;
 
 /// Two blocks of a persistent kernel that run neighbouring programs. If the grid is odd along their axis,
-/// each works alone all the same.
+/// its last programs get spare partners.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
     pub axis: usize,

@@ -22,6 +22,7 @@ impl Display for Scheduled {
                 Plane::Plain => "plain".into(),
                 Plane::Banded(height) => format!("banded {height}"),
                 Plane::Paired => "paired".into(),
+                Plane::Uneven => "uneven".into(),
             };
             writeln!(f, "persistent {plane} outermost {outermost}")?;
         }

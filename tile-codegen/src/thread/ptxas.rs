@@ -119,6 +119,11 @@ impl Builder {
         let is_long = instructions > PINNED_WORK_RATIO * cycles.max(MIN_PINNED_CYCLES);
         self.effect(Val::Imm(is_long.into()), Opcode::Pmevent, &[0.into()]);
     }
+
+    /// Likewise for `griddepcontrol.wait`, which ptxas moves up past the arithmetic that could run before it.
+    pub fn pin_earlier_work(&mut self) {
+        self.effect(Val::TRUE, Opcode::Pmevent, &[0.into()]);
+    }
 }
 
 /// Whether ptxas sees a 32-bit negation in this instruction, which [`Builder::integer_max`] must know.

@@ -153,3 +153,58 @@ fn library_half() {
 fn library_single() {
     stress(|stress| [1, 64].into_iter().try_for_each(|m| library_product::<f32>(stress, m)));
 }
+
+/// Each row of the result is the first row of `x`, less the one that `permutation` picks.
+#[tile::jit(warps = 8)]
+fn pick_rows<M: Dim, N: Dim>(
+    permutation: &Tensor<f16, (M, M)>,
+    x: &Tensor<f16, (M, N)>,
+    out: &mut Tensor<f16, (M, N)>,
+) {
+    let (m, n) = (M::program_tile::<128>(0), N::program_tile::<128>(1));
+    let first = x.load((0, n)).cast::<f32>();
+    let mut sum = zeros::<f32, shape![128, 128]>();
+    for k in M::tiles::<64>() {
+        sum += dot(permutation.load((m, k)), x.load((k, n)));
+    }
+    out.store((m, n), (first - sum).cast());
+}
+
+/// Each launch reads what the one before wrote, and overwrites what that read. Short ones start early, the split ones
+/// share their merges, and the grids are odd along their clusters.
+#[test]
+fn a_chain_of_products() {
+    const STEPS: usize = 12;
+    stress(|stress| {
+        for (m, n) in [(384, 384), (640, 2944), (1152, 1152)] {
+            let source = |row: usize| (row * 7 + 1) % m;
+            let start = |row: usize, column: usize| element(row % 61, column % 67, 1);
+            let step = |x: Vec<i32>, _| {
+                Vec::from_iter((0..m * n).map(|at| x[at % n] - x[source(at / n) * n + at % n]))
+            };
+            let end =
+                (0..STEPS).fold(Vec::from_iter((0..m * n).map(|at| start(at / n, at % n))), step);
+            let dev = &stress.dev;
+            let permutation = matrix::<f16>(dev, [m, m], |row, k| i32::from(k == source(row)))?;
+            let (x, mut other) = (matrix::<f16>(dev, [m, n], start)?, dev.zeros([m, n])?);
+            let want = matrix::<f16>(dev, [m, n], |row, column| end[row * n + column])?;
+            for (schedule, splits) in [
+                (Schedule::Turns, 1),
+                (Schedule::Clusters, 1),
+                (Schedule::Turns, 2),
+                (Schedule::Turns, 5),
+            ] {
+                let config = pick_rows::Config { schedule, splits, ..Default::default() };
+                stress.expect(&format!("{m} × {n} {config:?}"), &want, |dev, out| {
+                    for turn in 0..STEPS / 2 {
+                        let from = if turn == 0 { &x } else { &*out };
+                        pick_rows(&permutation, from, &mut other).config(config).launch(dev)?;
+                        pick_rows(&permutation, &other, out).config(config).launch(dev)?;
+                    }
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    });
+}

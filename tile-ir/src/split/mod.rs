@@ -13,17 +13,20 @@
 //! }
 //! ```
 //!
-//! So no block waits for another, the result is the same whichever part ends last, and the counters are
-//! zero again for the next launch.
+//! So the result is the same whichever part ends last, and the counters are zero again for the next launch.
+//! One block reads slowly, so where the state is large the parts share the last two steps, in `slices`. No block
+//! ever waits for one that has not started: see `meeting`.
 
 mod build;
+mod meeting;
 mod merge;
+mod slices;
 mod softmax;
 mod state;
 mod task;
 mod workspace;
 
-use crate::{InstId, Kernel, Op, Result, Type, optimize};
+use crate::{BinaryOp, Error, InstId, Kernel, Op, Result, Type, optimize};
 use state::Merge;
 use std::fmt;
 
@@ -35,6 +38,9 @@ pub const MAX_SIDE: usize = 1 << 16;
 pub const MAX_PARTS: usize = 256;
 /// The most programs that it splits, and so the number of its counters.
 pub const MAX_SPLIT_PROGRAMS: usize = 1 << 14;
+
+/// The most slices in which its parts share a merge.
+pub const MAX_SLICES: usize = 8;
 
 /// The names of the parameters that a split kernel gains start with this.
 pub const WORKSPACE_PREFIX: &str = "__split_";
@@ -117,6 +123,15 @@ pub struct Splittable {
     merges: Vec<Merge>,
 }
 
+/// How the parts' states are merged.
+#[derive(Clone, Copy)]
+pub struct Merging {
+    /// 1, or a power of two up to [`Splittable::most_slices`].
+    pub slices: usize,
+    /// A block loads so many states, or slices of them, at once.
+    pub batch: usize,
+}
+
 /// A kernel that runs [`Tasks`].
 pub struct Split {
     /// It is optimised. After its own tensors it takes the counters, which are `u32` and must be zero, and
@@ -143,9 +158,20 @@ impl Splittable {
         carried.map(|&it| self.kernel.ty(it).count() * self.kernel.elem(it).bytes()).sum()
     }
 
-    /// The last part loads this many others' states at once, before it merges them.
-    pub fn split(&self, batch: usize) -> Result<Split> {
-        let Split { kernel, state } = build::split(self, batch)?;
+    /// In how many slices the merge and the code after it can run. That takes a loop of sums.
+    pub fn most_slices(&self) -> Result<usize> {
+        let are_sums = self.merges.iter().all(|it| *it == Merge::Fold(BinaryOp::Add));
+        let mut slices = if are_sums { MAX_SLICES } else { 1 };
+        while slices > 1 && build::split(self, Merging { slices, batch: 1 })?.is_none() {
+            slices /= 2;
+        }
+        Ok(slices)
+    }
+
+    /// The split kernel.
+    pub fn split(&self, merging: Merging) -> Result<Split> {
+        let refused = || Error::Internal { pass: "split", message: "too many slices".into() };
+        let Split { kernel, state } = build::split(self, merging)?.ok_or_else(refused)?;
         Ok(Split { kernel: optimize::finish(&optimize::simplify(&kernel)?)?, state })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{MAX_SIDE, MAX_SPLIT_PROGRAMS, MAX_TASKS, WORKSPACE_PREFIX};
 use crate::BinaryOp::{self, Add, Div, Max, Min, Mul, Rem, Sub};
-use crate::{Builder, CompareOp, ElemType, Inst, Op, ScalarParam, Value, Values};
+use crate::{Builder, CompareOp, ElemType, Inst, Op, Rewriter, ScalarParam, Value, Values};
 
 /// Programs run in bands of this many along axis 0, so that those of a wave share operands in the L2 cache.
 const BAND: i64 = 16;
@@ -80,6 +80,15 @@ impl Task {
             Op::NumPrograms(axis) => Some(Values::from_elem(self.grid[axis], 1)),
             _ => None,
         }
+    }
+
+    /// Copies an instruction of the old kernel, as this task's program runs it.
+    pub fn copy(&self, r: &mut Rewriter, inst: &Inst) {
+        let args = r.get_all(&inst.args);
+        let results = self
+            .replace(inst)
+            .unwrap_or_else(|| r.copy(inst, &args, &mut |_, it, _| self.replace(it)));
+        r.bind(&inst.results, &results);
     }
 
     /// The bounds of this part's iterations, and how many parts of its program have any, or else 1.

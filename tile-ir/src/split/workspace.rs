@@ -1,13 +1,15 @@
-//! Writes how the parts of a program meet: each stores its state, and the last to arrive merges them all.
+//! Writes how each part stores its state in the workspace, and how the states are read back and merged.
 
 use super::build::{State, open_loop};
 use super::merge::merge;
+use super::slices::Slice;
+use super::state::Merge;
 use super::task::{Task, with, within};
-use super::{MAX_SPLIT_PROGRAMS, MAX_TASKS, WORKSPACE_PREFIX};
-use crate::BinaryOp::{self, Add, Mul};
+use super::{MAX_SPLIT_PROGRAMS, MAX_TASKS, Merging, WORKSPACE_PREFIX};
+use crate::BinaryOp::{Add, Mul};
 use crate::{
-    AtomicOp, Builder, CompareOp, ElemType, Extent, Inst, Kernel, Op, Ordering, TensorId,
-    TensorParam, Type, Value, Values,
+    Builder, CompareOp, ElemType, Extent, Inst, Kernel, Op, TensorId, TensorParam, Type, Value,
+    Values,
 };
 
 /// Tensor cores hold a product in fragments of 16 × 8. Stored in this order of `[blocks of rows, halves, rows,
@@ -15,8 +17,10 @@ use crate::{
 const FRAGMENT_ORDER: [usize; 6] = [0, 3, 2, 4, 1, 5];
 const FRAGMENT_ORDER_UNDONE: [usize; 6] = [0, 4, 2, 1, 3, 5];
 
-pub(super) struct Workspace {
-    arrivals: TensorId,
+pub(super) struct Workspace<'a> {
+    task: &'a Task,
+    state: &'a State,
+    batch: usize,
     slots: Vec<Slot>,
 }
 
@@ -45,14 +49,17 @@ impl Slot {
     }
 }
 
-impl Workspace {
-    pub fn declare(kernel: &mut Kernel, state: &[Value]) -> Workspace {
-        let arrivals =
-            add_tensor(kernel, "arrivals", MAX_SPLIT_PROGRAMS, &Type::scalar(ElemType::U32));
+pub(super) fn declare_counters(kernel: &mut Kernel) -> TensorId {
+    add_tensor(kernel, "arrivals", MAX_SPLIT_PROGRAMS, &Type::scalar(ElemType::U32))
+}
+
+impl<'a> Workspace<'a> {
+    pub fn declare(kernel: &mut Kernel, task: &'a Task, state: &'a State, how: Merging) -> Self {
         let slot = |(at, &value): (usize, &Value)| {
             let ty = kernel.ty(value).clone();
-            let is_product =
-                kernel.insts.iter().any(|(_, inst)| gives_fragments(kernel, inst, &ty));
+            // A slice is merged in a layout of its own, which suits the stores after the loop.
+            let is_product = how.slices == 1
+                && kernel.insts.iter().any(|(_, inst)| gives_fragments(kernel, inst, &ty));
             let matrix = <[usize; 2]>::try_from(&ty.shape[..]).ok();
             let matrix =
                 matrix.filter(|[rows, columns]| is_product && rows % 16 == 0 && columns % 8 == 0);
@@ -65,86 +72,90 @@ impl Workspace {
                 matrix,
             }
         };
-        Workspace { arrivals, slots: state.iter().enumerate().map(slot).collect() }
+        let slots = state.values.iter().enumerate().map(slot).collect();
+        Workspace { task, state, batch: how.batch, slots }
     }
 
     pub fn types(&self) -> Vec<Type> {
         self.slots.iter().map(|slot| slot.stored.clone()).collect()
     }
 
-    /// Gives whether this block has its program's whole state, and if so that state.
-    pub fn meet(
-        &self,
-        b: &mut Builder,
-        task: &Task,
-        parts: Value,
-        state: &State,
-        batch: usize,
-    ) -> (Value, Values) {
-        let (zero, one, yes) = (b.index(0), b.index(1), b.int(ElemType::Bool, 1));
-        let has_iterations = b.compare(CompareOp::Lt, task.part, parts);
-        let has_partners = b.compare(CompareOp::Gt, parts, one);
-        let meets = b.binary(BinaryOp::And, has_iterations, has_partners);
-
-        b.open(&[]);
-        for (slot, &value) in self.slots.iter().zip(&state.values) {
-            let value = slot.pack(b, value);
-            let args = [&Self::place(b, task, task.part, value)[..], &[yes, value]].concat();
+    pub fn store(&self, b: &mut Builder) {
+        for (slot, &value) in self.slots.iter().zip(&self.state.values) {
+            let (value, yes) = (slot.pack(b, value), b.int(ElemType::Bool, 1));
+            let args = [&self.place(b, self.task.part, value)[..], &[yes, value]].concat();
             b.push(Op::Store(slot.tensor), &args, &[]);
         }
-        let atomic = |op, ordering| Op::Atomic { tensor: self.arrivals, op, ordering };
-        let [none, own] = [0, 1].map(|count| b.int(ElemType::U32, count));
-        let before = b.op(atomic(AtomicOp::Add, Ordering::AcqRel), &[task.counter, yes, own]);
-        let before = b.cast(before, ElemType::I64);
-        let arrived = b.binary(Add, before, one);
-        let is_last = b.compare(CompareOp::Eq, arrived, parts);
-        b.push(atomic(AtomicOp::Store, Ordering::Relaxed), &[task.counter, is_last, none], &[]);
-        let count = b.select(is_last, parts, zero);
-        let mut merged = self.merge_parts(b, task, count, state, batch);
-        merged.push(is_last);
-        let alone = [&state.values[..], &[has_iterations]].concat();
-        let arms = [b.close(&merged), b.region(&[], |_, _| alone.into())];
-        let mut results = b.push(Op::If, &[meets], &arms);
-        (results.pop().unwrap_or(yes), results)
     }
 
-    fn merge_parts(
+    /// The state after the first `count` parts.
+    pub fn merge(&self, b: &mut Builder, count: Value) -> Values {
+        let State { merges, neutral, .. } = self.state;
+        self.fold(b, count, (merges, neutral), &|b, part, exists| {
+            let load = |(slot, &fill): (&Slot, &Value)| {
+                let fill = slot.pack(b, fill);
+                let args = [&self.place(b, part, fill)[..], &[exists, fill]].concat();
+                let stored = b.op(Op::Load(slot.tensor), &args);
+                slot.unpack(b, stored)
+            };
+            self.slots.iter().zip(neutral).map(load).collect()
+        })
+    }
+
+    /// The same for a slice of one sum.
+    pub fn merge_slice(
         &self,
         b: &mut Builder,
-        task: &Task,
         count: Value,
-        state: &State,
-        batch: usize,
+        slot: usize,
+        slice: Slice,
+        axis: usize,
+    ) -> Value {
+        let (Slot { tensor, stored, .. }, merges) =
+            (&self.slots[slot], &self.state.merges[slot..=slot]);
+        let (shape, minus_zero) = (slice.shape(&stored.shape, axis), b.float(stored.elem, -0.0));
+        let fill = b.broadcast(minus_zero, &shape);
+        self.fold(b, count, (merges, &[fill]), &|b, part, exists| {
+            let mut args = self.place(b, part, fill);
+            let (positions, sides) =
+                (slice.positions(b, stored.shape[axis]), b.kernel.shape(args[1 + axis]).clone());
+            args[1 + axis] = b.reshape(positions, &sides);
+            args.extend([exists, fill]);
+            b.push(Op::Load(*tensor), &args, &[])
+        })[0]
+    }
+
+    /// Merges in the order of the parts. `load` gives one's values, or neutral ones if it does not exist.
+    fn fold(
+        &self,
+        b: &mut Builder,
+        count: Value,
+        (merges, neutral): (&[Merge], &[Value]),
+        load: &dyn Fn(&mut Builder, Value, Value) -> Values,
     ) -> Values {
-        let args = [&[b.index(0), count, b.index(batch as i64)], &state.neutral[..]].concat();
-        let params = open_loop(b, &state.neutral);
-        let mut load = |turn: usize| -> Values {
+        let args = [&[b.index(0), count, b.index(self.batch as i64)], neutral].concat();
+        let params = open_loop(b, neutral);
+        let load = |turn: usize| {
             let part = with(b, Add, params[0], turn as i64);
             let exists = if turn == 0 {
                 b.int(ElemType::Bool, 1)
             } else {
                 b.compare(CompareOp::Lt, part, count)
             };
-            let load = |(slot, &fill): (&Slot, &Value)| {
-                let fill = slot.pack(b, fill);
-                let args = [&Self::place(b, task, part, fill)[..], &[exists, fill]].concat();
-                let stored = b.op(Op::Load(slot.tensor), &args);
-                slot.unpack(b, stored)
-            };
-            self.slots.iter().zip(&state.neutral).map(load).collect()
+            load(b, part, exists)
         };
-        let loaded = Vec::from_iter((0..batch).map(&mut load));
+        let loaded = Vec::from_iter((0..self.batch).map(load));
         let merged = loaded
             .iter()
-            .fold(Values::from(&params[1..]), |all, part| merge(b, &state.merges, &all, part));
+            .fold(Values::from(&params[1..]), |all, part| merge(b, merges, &all, part));
         let body = b.close(&merged);
         b.push(Op::For, &args, &[body])
     }
 
     /// The indices of a part's tile, which is like this one.
-    fn place(b: &mut Builder, task: &Task, part: Value, tile: Value) -> Values {
-        let row = b.binary(Mul, part, task.split_programs);
-        let row = b.binary(Add, row, task.counter);
+    fn place(&self, b: &mut Builder, part: Value, tile: Value) -> Values {
+        let row = b.binary(Mul, part, self.task.split_programs);
+        let row = b.binary(Add, row, self.task.counter);
         let (row, shape) = (within(b, row, 0, MAX_TASKS - 1), b.kernel.shape(tile).clone());
         [row].into_iter().chain((0..shape.len()).map(|axis| b.positions(&shape, axis))).collect()
     }

@@ -82,16 +82,21 @@ pub(crate) fn params(
 }
 
 /// The blocks that run a grid of programs, on a card that holds `resident` at once. The code was
-/// compiled for the facts of this grid. `dispatch` in `export/launcher.c` does the same.
+/// compiled for the facts of this grid. `dispatch` in `export/launcher.c` does the same, but deals out uneven programs as others.
 #[inline]
 pub(crate) fn blocks(output: &Output, grid: Grid, resident: usize) -> [u32; 3] {
     let programs = || grid.sides().into_iter().product::<u64>();
     let mut blocks = if let (Grid::Tasks(count), Some(_)) = (grid, output.persistent) {
         [count.min(resident.max(1) as u64), 1, 1]
     } else if let Some(at_a_time) = output.persistent {
-        // The fewest blocks that finish in the fewest waves.
-        let tasks = programs().div_ceil(at_a_time as u64);
-        [tasks.div_ceil(tasks.div_ceil(resident.max(1) as u64)), 1, 1]
+        let (tasks, resident) = (programs().div_ceil(at_a_time as u64), resident.max(1) as u64);
+        // The fewest blocks that finish in the fewest waves. But each cluster may have a spare.
+        let count = match output.cluster {
+            _ if output.is_uneven => tasks,
+            1 => tasks.div_ceil(tasks.div_ceil(resident)),
+            _ => resident.min(tasks * output.cluster as u64),
+        };
+        [count, 1, 1]
     } else if output.takes_grid() {
         // Rows of equal length, which leaves fewer spare blocks than there are rows.
         let rows = programs().div_ceil(MAX_BLOCKS[0]);

@@ -1,7 +1,7 @@
 //! A kernel compiled for a target, and the report on it.
 
 use crate::Result;
-use crate::compile::variant::Variant;
+use crate::compile::variant::{Parts, Variant};
 use std::fmt;
 use tile_codegen::{Note, NoteKind, Output, Target};
 use tile_ir::split::WORKSPACE_PREFIX;
@@ -28,7 +28,8 @@ impl Compiled {
         target: Target,
     ) -> Result<Compiled> {
         let (mut compiled, refusal) =
-            variant.build_parts(parts, grid, |code| Compiled::of(code, target))?;
+            variant
+                .build_parts(Parts::on_any_card(parts), grid, |code| Compiled::of(code, target))?;
         if parts > 1 {
             let notes = &mut compiled.output.notes;
             // How the parts meet is not the user's to change.

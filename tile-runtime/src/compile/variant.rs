@@ -14,13 +14,13 @@ use crate::error::fail;
 use crate::files::disk::Slot;
 use crate::model::demand::Demand;
 use crate::model::last::LastAnswer;
-use crate::model::waves::merge_batch;
+use crate::model::merge;
 use crate::{Error, ErrorKind, Result, Stream, environment, knobs, lock};
 use std::fmt::Display;
 use std::sync::{Mutex, OnceLock};
 use tile_codegen::{Facts, GridFacts, MAX_PROGRAMS, Options, Output, Target};
 use tile_ir::debug::Log;
-use tile_ir::split::{Refusal, Split, Splittable};
+use tile_ir::split::{MAX_SLICES, Merging, Refusal, Split, Splittable};
 use tile_ir::{Generic, Id, Kernel, Op, Request, Type};
 
 /// A verified kernel, and all that its code depends on but the device.
@@ -33,13 +33,53 @@ pub(crate) struct Variant {
     program: OnceLock<Result<Program>>,
     building: Mutex<()>,
     /// The same, for each combination of the facts that [`Variant::fitted`] adds.
-    fitted: [OnceLock<Box<Variant>>; 7],
+    fitted: [OnceLock<Box<Variant>>; 23],
     perturbed: OnceLock<Result<Box<Variant>>>,
     demand: OnceLock<Demand>,
     pub(crate) last_parts: LastAnswer,
-    split: OnceLock<Result<std::result::Result<Box<Variant>, Refusal>>>,
+    splits: OnceLock<Result<std::result::Result<Box<Splits>, Refusal>>>,
     /// If it is itself a split kernel, what a part hands on. Its IR is then optimised already.
     pub(crate) split_state: Option<Vec<Type>>,
+}
+
+/// Into how many parts a launch splits the programs of its last wave, and on what card.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts {
+    pub(crate) count: u64,
+    pub(crate) multiprocessors: usize,
+}
+
+impl Parts {
+    /// Code that is built for no card in particular suits an H100.
+    pub(crate) fn on_any_card(count: u64) -> Parts {
+        Parts { count, multiprocessors: 132 }
+    }
+}
+
+type Splitting<'a> = std::result::Result<&'a Variant, Refusal>;
+
+/// The ways to split a variant's first loop.
+pub(crate) struct Splits {
+    source: Splittable,
+    state_bytes: usize,
+    most_slices: usize,
+    /// How many blocks the model expects a multiprocessor to hold.
+    resident: u64,
+    /// For 1, 2, 4 and so on slices.
+    variants: [OnceLock<Result<Variant>>; MAX_SLICES.ilog2() as usize + 1],
+}
+
+impl Splits {
+    fn of(source: Splittable, resident: u64) -> Result<Box<Splits>> {
+        let (state_bytes, most_slices) = (source.state_bytes(), source.most_slices()?);
+        Ok(Box::new(Splits {
+            source,
+            state_bytes,
+            most_slices,
+            resident,
+            variants: Default::default(),
+        }))
+    }
 }
 
 /// A kernel after the passes that all devices share.
@@ -65,7 +105,7 @@ impl Variant {
 
     fn unbuilt(kernel: Kernel, facts: Facts, options: Options) -> Variant {
         let (constants, program, building, fitted, perturbed) = Default::default();
-        let (demand, last_parts, split, split_state) = Default::default();
+        let (demand, last_parts, splits, split_state) = Default::default();
         Variant {
             kernel,
             facts,
@@ -77,7 +117,7 @@ impl Variant {
             perturbed,
             demand,
             last_parts,
-            split,
+            splits,
             split_state,
         }
     }
@@ -102,18 +142,43 @@ impl Variant {
 
     /// The same with its first loop split among blocks, or why a launch with this grid cannot have that.
     #[inline]
-    pub(crate) fn split(&self, grid: [u64; 3]) -> Result<std::result::Result<&Variant, Refusal>> {
+    pub(crate) fn split(&self, parts: Parts, grid: [u64; 3]) -> Result<Splitting<'_>> {
+        self.split_in_slices(grid, |splits| {
+            let wave = parts.multiprocessors as u64 * splits.resident;
+            let programs = grid.iter().product::<u64>();
+            let is_one_wave =
+                (programs - split::whole_programs(programs, wave)) * parts.count <= wave;
+            merge::slices(splits.state_bytes, parts.count, is_one_wave)
+        })
+    }
+
+    /// The same, with a merge in at most so many slices.
+    #[inline]
+    pub(crate) fn split_in_slices(
+        &self,
+        grid: [u64; 3],
+        slices: impl FnOnce(&Splits) -> usize,
+    ) -> Result<Splitting<'_>> {
         if self.facts.lists.is_some() {
             return Ok(Err(Refusal::Lists));
         } else if !split::fits(grid) {
             return Ok(Err(Refusal::Grid));
         }
-        let split = || match Splittable::of(&self.kernel)? {
-            Ok(source) => Ok(Ok(Box::new(self.with_split(&source)?))),
+        let examine = || match Splittable::of(&self.kernel)? {
+            Ok(source) => Splits::of(source, self.demand().resident(&self.options)).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         };
-        let split = self.split.get_or_init(split).as_ref().map_err(Error::clone)?;
-        Ok(split.as_deref().map_err(|refusal| *refusal))
+        let splits = match self.splits.get_or_init(examine).as_ref().map_err(Error::clone)? {
+            Ok(splits) => splits,
+            Err(refusal) => return Ok(Err(*refusal)),
+        };
+        let slices = slices(splits).min(splits.most_slices);
+        let variant = &splits.variants[slices.ilog2() as usize];
+        variant
+            .get_or_init(|| self.with_split(splits, slices))
+            .as_ref()
+            .map(Ok)
+            .map_err(Error::clone)
     }
 
     /// Builds the code for a launch that asks for so many parts. If that asks in vain, it builds the
@@ -121,14 +186,14 @@ impl Variant {
     #[inline]
     pub(crate) fn build_parts<'a, T>(
         &'a self,
-        parts: u64,
+        parts: Parts,
         grid: [u64; 3],
         build: impl Fn(&'a Variant) -> Result<T>,
     ) -> Result<(T, Option<Refusal>)> {
-        if parts <= 1 {
+        if parts.count <= 1 {
             return Ok((build(self)?, None));
         }
-        let refusal = match self.split(grid)?.map(&build) {
+        let refusal = match self.split(parts, grid)?.map(&build) {
             Ok(Err(error)) if error.kind() == ErrorKind::Limit => Refusal::Resources,
             Ok(built) => return Ok((built?, None)),
             Err(refusal) => refusal,
@@ -136,10 +201,10 @@ impl Variant {
         Ok((build(self)?, Some(refusal)))
     }
 
-    fn with_split(&self, source: &Splittable) -> Result<Variant> {
+    fn with_split(&self, splits: &Splits, slices: usize) -> Result<Variant> {
         let has_dots = self.kernel.insts.iter().any(|(_, inst)| matches!(inst.op, Op::Dot(_)));
-        let Split { kernel, state } =
-            source.split(merge_batch(source.state_bytes(), self.options.warps, has_dots))?;
+        let batch = merge::batch(splits.state_bytes, slices, self.options.warps, has_dots);
+        let Split { kernel, state } = splits.source.split(Merging { slices, batch })?;
         dump(&kernel, "split");
         let mut variant = self.with_kernel(kernel);
         split::add_facts(&mut variant.facts, &state);
@@ -149,7 +214,7 @@ impl Variant {
     /// Adds the facts that are known only once a kernel is traced: whether the tiles that take an
     /// axis whole are that axis's padded size (`snug`), and how large its grid is.
     pub(crate) fn fitted(mut self, dims: &[usize], grid: [u64; 3]) -> Variant {
-        self.facts.grid = GridFacts::of(grid);
+        self.facts.grid = GridFacts::of(grid, &self.options);
         if self.is_snug(dims) {
             self.facts = self.facts.with_snug(&self.kernel.limits);
         }
@@ -165,9 +230,10 @@ impl Variant {
     /// As [`Variant::fitted`], for one that serves many launches.
     #[inline]
     pub(crate) fn fitting(&self, dims: &[usize], grid: [u64; 3]) -> &Variant {
-        let GridFacts { is_folded, is_huge } = GridFacts::of(grid);
+        let GridFacts { is_folded, is_huge, odd_axis } = GridFacts::of(grid, &self.options);
         let facts = [self.is_snug(dims), is_folded, is_huge];
-        let bits = facts.into_iter().fold(0, |bits, fact| bits << 1 | usize::from(fact));
+        let first = odd_axis.map_or(0, |axis| axis + 1);
+        let bits = facts.into_iter().fold(first, |bits, fact| bits << 1 | usize::from(fact));
         let Some(slot) = bits.checked_sub(1) else { return self };
         let fit = || Box::new(self.with_kernel(self.kernel.clone()).fitted(dims, grid));
         self.fitted[slot].get_or_init(fit)

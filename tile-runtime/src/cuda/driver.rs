@@ -49,6 +49,37 @@ pub(super) struct KernelNode {
     pub(super) extra: *const c_void,
 }
 
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(super) struct LaunchConfig {
+    pub(super) grid: [u32; 3],
+    pub(super) block: [u32; 3],
+    pub(super) shared_bytes: u32,
+    pub(super) stream: Handle,
+    pub(super) attributes: *const LaunchAttribute,
+    pub(super) count: u32,
+}
+
+/// `CUlaunchAttribute`.
+#[repr(C)]
+pub(super) struct LaunchAttribute {
+    id: u32,
+    value: [u64; 8],
+}
+
+impl LaunchAttribute {
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
+    pub(super) const EARLY_START: Self = LaunchAttribute { id: 6, value: [1, 0, 0, 0, 0, 0, 0, 0] };
+}
+
+/// `cuLaunchKernelEx`.
+pub(super) type LaunchWithAttributes = unsafe extern "C" fn(
+    config: *const LaunchConfig,
+    function: Handle,
+    params: *const *const u64,
+    extra: *const c_void,
+) -> Status;
+
 /// `cuTensorMapEncodeTiled`.
 type EncodeTensorMap = unsafe extern "C" fn(
     map: *mut super::tensor_map::Encoded,
@@ -95,6 +126,8 @@ macro_rules! entry_points {
             pub(super) encode_tensor_map: Option<EncodeTensorMap>,
             /// Likewise.
             pub(super) libraries: Option<Libraries>,
+            /// From CUDA 12.3 on, since earlier drivers cannot capture a launch that starts early.
+            pub(super) launch_with_attributes: Option<LaunchWithAttributes>,
             /// From CUDA 12.5 on.
             pub(super) stream_contexts: Option<StreamContexts>,
             $(pub(super) $name: unsafe extern "C" fn($($arg: $ty),*) -> Status,)*
@@ -106,11 +139,12 @@ macro_rules! entry_points {
                 unsafe {
                     let encode_tensor_map = symbol("cuTensorMapEncodeTiled").ok();
                     let stream_contexts = symbol("cuStreamGetCtx_v2").ok();
+                    let launch_with_attributes = symbol("cuLaunchKernelEx").ok().filter(|_| version >= 12030);
                     let libraries = || {
                         let (load, module) = (symbol("cuLibraryLoadData").ok()?, symbol("cuLibraryGetModule").ok()?);
                         Some(Libraries { load, module, unload: symbol("cuLibraryUnload").ok()? })
                     };
-                    Ok(Driver { version, encode_tensor_map, libraries: libraries(), stream_contexts, $($name: symbol(stringify!($name))?,)* })
+                    Ok(Driver { version, encode_tensor_map, libraries: libraries(), launch_with_attributes, stream_contexts, $($name: symbol(stringify!($name))?,)* })
                 }
             }
         }

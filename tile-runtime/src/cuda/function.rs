@@ -1,6 +1,6 @@
 //! From PTX to a loaded function, and its launch.
 
-use super::driver::Handle;
+use super::driver::{Handle, LaunchAttribute, LaunchConfig};
 use super::module::Module;
 use super::{Context, MAP_WORDS, Queue, blocking_call};
 use crate::error::fail;
@@ -24,6 +24,7 @@ pub(crate) struct Function {
     pub(super) handle: Handle,
     pub(super) threads: u32,
     pub(super) shared_bytes: u32,
+    may_start_early: bool,
     /// How many of its blocks the card holds at once.
     pub(crate) resident: usize,
     pub(crate) usage: Usage,
@@ -55,6 +56,7 @@ impl Function {
             handle: Handle::NULL,
             threads: output.threads as u32,
             shared_bytes: output.shared_bytes as u32,
+            may_start_early: output.may_start_early,
             resident: 0,
             usage: Usage::default(),
         };
@@ -147,11 +149,26 @@ impl Function {
         let mut pointers = Pointers::new();
         point_at(params, maps, &mut pointers);
         let (driver, Function { handle, threads, shared_bytes, .. }) = (queue.enter()?, self);
-        // SAFETY: the caller's promise. The driver copies the parameters before it returns.
-        let status = unsafe {
-            let (params, extra) = (pointers.as_ptr(), ptr::null());
+        let (params, extra) = (pointers.as_ptr(), ptr::null());
+        let status = if let Some(launch) =
+            driver.launch_with_attributes.filter(|_| self.may_start_early)
+        {
+            let config = LaunchConfig {
+                grid: [x, y, z],
+                block: [*threads, 1, 1],
+                shared_bytes: *shared_bytes,
+                stream: queue.handle,
+                attributes: &LaunchAttribute::EARLY_START,
+                count: 1,
+            };
+            // SAFETY: as below, and the code touches no memory until the kernel before it has ended.
+            unsafe { launch(&config, *handle, params, extra) }
+        } else {
             let launch = driver.cuLaunchKernel;
-            launch(*handle, x, y, z, *threads, 1, 1, *shared_bytes, queue.handle, params, extra)
+            // SAFETY: the caller's promise. The driver copies the parameters before it returns.
+            unsafe {
+                launch(*handle, x, y, z, *threads, 1, 1, *shared_bytes, queue.handle, params, extra)
+            }
         };
         driver.check(status, "the launch")
     }

@@ -7,7 +7,7 @@ use super::format::checksum;
 use super::manifest::{Argument, Check, Grid, Manifest, Map, Split, Test, Value};
 use crate::backend::operands::Operands;
 use crate::backend::split;
-use crate::compile::variant::Variant;
+use crate::compile::variant::{Parts, Variant};
 use crate::error::fail;
 use crate::kernel::bind::Bound;
 use crate::kernel::call;
@@ -45,13 +45,14 @@ pub(super) fn describe(
     let (evaluated, mut operands) = (bound.evaluate(config), Operands::default());
     bound.operands(&evaluated.generics, &mut operands)?;
     let parts = Knobs::of(config).splits as u32;
-    let ((code, output), _) = variant.build_parts(parts.into(), grid, |code| {
-        let optimized = code.optimize()?;
-        if optimized.has_log() {
-            fail!(Kernel, "it prints or asserts, and only Tile's own launch reads that back");
-        }
-        Ok((code, code.generate(&optimized, target)?))
-    })?;
+    let ((code, output), _) =
+        variant.build_parts(Parts::on_any_card(parts.into()), grid, |code| {
+            let optimized = code.optimize()?;
+            if optimized.has_log() {
+                fail!(Kernel, "it prints or asserts, and only Tile's own launch reads that back");
+            }
+            Ok((code, code.generate(&optimized, target)?))
+        })?;
 
     let (definition, kernel) = (bound.definition(), &variant.kernel);
     let call = Call::new(bound, kernel, &operands);
@@ -312,7 +313,9 @@ impl<'a> Call<'a> {
                 match facts {
                     StrideFacts::Zero => checks.add(stride, Test::Steps(0), COMPILED),
                     StrideFacts::Unit => checks.add(stride, Test::Steps(1), COMPILED),
-                    StrideFacts::Record(len) => checks.add(stride, Test::Steps(len.into()), COMPILED),
+                    StrideFacts::Record(len) => {
+                        checks.add(stride, Test::Equals(Value::Constant(len.into())), COMPILED)
+                    }
                     StrideFacts::Other { align_log2, small } => {
                         if is_mapped {
                             checks.add(stride, Test::Within(0, MAX_MAPPED_STRIDE), MAPPED);

@@ -333,8 +333,8 @@ static tile_status encode(tensor_map *map, const tile_tensor *tensor, int elem_b
 #endif
 
 /* A kernel that takes the grid's sizes as parameters finds its programs itself. If it is persistent, it
- * gets the fewest blocks that finish in the fewest waves, in whole clusters. If not, it gets a block for each program, in
- * rows of equal length that keep within CUDA's limits. */
+ * gets the fewest blocks that finish in the fewest waves, but in clusters a spare for each program too. If not,
+ * it gets a block for each program, in rows of equal length that keep within CUDA's limits. */
 HELPER tile_status dispatch(const tile_loaded *loaded, void *stream, const int64_t programs[3], void **params,
                             tile_error *error) {
     int64_t x = programs[0], y = programs[1], z = programs[2];
@@ -344,7 +344,8 @@ HELPER tile_status dispatch(const tile_loaded *loaded, void *stream, const int64
                     MAX_PROGRAMS, PERSISTENT ? ", so export from a larger grid" : "");
     if (PERSISTENT > 0) {
         int64_t tasks = tiles(x * y * z, PERSISTENT);
-        x = tiles(tiles(tasks, tiles(tasks, loaded->resident_blocks)), CLUSTER) * CLUSTER;
+        int64_t most = loaded->resident_blocks < tasks * CLUSTER ? loaded->resident_blocks : tasks * CLUSTER;
+        x = CLUSTER == 1 ? tiles(tasks, tiles(tasks, most)) : tiles(most, CLUSTER) * CLUSTER;
         y = z = 1;
     } else if (TAKES_GRID) {
         int64_t all = x * y * z, rows = tiles(all, INT32_MAX);

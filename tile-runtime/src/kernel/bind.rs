@@ -191,7 +191,10 @@ impl<'a> Bound<'a> {
                 let generics = self.definition().generics;
                 let is_fixed = |axis: &&Axis| !matches!(**axis, Axis::Generic(at) if generics[at].class == Class::Dim);
                 let fixed = param.axes.unwrap_or_default().iter().rev().take_while(is_fixed);
-                Some(Tensor { fixed_axes: fixed.count() as u8, ..arg.tensor(param.axes.is_none())? })
+                Some(Tensor {
+                    fixed_axes: fixed.count() as u8,
+                    ..arg.tensor(param.axes.is_none())?
+                })
             }
         }
     }

@@ -5,7 +5,7 @@
 use crate::backend::execute::Job;
 use crate::backend::operands::Operands;
 use crate::backend::program::Program;
-use crate::compile::variant::Variant;
+use crate::compile::variant::{Parts, Variant};
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Key;
 use crate::kernel::definition::Evaluated;
@@ -22,15 +22,16 @@ use tile_codegen::Options;
 pub(crate) struct Traced {
     pub(crate) variant: &'static Variant,
     pub(crate) grid: [u64; 3],
-    /// Into how many parts the programs of the last wave are split. With more than 1, the variant can be.
-    pub(crate) parts: u64,
+    /// With more than one, the variant can be split.
+    pub(crate) parts: Parts,
 }
 
 impl Traced {
     /// The variant whose code runs.
     #[inline]
     pub(crate) fn code(&self) -> &'static Variant {
-        let split = (self.parts > 1).then(|| self.variant.split(self.grid).ok()?.ok());
+        let split =
+            (self.parts.count > 1).then(|| self.variant.split(self.parts, self.grid).ok()?.ok());
         split.flatten().unwrap_or(self.variant)
     }
 }
@@ -43,8 +44,8 @@ pub(crate) fn parts(
     stream: &Stream,
     operands: &Operands,
     grid: [u64; 3],
-) -> Result<u64> {
-    let parts = match (splits, stream.queue()) {
+) -> Result<Parts> {
+    let count = match (splits, stream.queue()) {
         (0, Some(queue)) if !variant.demand().loops.is_empty() => {
             let (demand, multiprocessors) = (variant.demand(), queue.context.multiprocessors);
             let ask = || {
@@ -55,7 +56,15 @@ pub(crate) fn parts(
         (2.., _) if stream.target().is_some() => splits as u64,
         _ => 1,
     };
-    Ok(if parts > 1 && variant.split(grid)?.is_ok() { parts } else { 1 })
+    let parts = match stream.queue() {
+        Some(queue) => Parts { count, multiprocessors: queue.context.multiprocessors },
+        None => Parts::on_any_card(count),
+    };
+    Ok(if count > 1 && variant.split(parts, grid)?.is_err() {
+        Parts { count: 1, ..parts }
+    } else {
+        parts
+    })
 }
 
 /// The compiler's options for a configuration on a stream's device.
@@ -149,7 +158,7 @@ impl Bound<'_> {
         let build =
             |code: &'static Variant| code.built().unwrap_or_else(|| self.compile(stream, code));
         let (program, refusal) = traced.variant.build_parts(traced.parts, traced.grid, build)?;
-        let parts = if refusal.is_some() { 1 } else { traced.parts };
+        let parts = if refusal.is_some() { 1 } else { traced.parts.count };
         Ok(Job { parts, ..Job::new(program, traced.grid) })
     }
 

@@ -125,10 +125,16 @@ pub fn load<'a>(
         fail!(Argument, "the grid {grid:?} is larger than the kernel's own, which is {sized:?}");
     }
     let parts = call::parts(&variant, launch.splits.max(1), stream, &operands, grid)?;
-    let variant = if parts > 1 { variant.split(grid)?.unwrap_or(&variant) } else { &variant };
+    // Test kernels are small, and should have their merges sliced all the same.
+    let slices = |_: &_| (parts.count as usize - 1).next_power_of_two();
+    let variant = if parts.count > 1 {
+        variant.split_in_slices(grid, slices)?.unwrap_or(&variant)
+    } else {
+        &variant
+    };
     let optimized = if launch.unoptimized { variant.lower() } else { variant.optimize() };
     let program = variant.load(optimized?, &stream.engine)?;
-    Ok(Some(Loaded { stream, program, grid, parts, operands, memory, lengths }))
+    Ok(Some(Loaded { stream, program, grid, parts: parts.count, operands, memory, lengths }))
 }
 
 impl Loaded<'_> {

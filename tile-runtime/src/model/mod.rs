@@ -3,5 +3,9 @@
 
 pub(crate) mod demand;
 pub(crate) mod last;
+pub(crate) mod merge;
 pub(crate) mod trips;
 pub(crate) mod waves;
+
+/// From the start of a load to its arrival, in cycles.
+const LATENCY: f64 = 1000.0;

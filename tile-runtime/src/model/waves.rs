@@ -3,6 +3,7 @@
 //! The rates are an H100's, for each multiprocessor. Other cards have similar ratios between them.
 
 use super::demand::{Cost, Demand};
+use super::{LATENCY, merge};
 use crate::backend::operands::Operands;
 use crate::backend::split;
 use std::hash::{Hash, Hasher};
@@ -10,25 +11,12 @@ use tile_codegen::Options;
 use tile_ir::split::MAX_PARTS;
 
 /// What a multiprocessor can take from the L2 cache in a cycle.
-const L2_BYTES: f64 = 56.0;
+const L2_BYTES: f64 = 62.0;
 /// Its share of what memory delivers in a cycle.
 const MEMORY_BYTES: f64 = 12.5;
-/// From the start of a load to its arrival, in cycles.
-const LATENCY: f64 = 1000.0;
 /// The lesser of a program's arithmetic and its loads still costs this share of its time, as power.
 const OVERLAP_LOSS: f64 = 0.15;
-const SHARED_BYTES: f64 = 227.0 * 1024.0;
-const REGISTER_BYTES: usize = 256 << 10;
-/// What a thread needs besides the values that a loop carries.
-const THREAD_BYTES: usize = 56 * 4;
 
-/// What one block writes to the workspace, or reads from it, in a cycle.
-const MERGED_BYTES: f64 = 32.0;
-/// What each of its threads may have in flight then.
-const MERGE_THREAD_BYTES: usize = 48 * 4;
-/// Beside a dot, shared memory leaves room for few blocks. Up to 8 warps can then hold this much in each
-/// thread, their own state included.
-const MERGE_THREAD_BYTES_OF_DOT: usize = 128 * 4;
 /// A part has at least so many iterations, or it would spend its time filling its pipeline.
 const MIN_ITERATIONS: u64 = 4;
 /// A split is chosen if it takes this share of the time, and the tuner tries it at this one.
@@ -40,6 +28,7 @@ const PROMISING_COUNTS: usize = 4;
 pub(crate) struct Waves {
     multiprocessors: u64,
     programs: u64,
+    warps: usize,
     /// How many programs a multiprocessor holds at once.
     resident: u64,
     /// The cycles for which a program keeps its multiprocessor busy.
@@ -49,6 +38,8 @@ pub(crate) struct Waves {
     /// The cycles that memory takes to move each tensor once.
     memory: f64,
     pub(crate) has_dots: bool,
+    /// Whether rows that it loads straddle cache lines.
+    pub(crate) straddles_lines: bool,
     /// Unless its length is unknown.
     first_loop: Option<FirstLoop>,
 }
@@ -59,7 +50,8 @@ struct FirstLoop {
     /// Of a program's time.
     share: f64,
     state_bytes: usize,
-    merge_batch: usize,
+    /// Whether it carries one value, whose merge is then taken to run in slices.
+    is_one_sum: bool,
 }
 
 /// All that the model reads of one variant's launch.
@@ -75,16 +67,6 @@ impl Hash for Question<'_> {
     }
 }
 
-/// How many parts' states the block that merges them has registers for.
-pub(crate) fn merge_batch(state_bytes: usize, warps: usize, has_dots: bool) -> usize {
-    let fit = |thread_bytes: usize| thread_bytes * warps * 32 / state_bytes.max(1);
-    let batch = match has_dots && warps <= 8 {
-        true => fit(MERGE_THREAD_BYTES_OF_DOT).saturating_sub(1),
-        false => fit(MERGE_THREAD_BYTES),
-    };
-    batch.clamp(1, 8)
-}
-
 impl Waves {
     pub(crate) fn new(
         demand: &Demand,
@@ -96,16 +78,8 @@ impl Waves {
         let (cost, programs) = (demand.total(operands, grid), grid.iter().product::<u64>());
         let has_dots = cost.tensor_cycles > 0.0;
         let ahead = if has_dots { options.stages } else { options.stages.min(2) } as f64;
-        let (mut resident, mut waiting) = (usize::MAX, LATENCY);
-        for each in &demand.loops {
-            let registers = each.state_bytes + options.warps * 32 * THREAD_BYTES;
-            resident = resident.min(REGISTER_BYTES / registers);
-            if has_dots {
-                let stages_bytes = each.body.total(operands, grid).loaded_bytes * ahead;
-                resident = resident.min((SHARED_BYTES / stages_bytes) as usize);
-            }
-            waiting += each.iterations(operands, grid) as f64 * LATENCY / ahead;
-        }
+        let iterations = demand.loops.iter().map(|it| it.iterations(operands, grid) as f64);
+        let waiting = LATENCY + iterations.sum::<f64>() * LATENCY / ahead;
         let spans = operands.memory().map(|(_, it)| it.layout.span().len() * it.elem.bytes());
         let moved = (cost.loaded_bytes + cost.stored_bytes) * programs as f64;
         let first_loop = demand.loops.first().and_then(|first| {
@@ -115,18 +89,20 @@ impl Waves {
                 iterations,
                 share: (busy_cycles(own) / busy_cycles(cost)).min(1.0),
                 state_bytes: first.state_bytes,
-                merge_batch: merge_batch(first.state_bytes, options.warps, has_dots),
+                is_one_sum: first.carried == 1,
             })
         });
         Waves {
             first_loop,
             multiprocessors: multiprocessors as u64,
             programs,
-            resident: resident.clamp(1, 64 / options.warps.min(32)) as u64,
+            warps: options.warps,
+            resident: demand.resident(options),
             busy: busy_cycles(cost),
             waiting,
             memory: moved.min(spans.sum::<usize>() as f64) / MEMORY_BYTES / multiprocessors as f64,
             has_dots,
+            straddles_lines: cost.requested_bytes > cost.loaded_bytes,
         }
     }
 
@@ -135,14 +111,16 @@ impl Waves {
         let (on_chip, merging) = match self.first_loop.as_ref().filter(|_| parts > 1) {
             None => (self.waves(self.programs, 1.0), 0.0),
             Some(first) => {
-                let whole =
-                    split::whole_programs(self.programs, self.multiprocessors * self.resident);
+                let whole = split::whole_programs(self.programs, self.wave());
                 let kept = first.iterations.div_ceil(parts) as f64 / first.iterations as f64;
                 let last =
                     self.waves((self.programs - whole) * parts, 1.0 - first.share * (1.0 - kept));
-                let moving = ((parts + 1) * first.state_bytes as u64) as f64 / MERGED_BYTES;
-                let batches = parts.div_ceil(first.merge_batch as u64) as f64;
-                (self.waves(whole, 1.0) + last, moving + (2.0 + 0.6 * batches) * LATENCY)
+                let (bytes, is_one_wave) =
+                    (first.state_bytes, (self.programs - whole) * parts <= self.wave());
+                let slices =
+                    if first.is_one_sum { merge::slices(bytes, parts, is_one_wave) } else { 1 };
+                let batch = merge::batch(bytes, slices, self.warps, self.has_dots);
+                (self.waves(whole, 1.0) + last, merge::cycles(bytes, parts, slices, batch))
             }
         };
         on_chip.max(self.memory) + OVERLAP_LOSS * on_chip.min(self.memory) + merging
@@ -166,10 +144,14 @@ impl Waves {
         counts.into_iter().take(PROMISING_COUNTS).chain([1]).collect()
     }
 
+    /// How many programs the card holds at once.
+    fn wave(&self) -> u64 {
+        self.multiprocessors * self.resident
+    }
+
     /// The counts above 1 that make the parts fill some waves, or some share of one.
     fn counts(&self) -> impl Iterator<Item = u64> {
-        let slots = self.multiprocessors * self.resident;
-        let split = self.programs - split::whole_programs(self.programs, slots);
+        let split = self.programs - split::whole_programs(self.programs, self.wave());
         let most = self
             .first_loop
             .as_ref()
@@ -195,6 +177,7 @@ impl Waves {
 
 fn busy_cycles(cost: Cost) -> f64 {
     let arithmetic = cost.tensor_cycles + cost.other_cycles;
-    let loading = cost.loaded_bytes / L2_BYTES;
+    let loading = if cost.tensor_cycles > 0.0 { cost.requested_bytes } else { cost.loaded_bytes };
+    let loading = loading / L2_BYTES;
     arithmetic.max(loading) + OVERLAP_LOSS * arithmetic.min(loading) + cost.stored_bytes / L2_BYTES
 }

@@ -74,7 +74,7 @@ impl Results {
 fn cycles(stream: &Stream, candidate: &Candidate) -> Option<f64> {
     let (State::Traced(traced) | State::Built(traced, _)) = candidate.state else { return None };
     let waves = candidate.waves(traced, stream.gpu_info()?.multiprocessors);
-    waves.has_dots.then(|| waves.cycles(traced.parts))
+    waves.has_dots.then(|| waves.cycles(traced.parts.count))
 }
 
 /// The configuration for a launch whose default configuration gives these sizes.

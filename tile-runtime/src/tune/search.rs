@@ -76,7 +76,7 @@ pub(super) fn search(
         field.iter().for_each(|candidate| report_skip(bound, candidate));
         field.iter().for_each(|candidate| results.add(stream, candidate));
 
-        if is_last {
+        if is_last && !variations::straddles_lines(stream, &field[0]) {
             variations::drop_needless_clusters(&mut field);
         }
         let (ready, others): (Vec<_>, Vec<_>) = field.into_iter().partition(|c| c.job().is_some());
@@ -124,7 +124,7 @@ fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<S
         if !waves.has_dots {
             return Vec::new();
         }
-        modelled.push((waves.cycles(traced.parts), traced.grid, candidate.config));
+        modelled.push((waves.cycles(traced.parts.count), traced.grid, candidate.config));
     }
     modelled.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut taken = FxHashMap::<[u64; 3], usize>::default();

@@ -287,10 +287,12 @@ impl Race<'_, '_> {
         Ok(())
     }
 
-    /// Several, if a launch evicts its own data from the cache and does not depend on the last.
+    /// Several, if a launch does not depend on the last, and the flush matters little: either the launch evicts its
+    /// own data, or that is so small that it would mostly be in the cache anyway.
     fn launches_per_sample(&self, time: Duration) -> u32 {
+        let cache = self.queue.context.l2_bytes;
         if self.bench.needs_reset()
-            || self.bench.footprint_bytes < self.queue.context.l2_bytes * 3 / 2
+            || (cache / 8..cache * 3 / 2).contains(&self.bench.footprint_bytes)
         {
             return 1;
         }

@@ -1,6 +1,7 @@
 //! What the tuner tries last, with no list from the user: its winner with other splits, and with clusters.
 
 use super::candidates::{Candidate, State};
+use crate::compile::variant::Parts;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Finalist;
 use crate::kernel::definition::Sizes;
@@ -9,7 +10,7 @@ use crate::knobs::Knobs;
 use crate::{Schedule, Stream, Target};
 
 /// So many are tried again with clusters.
-const CLUSTERED: usize = 4;
+const CLUSTERED: usize = 6;
 /// One of them wins if it takes less than this share of the time.
 const CLUSTERS_WORTHWHILE: f64 = 0.95;
 
@@ -27,8 +28,11 @@ pub(super) fn of(
     if space.leaves_splits_open() {
         // The winner ran with the model's own count. These are the others that the model gives a chance.
         let mut counts = waves.promising_parts();
-        let can_split = || traced.variant.split(traced.grid).is_ok_and(|split| split.is_ok());
-        counts.retain(|&parts| parts != job.parts && can_split());
+        let can_split = |count| {
+            let split = traced.variant.split(Parts { count, ..traced.parts }, traced.grid);
+            split.is_ok_and(|split| split.is_ok())
+        };
+        counts.retain(|&parts| parts != job.parts && can_split(parts));
         configs.extend(counts.into_iter().map(|parts| with_splits(&best.config, parts as usize)));
     }
     let is_open = space.leaves_schedule_open() && !bound.definition().names_schedule;
@@ -53,6 +57,14 @@ fn with_clusters(space: &Space, finalists: &[Finalist], best: &Candidate) -> Vec
     configs.sort();
     configs.dedup();
     configs
+}
+
+/// Such rows take twice the requests to the L2 cache, so clusters need no margin.
+pub(super) fn straddles_lines(stream: &Stream, candidate: &Candidate) -> bool {
+    let (State::Built(traced, _), Some(gpu)) = (&candidate.state, stream.gpu_info()) else {
+        return false;
+    };
+    candidate.waves(*traced, gpu.multiprocessors).straddles_lines
 }
 
 /// Under the card's power limit, a tie can look like a small gain and then run slower. The first is the holder.

@@ -33,6 +33,8 @@ pub(super) struct Warp<'a> {
     pub products: Products<'a>,
     /// The lanes whose `try_wait` is to fail rather than wait any longer.
     pub timed_out: u32,
+    /// The lanes that have yet to wait for the earlier kernel.
+    early: u32,
 }
 
 /// The state of the running block or cluster, apart from its warps. A host thread reuses it for each block.
@@ -83,6 +85,7 @@ impl<'a> Block<'a> {
                 polls: 0,
                 products: Products::new(kernel),
                 timed_out: 0,
+                early: 0,
             })
             .collect();
         let mut blocks = std::iter::from_fn(|| schedule.next_block()).enumerate();
@@ -113,6 +116,7 @@ impl<'a> Block<'a> {
             warp.paths.reset(((1u64 << lanes.min(WARP_LANES)) - 1) as u32);
             warp.copies.iter_mut().for_each(CopyQueue::clear);
             (warp.polls, warp.timed_out) = (0, 0);
+            warp.early = if self.grid.may_start_early { u32::MAX } else { 0 };
             if !is_first {
                 warp.products = Products::new(kernel);
             }
@@ -176,6 +180,11 @@ impl<'a> Block<'a> {
             if let Some(guard) = guard {
                 warp.registers.defined(guard.predicate, lanes, pc, "the guard")?;
                 active &= warp.registers.lanes_equal(guard.predicate, u64::from(!guard.negated));
+            }
+            if warp.early & active != 0 && op.is_global_access() {
+                let actor = warp.registers.first_actor(pc, warp.early & active);
+                let message = "the thread has not executed `griddepcontrol.wait`";
+                return Err(actor.fault(FaultKind::EarlyAccess, message, None));
             }
             if !touches.is_empty() && active != 0 {
                 warp.products.touch(warp.registers.first_actor(pc, active), touches)?;
@@ -263,6 +272,15 @@ impl<'a> Block<'a> {
             Op::Hopper(op) => {
                 return Ok(self.hopper(warp, (pc, active), lanes, op)?.map(|state| (pc, state)));
             }
+            Op::WaitForEarlierKernel if self.grid.has_non_coherent_loads => {
+                let message = "ptxas may move the kernel's `ld.global.nc` above this wait";
+                return Err(registers.first_actor(pc, active).fault(
+                    FaultKind::EarlyAccess,
+                    message,
+                    None,
+                ));
+            }
+            Op::WaitForEarlierKernel => warp.early &= !active,
             Op::Nothing => {}
             Op::Fence => atomic::fence(atomic::Ordering::SeqCst),
             Op::Sleep => warp.polls = warp.polls.saturating_add(1),

@@ -108,6 +108,7 @@ struct Grid<'a> {
     /// and orders them with everything before and after.
     locks: [Mutex<()>; 64],
     has_non_coherent_loads: bool,
+    may_start_early: bool,
     has_tensor_copies: bool,
 }
 
@@ -177,6 +178,7 @@ pub(crate) fn run(
             matches!(&instruction.op, Op::Hopper(op)
                 if matches!(**op, Hopper::LoadTensor { .. } | Hopper::StoreTensor { .. }))
         }),
+        may_start_early: kernel.code.iter().any(|it| matches!(it.op, Op::WaitForEarlierKernel)),
         has_non_coherent_loads: kernel.code.iter().any(|instruction| {
             matches!(instruction.op, Op::Load { strength: Strength::NonCoherent, .. })
         }),

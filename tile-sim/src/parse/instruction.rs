@@ -42,6 +42,7 @@ impl<'a> Body<'a, '_> {
             "mbarrier" => self.mbarrier(opcode),
             "wgmma" | "setmaxnreg" => self.warpgroup(opcode),
             "prefetch" => self.prefetch(opcode),
+            "griddepcontrol" => grid_dependency(opcode),
             "elect" => self.elect(opcode),
             "pmevent" => self.profiler_event(opcode),
             "bra" => {
@@ -128,6 +129,13 @@ impl<'a> Body<'a, '_> {
         let dsts = self.vector(count, |body| body.destination(part, false))?;
         Ok(Op::Unpack { dsts, src: self.comma()?.source(ty, false)?, part_bits: part.bits })
     }
+}
+
+fn grid_dependency(opcode: &mut Opcode<'_>) -> Result<Op, String> {
+    let action =
+        opcode.one_of(&["wait", "launch_dependents"]).ok_or_else(|| opcode.unsupported())?;
+    opcode.needs(90, (7, 8));
+    opcode.finish().map(|()| if action == "wait" { Op::WaitForEarlierKernel } else { Op::Nothing })
 }
 
 /// `cvta` from the parameters, or to or from the global space, whose addresses are the generic ones.

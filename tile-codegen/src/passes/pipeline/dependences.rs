@@ -35,12 +35,14 @@ pub struct Source {
     pub is_unknown: bool,
     /// A bit for each grid axis.
     pub grid_axes: u8,
+    /// It depends on a load.
+    pub is_loaded: bool,
     /// The longest chain of tiles that leads to it. Scalars are computed where they stand.
     chain: u8,
 }
 
 impl Source {
-    const UNKNOWN: Source = Source { is_unknown: true, grid_axes: 0, chain: 0 };
+    const UNKNOWN: Source = Source { is_unknown: true, grid_axes: 0, is_loaded: false, chain: 0 };
 
     /// Whether programs that differ only on this grid axis may get different values.
     pub fn may_differ_along(self, axis: usize) -> bool {
@@ -51,6 +53,7 @@ impl Source {
         Source {
             is_unknown: self.is_unknown || other.is_unknown,
             grid_axes: self.grid_axes | other.grid_axes,
+            is_loaded: self.is_loaded || other.is_loaded,
             chain: self.chain.max(other.chain),
         }
     }
@@ -99,6 +102,7 @@ impl<'a> ProducerView<'a> {
                     if let Op::ProgramId(axis) = inst.op {
                         source.grid_axes = 1 << axis;
                     }
+                    source.is_loaded |= matches!(inst.op, Op::Load(_));
                     source.is_unknown |= source.chain >= MAX_CHAIN;
                     let is_scalar = kernel.ty(inst.results[0]).is_scalar();
                     source.chain = if is_scalar { 0 } else { MAX_CHAIN.min(source.chain + 1) };

@@ -8,7 +8,7 @@ use crate::analysis::boxes::SWIZZLE_ROWS;
 use crate::analysis::nesting::{holds, is_control};
 use crate::output::NoteKind;
 use crate::passes::Context;
-use crate::sched::{CLUSTER_BLOCKS, Cluster, Filler, Pipeline, Plane, Scheduled};
+use crate::sched::{CLUSTER_BLOCKS, Cluster, Filler, Pipeline, Scheduled};
 use crate::target::{Schedule, Target};
 use tile_ir::{Inst, Kernel, Loc, Op, Ordering, Result};
 
@@ -19,7 +19,7 @@ pub fn pair_blocks(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     if cx.machine.schedule < Schedule::Clusters || cx.machine.target != Target::Sm90 {
         return Ok(());
     }
-    let cluster = match best_cluster(scheduled) {
+    let cluster = match best_cluster(scheduled, cx.facts.grid.odd_axis) {
         Ok(cluster) => cluster,
         Err(reason) => {
             let text = format!("blocks form no clusters, because {reason}");
@@ -50,7 +50,10 @@ fn has_halves(pipeline: &Pipeline) -> bool {
         if map.sides[1].is_multiple_of(CLUSTER_BLOCKS * SWIZZLE_ROWS))
 }
 
-fn best_cluster(scheduled: &Scheduled) -> std::result::Result<Cluster, &'static str> {
+fn best_cluster(
+    scheduled: &Scheduled,
+    odd_axis: Option<usize>,
+) -> std::result::Result<Cluster, &'static str> {
     let (Some(order), Some(producer)) = (scheduled.order, &scheduled.producer) else {
         return Err("the kernel is not persistent");
     };
@@ -60,6 +63,17 @@ fn best_cluster(scheduled: &Scheduled) -> std::result::Result<Cluster, &'static 
     let orders = |inst: &Inst| matches!(inst.op, Op::Atomic { ordering, .. } if ordering != Ordering::Relaxed);
     if holds(&scheduled.consumer.kernel, Kernel::BODY, orders) {
         return Err("its programs pass data to each other, as the parts of a split loop do");
+    }
+    let consumer = &scheduled.consumer.kernel;
+    let reads_output = |inst: &Inst| {
+        let is_mutable = |tensor| consumer.signature.tensors[tensor].mutable;
+        !inst.results.is_empty() && inst.op.tensor().is_some_and(is_mutable)
+    };
+    // A spare block reads nothing of such a tensor, so its loop might never end.
+    if holds(consumer, Kernel::BODY, reads_output)
+        && holds(consumer, Kernel::BODY, |inst| inst.op == Op::While)
+    {
+        return Err("it has a `while` loop, and reads a `&mut` tensor");
     }
     let (kernel, view) = (&producer.kernel, ProducerView::of(&producer.kernel));
     let along = |axis: usize| {
@@ -82,7 +96,7 @@ fn best_cluster(scheduled: &Scheduled) -> std::result::Result<Cluster, &'static 
     let saved_bytes = |cluster: &Cluster| {
         cluster.multicast.iter().map(|&number| scheduled.pipelines[number].bytes()).sum::<usize>()
     };
-    let axes = [3 - order.outermost, 0].into_iter().filter(|_| order.plane != Plane::Paired);
-    let best = axes.filter_map(along).max_by_key(saved_bytes);
+    let axes = [3 - order.outermost, 0].into_iter().filter(|_| !order.plane.is_paired());
+    let best = axes.filter_map(along).max_by_key(|it| (Some(it.axis) != odd_axis, saved_bytes(it)));
     best.ok_or("neighbouring programs load no tile by TMA at the same place in the same iterations")
 }

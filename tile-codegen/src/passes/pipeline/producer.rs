@@ -63,9 +63,11 @@ pub fn feed_by_producer(scheduled: &mut Scheduled, cx: &mut Context) -> Result<(
     let looped = chosen.iter().map(|choice| choice.load).filter(|&id| loads.loop_of(id).is_some());
     let grid_axes = |id: InstId| {
         let around = loads.nesting.loops(id).map(|outer| &loads.kernel.insts[outer]);
+        let lengths = Vec::from_iter(around.map(|outer| selector.producer.control(outer)));
         tile_scheduler::LoadAxes {
             position: selector.producer.source(&loads.kernel.insts[id].args).grid_axes,
-            length: around.fold(0, |all, outer| all | selector.producer.control(outer).grid_axes),
+            length: lengths.iter().fold(0, |all, length| all | length.grid_axes),
+            has_loaded_length: lengths.iter().any(|length| length.is_loaded),
         }
     };
     let order = tile_scheduler::order(

@@ -33,6 +33,7 @@ fn declaration<'a>(
                 "plain" => Plane::Plain,
                 "banded" => Plane::Banded(words.number()?),
                 "paired" => Plane::Paired,
+                "uneven" => Plane::Uneven,
                 other => return Err(format!("no order is named `{other}`")),
             };
             scheduled.order = Some(Order { plane, outermost: words.labelled("outermost")? });

@@ -81,6 +81,7 @@ pub enum Opcode {
         transposed: bool,
     },
     PrefetchL2,
+    PrefetchTensorMap,
 
     // Asynchronous copies.
     CpAsync {
@@ -151,6 +152,9 @@ pub enum Opcode {
     FenceSc,
     FenceProxyAsync,
     FenceMbarrierInit,
+    /// Waits until the kernel before this one has ended, and its writes are visible.
+    GridDependencyWait,
+    LaunchDependents,
 
     // Control.
     SetmaxnregInc,
@@ -207,7 +211,7 @@ impl Opcode {
             Sqrt(ty) | Neg(ty) | Abs(ty) | Min(ty) | Max(ty) | Copysign(ty) => ty,
             And(ty) | Or(ty) | Xor(ty) | Not(ty) | Shl(ty) | Shr(ty) | Selp(ty) | Mov(ty) => ty,
             Cvt(to, _) | CvtSat(to, _) | CvtRound(_, to, _) => to,
-            Ld(Space::Param | Space::ReadOnly, width) => width.ty,
+            Ld(Space::Param | Space::ReadOnly | Space::Unchanging, width) => width.ty,
             Mapa | Lop3 | Shf { .. } | Bfe | Prmt | Popc(_) | Clz(_) => Ty::B32,
             MadWide | MulWideUnsigned | CvtaToGlobal | CvtaParam => Ty::B64,
             Approx(_) => Ty::F32,
@@ -225,7 +229,7 @@ impl Opcode {
             MulWideUnsigned | Neg(_) | Abs(_) | Min(_) | Max(_) | Approx(ApproxOp::Exp2) => true,
             And(_) | Or(_) | Xor(_) | Not(_) | Shl(_) | Shf { .. } | Bfe | Prmt => true,
             Setp(..) | Selp(_) | Mov(_) | Cvt(..) | CvtSat(..) | CvtRound(..) => true,
-            Ld(space, _) => space == Space::ReadOnly,
+            Ld(space, _) => matches!(space, Space::ReadOnly | Space::Unchanging),
             _ => false,
         }
     }

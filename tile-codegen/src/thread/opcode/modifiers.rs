@@ -51,6 +51,8 @@ modifier! {
         Global = "global",
         /// Global memory that nothing writes while the kernel runs.
         ReadOnly = "global.nc",
+        /// The same, but the kernel before this one may still write it when this one starts.
+        Unchanging = "global.ca",
         Shared = "shared",
     }
 }

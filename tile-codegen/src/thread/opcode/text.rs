@@ -66,6 +66,9 @@ impl Display for Opcode {
             RedAdd(ty) => typed("red.relaxed.cta.shared.add.", ty),
             Ldmatrix { count, transposed } => matrix_move(f, "ldmatrix", count, transposed),
             Stmatrix { count, transposed } => matrix_move(f, "stmatrix", count, transposed),
+            PrefetchTensorMap => f.write_str("prefetch.tensormap"),
+            GridDependencyWait => f.write_str("griddepcontrol.wait"),
+            LaunchDependents => f.write_str("griddepcontrol.launch_dependents"),
             PrefetchL2 => f.write_str("prefetch.global.L2"),
 
             CpAsync { bypasses_l1: true } => f.write_str("cp.async.cg.shared.global"),

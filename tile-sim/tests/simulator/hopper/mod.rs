@@ -8,6 +8,7 @@ mod barriers;
 mod blackwell;
 mod clusters;
 mod copies;
+mod dependent_launch;
 mod hardware;
 mod products;
 mod reference;
