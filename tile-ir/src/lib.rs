@@ -6,6 +6,7 @@
 pub mod debug;
 pub mod expand;
 pub mod interpret;
+pub mod slice;
 pub mod split;
 
 mod arena;

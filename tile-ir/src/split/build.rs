@@ -1,8 +1,8 @@
 //! Writes the split kernel.
 
+use super::epilogue;
 use super::meeting::Meeting;
 use super::merge::neutral;
-use super::slices::Slicer;
 use super::state::Merge;
 use super::task::Task;
 use super::workspace::{Workspace, declare_counters};
@@ -53,7 +53,9 @@ pub(super) fn split(source: &Splittable, merging: Merging) -> Result<Option<Spli
         let slice = sharing.slice;
         let merge =
             |b: &mut Builder, slot, axis| workspace.merge_slice(b, parts, slot, slice, axis);
-        if Slicer::run(&mut r, &task, (&header.results, epilogue), slice, &merge).is_none() {
+        if epilogue::write_slice(&mut r, &task, (&header.results, epilogue), slice, &merge)
+            .is_none()
+        {
             return Ok(None);
         }
         r.b.loc = header.loc;

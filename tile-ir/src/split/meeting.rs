@@ -5,9 +5,9 @@
 //! arrives earlier leaves its slices to the others.
 
 use super::MAX_PARTS;
-use super::slices::Slice;
 use super::task::{Task, with, within};
 use crate::BinaryOp::{Add, And, Shl, Shr, Sub};
+use crate::slice::Slice;
 use crate::{AtomicOp, Builder, CompareOp, ElemType, Op, Ordering, TensorId, Type, Value, Values};
 
 /// The fields of a counter. Each holds twice [`MAX_PARTS`].

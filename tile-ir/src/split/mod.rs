@@ -14,13 +14,13 @@
 //! ```
 //!
 //! So the result is the same whichever part ends last, and the counters are zero again for the next launch.
-//! One block reads slowly, so where the state is large the parts share the last two steps, in `slices`. No block
+//! One block reads slowly, so where the state is large the parts share the last two steps, in slices. No block
 //! ever waits for one that has not started: see `meeting`.
 
 mod build;
+mod epilogue;
 mod meeting;
 mod merge;
-mod slices;
 mod softmax;
 mod state;
 mod task;

@@ -2,11 +2,11 @@
 
 use super::build::{State, open_loop};
 use super::merge::merge;
-use super::slices::Slice;
 use super::state::Merge;
 use super::task::{Task, with, within};
 use super::{MAX_SPLIT_PROGRAMS, MAX_TASKS, Merging, WORKSPACE_PREFIX};
 use crate::BinaryOp::{Add, Mul};
+use crate::slice::Slice;
 use crate::{
     Builder, CompareOp, ElemType, Extent, Inst, Kernel, Op, TensorId, TensorParam, Type, Value,
     Values,
