@@ -10,7 +10,7 @@ use crate::shape::Shape;
 use crate::tile::{Fill, Tile};
 use crate::trace::Raw;
 use std::f64::consts::TAU;
-use tile_ir::ElemType::{F32, F64, I32, U32, U64};
+use tile_ir::ElemType::{F32, F64, I32, I64, U32, U64};
 use tile_ir::{BinaryOp, MathOp, UnaryOp};
 
 // From Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
@@ -111,7 +111,8 @@ pub fn to_normal<S: Shape>(a: Tile<f32, S>, b: Tile<f32, S>) -> [Tile<f32, S>; 2
 }
 
 fn words(x: Raw) -> [Raw; 2] {
-    let x = x.cast(U64);
+    // Of an index the compiler knows the range, and so often that its upper word is zero.
+    let x = if x.elem() == I64 { x } else { x.cast(U64) };
     [x.cast(U32), (x >> x.like(32)).cast(U32)]
 }
 

@@ -59,7 +59,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         T: Num,
         S: HasAxis<AXIS>,
     {
-        let [value, index] = extreme(self.raw(), CompareOp::Gt, AXIS);
+        let [value, index] = extreme(self.raw(), BinaryOp::Max, AXIS);
         (Tile::new(value), Tile::new(index))
     }
 
@@ -80,7 +80,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
         T: Num,
         S: HasAxis<AXIS>,
     {
-        let [value, index] = extreme(self.raw(), CompareOp::Lt, AXIS);
+        let [value, index] = extreme(self.raw(), BinaryOp::Min, AXIS);
         (Tile::new(value), Tile::new(index))
     }
 
@@ -235,23 +235,13 @@ fn max_and_sum(x: Raw, top: Raw, total: Raw, axis: usize) -> [Raw; 2] {
     [new_top, total * weight(top) + fold(weight(x), BinaryOp::Add, axis)]
 }
 
-/// The winner by a total order of (value, position), so the order of the fold does not matter.
-fn extreme(x: Raw, beats: CompareOp, axis: usize) -> [Raw; 2] {
-    let positions = Raw::positions(&x.shape(), axis).cast(ElemType::I32).broadcast(&x.shape());
-    // An absent element has the worst value, and a position that loses every tie.
-    let positions = positions.absent_like(x).filled(axis, positions.like(x.shape()[axis] as i128));
-    let order = if beats == CompareOp::Gt { BinaryOp::Max } else { BinaryOp::Min };
-    let worst = Raw::constant(order.identity(x.unmarked().elem()).expect("extremes have one"));
-    let x = x.filled(axis, worst.bitcast(x.elem()));
-    let reduce = Op::Reduce { axis, commutative: true };
-    let results = with_closure(reduce, &[x, positions], 2, &mut |both| {
-        let (a, i, b, j) = (both[0], both[1], both[2], both[3]);
-        let is_earlier = i.compare(CompareOp::Lt, j);
-        let mut wins = a.compare(beats, b) | (a.compare(CompareOp::Eq, b) & is_earlier);
-        if a.elem().is_float() {
-            wins = wins | (b.is_nan() & (!a.is_nan() | is_earlier));
-        }
-        vec![wins.select(a, b), wins.select(i, j)]
-    });
-    [reduced(results[0]), reduced(results[1]).cast(ElemType::I64)]
+/// The extreme, and then the first position that has it. So no step has to test for NaN.
+fn extreme(x: Raw, order: BinaryOp, axis: usize) -> [Raw; 2] {
+    let top = x.reduce(order, axis);
+    let positions = Raw::positions(&x.shape(), axis).cast(ElemType::I32);
+    let nowhere = positions.like(x.shape()[axis] as i128);
+    // Where all are NaN, so is the extreme, and the first wins.
+    let is_top = x.compare(CompareOp::Eq, top) | top.compare(CompareOp::Ne, top);
+    let first = is_top.select(positions, nowhere).filled(axis, nowhere).reduce(BinaryOp::Min, axis);
+    [reduced(top), reduced(first).cast(ElemType::I64)]
 }

@@ -20,9 +20,11 @@ pub(super) fn run(old: &Kernel) -> Result<Kernel> {
 struct Key {
     op: Op,
     args: Values,
-    /// A scalar region's instructions, and then its yields without an operation.
-    region: Vec<(Option<Op>, Vec<Operand>)>,
+    /// A scalar region's instructions. Parameters and yields, also those of inner regions, have no operation.
+    region: Vec<Line>,
 }
+
+type Line = (Option<Op>, Vec<Operand>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Operand {
@@ -106,6 +108,8 @@ impl<'a> Folder<'a> {
         let depth = match op {
             _ if key.is_none() => here,
             Op::Dot(_) => here,
+            // A closure's loop may not end for operands that the program would never give it.
+            _ if regions.iter().any(|&region| !is_straight(self.kernel(), region)) => here,
             _ if args.is_empty() && regions.is_empty() => 0,
             _ => {
                 let captured = regions.iter().flat_map(|&region| captures(self.kernel(), region));
@@ -132,7 +136,7 @@ impl<'a> Folder<'a> {
         let pinned = match *op {
             Op::Load(tensor) => kernel.signature.tensors[tensor].mutable,
             Op::InlinePtx { .. } | Op::If | Op::For | Op::While => true,
-            _ => op.has_effect() || regions.iter().any(|&region| !is_straight(kernel, region)),
+            _ => op.has_effect(),
         };
         let mut args = Values::from(args);
         if commutes(op) {
@@ -235,14 +239,32 @@ fn commutes(op: &Op) -> bool {
     )
 }
 
-/// A region without control flow, with its own values numbered from 0.
-fn outline(kernel: &Kernel, region: RegionId) -> Vec<(Option<Op>, Vec<Operand>)> {
+/// A scalar region, with its own values numbered from 0.
+fn outline(kernel: &Kernel, region: RegionId) -> Vec<Line> {
+    let mut lines = Vec::new();
+    add_lines(kernel, region, &mut FxHashMap::default(), &mut lines);
+    lines
+}
+
+fn add_lines(
+    kernel: &Kernel,
+    region: RegionId,
+    local: &mut FxHashMap<Value, usize>,
+    lines: &mut Vec<Line>,
+) {
+    let operands = |local: &FxHashMap<Value, usize>, values: &[Value]| {
+        let operand = |value: &Value| {
+            local.get(value).map_or(Operand::Outer(*value), |&at| Operand::Local(at))
+        };
+        values.iter().map(operand).collect()
+    };
     let Region { params, insts, yields } = &kernel.regions[region];
-    let insts = || insts.iter().map(|&id| &kernel.insts[id]);
-    let defined = params.iter().chain(insts().flat_map(|inst| &inst.results));
-    let local: FxHashMap<Value, usize> = defined.copied().zip(0..).collect();
-    let operand =
-        |value: &Value| local.get(value).map_or(Operand::Outer(*value), |&at| Operand::Local(at));
-    let lines = insts().map(|inst| (Some(inst.op.clone()), &inst.args)).chain([(None, yields)]);
-    lines.map(|(op, values)| (op, values.iter().map(operand).collect())).collect()
+    local.extend(params.iter().copied().zip(local.len()..));
+    lines.push((None, operands(local, params)));
+    for inst in insts.iter().map(|&id| &kernel.insts[id]) {
+        lines.push((Some(inst.op.clone()), operands(local, &inst.args)));
+        inst.regions.iter().for_each(|&inner| add_lines(kernel, inner, local, lines));
+        local.extend(inst.results.iter().copied().zip(local.len()..));
+    }
+    lines.push((None, operands(local, yields)));
 }
