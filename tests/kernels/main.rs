@@ -3,6 +3,7 @@
 mod assembler_faults;
 mod benchmark;
 mod hopper;
+mod irregular;
 mod loop_shapes;
 mod models;
 mod operands;

@@ -38,6 +38,7 @@ pub use target::{Options, PtxVersion, Schedule, Target};
 use passes::Context;
 use plan::{Plan, Setting};
 use realign::Peeling;
+use std::borrow::Cow;
 use std::fmt::Display;
 use tile_ir::expand::{Native, expand};
 use tile_ir::{Kernel, Result, simplify};
@@ -73,19 +74,28 @@ fn run_passes(
     };
 
     // On the tile IR.
-    let scaled = legalize::expand_scaled(kernel, cx.machine)?;
-    let scaled = scaled.map(|kernel| checked("expand_scaled", kernel)).transpose()?;
-    let kernel = scaled.as_ref().unwrap_or(kernel);
-    let merged = legalize::merge_records(kernel, cx.facts, 1 << cx.machine.thread_bits)?;
-    let merged = merged.map(|kernel| checked("merge_records", kernel)).transpose()?;
-    let kernel = merged.as_ref().unwrap_or(kernel);
-    let (padded, padding) = legalize::pad(kernel)?.unzip();
-    let padded = padded.map(|padded| checked("pad", padded)).transpose()?;
-    let kernel = padded.as_ref().unwrap_or(kernel);
-    let transposed = legalize::transpose_dots(kernel, cx.facts, cx.machine, &mut cx.report)?;
-    let transposed = transposed.map(|kernel| checked("transpose_dots", kernel)).transpose()?;
-    let kernel = transposed.as_ref().unwrap_or(kernel);
-    let kernel = checked("legalize", legalize::legalize_ops(kernel, cx.machine)?)?;
+    let (mut kernel, threads, mut padding) =
+        (Cow::Borrowed(kernel), 1 << cx.machine.thread_bits, None);
+    let mut apply = |pass, run: &mut dyn FnMut(&Kernel) -> Result<Option<Kernel>>| -> Result<()> {
+        if let Some(new) = run(&kernel)? {
+            kernel = Cow::Owned(checked(pass, new)?);
+        }
+        Ok(())
+    };
+    apply("expand_scaled", &mut |it| legalize::expand_scaled(it, cx.machine))?;
+    apply("rotate_loops", &mut legalize::rotate_loops)?;
+    apply("loop_over_pairs", &mut |it| legalize::loop_over_pairs(it, threads, &mut cx.report))?;
+    apply("privatize_tables", &mut |it| legalize::privatize_tables(it, cx.facts, &mut cx.report))?;
+    apply("merge_records", &mut |it| legalize::merge_records(it, cx.facts, threads))?;
+    apply("pad", &mut |it| {
+        let padded;
+        (padded, padding) = legalize::pad(it)?.unzip();
+        Ok(padded)
+    })?;
+    apply("transpose_dots", &mut |it| {
+        legalize::transpose_dots(it, cx.facts, cx.machine, &mut cx.report)
+    })?;
+    let kernel = checked("legalize", legalize::legalize_ops(&kernel, cx.machine)?)?;
     let native = Native {
         bf16: true,
         fp8: cx.machine.converts_fp8(),

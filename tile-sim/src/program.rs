@@ -210,6 +210,13 @@ pub(crate) enum Op {
         address: Address,
         srcs: [Slot; 2],
     },
+    /// `red` on a vector, which is atomic in each word.
+    VectorReduction {
+        update: Update,
+        ty: Type,
+        address: Address,
+        srcs: Vec<Slot>,
+    },
     CopyAsync {
         to: Address,
         from: Address,
@@ -252,7 +259,7 @@ impl Op {
             Op::Hopper(op) => {
                 matches!(**op, Hopper::LoadTensor { .. } | Hopper::StoreTensor { .. })
             }
-            _ => matches!(self, Op::CopyAsync { .. }),
+            _ => matches!(self, Op::CopyAsync { .. } | Op::VectorReduction { .. }),
         }
     }
 

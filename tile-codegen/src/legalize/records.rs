@@ -1,6 +1,6 @@
 //! Stores a block of records, such as RGB pixels, as one row.
 //!
-//! A thread holds whole records, and three elements fill no vector. Its vectors would lie apart from its
+//! A thread holds whole records, and a few elements fill no vector. Its vectors would lie apart from its
 //! neighbours', and write half of each sector. As one row the tile passes through shared memory instead:
 //!
 //! ```text

@@ -11,7 +11,7 @@ use crate::path::Path;
 use crate::thread::{Class, Opcode, Operand, Reg, Ty, Val};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tile_ir::{Access, BinaryOp, CompareOp, Extent, TensorId};
+use tile_ir::{Access, BinaryOp, Extent, TensorId};
 
 /// A constant part of an index up to this size goes into the instruction. The rest of an index that
 /// is in range then still fits 32 bits.
@@ -78,10 +78,8 @@ impl Lowerer<'_> {
                 Extent::Dim(id) => self.extent(id),
                 Extent::Fixed(len) => Val::Imm(len as i64),
             };
-            for (op, bound) in [(CompareOp::Ge, Val::Imm(0)), (CompareOp::Lt, extent)] {
-                let holds = self.b.index_compare(op, index, bound);
-                place.guard = self.b.and(place.guard, holds);
-            }
+            let is_inside = self.b.in_range(index, extent);
+            place.guard = self.b.and(place.guard, is_inside);
             let (varying, constant) = match self.b.split(index) {
                 (_, constant) if constant.unsigned_abs() > MAX_OFFSET => (index, 0),
                 parts => parts,
@@ -135,6 +133,17 @@ impl Lowerer<'_> {
     pub(super) fn pieces(
         &mut self,
         places: &[Place],
+        wanted: Vec<bool>,
+        elem_bytes: usize,
+        filler: &dyn Fn(&mut Self, usize, i64) -> Option<Place>,
+    ) -> Vec<Piece> {
+        self.pieces_up_to(VECTOR_BYTES, places, wanted, elem_bytes, filler)
+    }
+
+    pub(super) fn pieces_up_to(
+        &mut self,
+        most_bytes: usize,
+        places: &[Place],
         mut wanted: Vec<bool>,
         elem_bytes: usize,
         filler: &dyn Fn(&mut Self, usize, i64) -> Option<Place>,
@@ -149,7 +158,7 @@ impl Lowerer<'_> {
                 continue;
             }
             let mut widths =
-                (1..=(VECTOR_BYTES / elem_bytes).ilog2()).rev().map(|log2| elem_bytes << log2);
+                (1..=(most_bytes / elem_bytes).ilog2()).rev().map(|log2| elem_bytes << log2);
             let vector = widths.find_map(|bytes| {
                 let first = Place { offset: place.offset & -(bytes as i64), ..place };
                 let offsets = (0..bytes).step_by(elem_bytes).map(|byte| first.offset + byte as i64);

@@ -7,7 +7,7 @@ use crate::output::NoteKind;
 use crate::path::Path;
 use crate::target::Target;
 use crate::thread::{
-    Class, Kind, MemoryEffect, Node, Opcode, Operand, Reg, Semantics, Space, Ty, Val,
+    Builder, Class, Kind, MemoryEffect, Node, Opcode, Operand, Reg, Semantics, Space, Ty, Val,
 };
 use tile_ir::{AtomicOp, BinaryOp, CompareOp, ElemType, InstId, Ordering};
 
@@ -58,39 +58,41 @@ impl Lowerer<'_> {
             (true, false) => Semantics::Acquire,
             (true, true) => Semantics::AcqRel,
         };
-        let native = native_type(op, elem, self.plan.target)
-            .map(|ty| Opcode::Atomic(semantics, Space::Global, op, ty));
-        self.report.took(if native.is_some() { Path::AtomicNative } else { Path::AtomicLoop });
-        let how = native.map_or("a loop around atom.cas".into(), |opcode| opcode.to_string());
-        self.note(NoteKind::Instruction, format!("atomic {} on {}: {how}", op.name(), tensor.name));
-        let mut olds = Vec::new();
-        for (mut place, values) in places.into_iter().zip(rows) {
-            let old = self.b.variable(Val::Imm(0), Class::of_raw(elem));
-            let mut others = Vec::new();
-            if let Some(opcode) = native {
-                if (op, elem) == (AtomicOp::Add, ElemType::F32) {
-                    let rest;
-                    (rest, others) = self.add_small_f32(place, values[0], semantics);
-                    place.guard = rest;
-                }
-                let values = values.iter().map(|&value| self.raw_bits(value, elem).into());
-                let operands: Vec<Operand> = [place.operand()].into_iter().chain(values).collect();
-                let results = if op == AtomicOp::Store { &[][..] } else { &[old] };
-                self.b.emit(place.guard, Kind::Effect, opcode, results, &operands);
-            } else {
-                self.exchange_loop(
-                    place,
-                    old,
-                    elem,
-                    semantics,
-                    &mut |this, seen| match combination(op) {
-                        Some(op) => this.combine_rounded(op, elem, seen, values[0]),
-                        None => values[0],
-                    },
-                );
+        let values = Vec::from_iter(rows.iter().flatten().copied());
+        let is_red = commutes && !acquires;
+        let olds = match is_red
+            .then(|| self.red(access.tensor, (op, semantics), &places, &values))
+            .flatten()
+        {
+            Some((left, has_any)) => {
+                self.cold_branch([has_any], |this| {
+                    for (&place, row) in
+                        left.iter().zip(&rows).filter(|it| it.0.guard != Val::FALSE)
+                    {
+                        this.single_atomic((op, semantics), elem, place, row);
+                    }
+                });
+                Vec::new()
             }
-            olds.push((old, others));
-        }
+            None => {
+                let native = native_type(op, elem, self.plan.target);
+                let native = native.map(|ty| Opcode::Atomic(semantics, Space::Global, op, ty));
+                self.report.took(if native.is_some() {
+                    Path::AtomicNative
+                } else {
+                    Path::AtomicLoop
+                });
+                let how =
+                    native.map_or("a loop around atom.cas".into(), |opcode| opcode.to_string());
+                self.note(
+                    NoteKind::Instruction,
+                    format!("atomic {} on {}: {how}", op.name(), tensor.name),
+                );
+                let each = places.iter().zip(&rows);
+                each.map(|(&place, row)| self.single_atomic((op, semantics), elem, place, row))
+                    .collect()
+            }
+        };
         if acquires {
             self.b.barrier();
         }
@@ -109,6 +111,34 @@ impl Lowerer<'_> {
         }
     }
 
+    /// Gives the register of the old value, and others that may have it instead.
+    fn single_atomic(
+        &mut self,
+        (op, semantics): (AtomicOp, Semantics),
+        elem: ElemType,
+        mut place: Place,
+        values: &[Val],
+    ) -> (Reg, Vec<Reg>) {
+        let (old, mut others) = (self.b.variable(Val::Imm(0), Class::of_raw(elem)), Vec::new());
+        let Some(ty) = native_type(op, elem, self.plan.target) else {
+            let mut next = |this: &mut Self, seen| match combination(op) {
+                Some(op) => this.combine_rounded(op, elem, seen, values[0]),
+                None => values[0],
+            };
+            self.exchange_loop(place, old, elem, semantics, &mut next);
+            return (old, others);
+        };
+        if (op, elem) == (AtomicOp::Add, ElemType::F32) {
+            (place.guard, others) = self.add_small_f32(place, values[0], semantics);
+        }
+        let values = values.iter().map(|&value| self.raw_bits(value, elem).into());
+        let operands: Vec<Operand> = [place.operand()].into_iter().chain(values).collect();
+        let results = if op == AtomicOp::Store { &[][..] } else { &[old] };
+        let opcode = Opcode::Atomic(semantics, Space::Global, op, ty);
+        self.b.emit(place.guard, Kind::Effect, opcode, results, &operands);
+        (old, others)
+    }
+
     /// Adds an `f32` if it is too small for `atom.add`. Gives the guard that is left for that
     /// instruction, and the old values of the two other ways, in registers of their own so that no
     /// atomic waits for another.
@@ -120,10 +150,8 @@ impl Lowerer<'_> {
     ) -> (Val, Vec<Reg>) {
         let bits = self.raw_bits(addend, ElemType::F32);
         let size = self.b.op(Opcode::And(Ty::B32), &[bits.into(), Val::Imm(F32_SIGN - 1)]);
-        let mut size_is =
-            |op, bound| self.b.integer_compare(op, ElemType::U32, size, Val::Imm(bound));
-        let is_zero = size_is(CompareOp::Eq, 0);
-        let is_large = size_is(CompareOp::Ge, LEAST_NATIVE_ADDEND);
+        let is_zero = self.b.integer_compare(CompareOp::Eq, ElemType::U32, size, Val::Imm(0));
+        let is_large = is_native_addend(&mut self.b, addend);
         let is_common = self.b.or(is_zero, is_large);
         let is_tiny = self.b.not(is_common);
         let [zero, large, tiny] =
@@ -180,6 +208,13 @@ impl Lowerer<'_> {
     }
 }
 
+/// Whether the card's own addition of this `f32` to memory is exact.
+pub(super) fn is_native_addend(b: &mut Builder, addend: Val) -> Val {
+    let bits = b.reg(addend, Class::B32);
+    let size = b.op(Opcode::And(Ty::B32), &[bits.into(), Val::Imm(F32_SIGN - 1)]);
+    b.integer_compare(CompareOp::Ge, ElemType::U32, size, Val::Imm(LEAST_NATIVE_ADDEND))
+}
+
 fn combination(op: AtomicOp) -> Option<BinaryOp> {
     Some(match op {
         AtomicOp::Add => BinaryOp::Add,
@@ -193,7 +228,7 @@ fn combination(op: AtomicOp) -> Option<BinaryOp> {
 }
 
 /// The type suffix of the one instruction that does this, if there is one.
-fn native_type(op: AtomicOp, elem: ElemType, target: Target) -> Option<Ty> {
+pub(super) fn native_type(op: AtomicOp, elem: ElemType, target: Target) -> Option<Ty> {
     let bits = Class::of_raw(elem).bits();
     Some(match (op, elem) {
         (AtomicOp::Load | AtomicOp::Store | AtomicOp::CompareExchange, _) => bits,

@@ -32,6 +32,7 @@ mod pipeline;
 mod prefetch;
 mod rare;
 mod realign;
+mod red;
 mod reduce;
 mod row_major;
 mod scaling;

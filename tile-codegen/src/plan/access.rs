@@ -117,12 +117,20 @@ impl Plan<'_> {
 
     pub(super) fn record_vectors(&mut self, inst: &Inst) {
         let Some(pattern) = self.pattern_of(inst) else { return };
-        if pattern.realigned_log2 > 0
-            && !matches!(inst.op, Op::Atomic { .. } | Op::AsyncCopy { .. })
-        {
+        // An atomic has no cache to close the gaps between its lanes, and most move one element.
+        let bytes = match inst.op {
+            Op::Atomic { op, tensor, .. }
+                if inst.results.iter().all(|&old| self.usage.users[old].is_empty()) =>
+            {
+                self.machine.red_bytes(op, self.kernel.signature.tensors[tensor].elem)
+            }
+            Op::Atomic { .. } | Op::AsyncCopy { .. } => return,
+            _ => VECTOR_BYTES,
+        };
+        if pattern.realigned_log2 > 0 {
             let own = Vectors {
                 longest_log2: pattern.realigned_log2,
-                gapless_log2: (VECTOR_BYTES / pattern.elem_bytes).ilog2(),
+                gapless_log2: (bytes / pattern.elem_bytes).ilog2(),
             };
             let all = self.vectors.entry((pattern.shape, pattern.order[0])).or_insert(own);
             all.longest_log2 = all.longest_log2.max(own.longest_log2);

@@ -1,7 +1,7 @@
 //! A target together with the options that decide which of its instructions a kernel may use.
 
-use super::{HOPPER_PTX, Options, PtxVersion, Schedule, Target};
-use tile_ir::{Kernel, Result};
+use super::{HOPPER_PTX, Options, PtxVersion, Schedule, Target, VECTOR_RED_PTX};
+use tile_ir::{AtomicOp, ElemType, Kernel, Result};
 
 /// What a program runs on.
 #[derive(Clone, Copy)]
@@ -49,6 +49,17 @@ impl Machine {
     /// `stmatrix` came with TMA.
     pub fn has_stmatrix(self) -> bool {
         self.schedule > Schedule::Portable
+    }
+
+    /// The most bytes of one `red`.
+    pub fn red_bytes(self, op: AtomicOp, elem: ElemType) -> usize {
+        let has_vectors = self.target >= Target::Sm90 && self.max_ptx_version >= VECTOR_RED_PTX;
+        match (op, elem) {
+            (AtomicOp::Add, ElemType::F32 | ElemType::F16 | ElemType::BF16) if has_vectors => 16,
+            (AtomicOp::Add, ElemType::F16) => 4,
+            (AtomicOp::Add, ElemType::BF16) if self.target >= Target::Sm90 => 4,
+            _ => elem.bytes(),
+        }
     }
 
     /// Whether instructions convert to and from fp8.

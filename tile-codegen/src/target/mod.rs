@@ -16,6 +16,8 @@ pub type PtxVersion = (u32, u32);
 
 /// The first version with `wgmma` and TMA. The PTX manual gives it under each instruction.
 pub(crate) const HOPPER_PTX: PtxVersion = (8, 0);
+/// The first version with `red` on vectors.
+pub(crate) const VECTOR_RED_PTX: PtxVersion = (8, 1);
 /// The first version with `mma.sync` on fp8.
 pub(crate) const FP8_MMA_PTX: PtxVersion = (8, 4);
 /// The first version with `wgmma` on `u8` and `s8` together.

@@ -391,6 +391,17 @@ impl Builder {
 
     /// Whether `index` is from 0 to below `extent`.
     pub fn in_range(&mut self, index: Val, extent: Val) -> Val {
+        let (own, limit) = (self.range(index), self.range(extent));
+        // Such an index, as a loaded one is, has no neighbour that could share its bounds.
+        if self.is_atom(index) && self.align(index) == 0 && own.lo < 0 && limit.lo >= 0 {
+            return match own.within(Range::I32) && limit.within(Range::I32) {
+                true => {
+                    let args = [self.narrow(index), self.narrow(extent)];
+                    self.op(Opcode::Setp(CompareOp::Lt, Ty::U32), &args)
+                }
+                false => self.op(Opcode::Setp(CompareOp::Lt, Ty::U64), &[index, extent]),
+            };
+        }
         let above = self.index_compare(CompareOp::Ge, index, Val::Imm(0));
         let below = self.index_compare(CompareOp::Lt, index, extent);
         self.and(above, below)

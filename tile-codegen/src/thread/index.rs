@@ -66,6 +66,11 @@ impl Builder {
         }
     }
 
+    /// Whether it is one register, and no more.
+    pub(super) fn is_atom(&self, val: Val) -> bool {
+        matches!(self.terms(val), (terms, 0) if matches!(terms[..], [(_, 1)]))
+    }
+
     /// The part that varies, and the constant.
     pub fn split(&mut self, val: Val) -> (Val, i64) {
         match val {

@@ -3,7 +3,9 @@
 use super::{BufferId, Class, Instr, Node, Opcode, Operand, Program, Reg, ptxas};
 use crate::layout::shared::{BANK_ROW_BYTES, SWIZZLE_ALIGN_BYTES};
 use crate::output::Param;
-use crate::target::{FP8_MMA_PTX, HOPPER_PTX, MIXED_INT_WGMMA_PTX, PtxVersion, Target};
+use crate::target::{
+    FP8_MMA_PTX, HOPPER_PTX, MIXED_INT_WGMMA_PTX, PtxVersion, Target, VECTOR_RED_PTX,
+};
 use std::fmt::Write;
 use tile_ir::{Arena, Id, Kernel, Loc, Table};
 
@@ -248,6 +250,7 @@ impl Printer<'_> {
     /// The version that an instruction needs, where its target alone does not say.
     fn needed_version(&self, opcode: Opcode) -> Option<PtxVersion> {
         match opcode {
+            Opcode::Red(.., width) if width.count > 1 => Some(VECTOR_RED_PTX),
             Opcode::Inline(id) => {
                 // The user's text may hold any such instruction.
                 let text = &self.program.inline_texts[id];

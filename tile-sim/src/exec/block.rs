@@ -246,6 +246,9 @@ impl<'a> Block<'a> {
                 let old = self.atomic(warp, (pc, active), update, *ty, *address, *srcs)?;
                 warp.registers.set(*dst, active, &old, Undefined::NONE);
             }
+            Op::VectorReduction { update, ty, address, srcs } => {
+                self.reduce_vector(warp, (pc, active), update, *ty, *address, srcs)?;
+            }
             Op::CopyAsync { to, from, bytes, length } => {
                 self.copy_async(warp, (pc, active), *to, *from, *bytes, *length)?;
             }

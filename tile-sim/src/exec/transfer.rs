@@ -158,4 +158,34 @@ impl Block<'_> {
         self.poll(warp, address.space, any_changed);
         Ok(found)
     }
+
+    pub fn reduce_vector(
+        &mut self,
+        warp: &mut Warp<'_>,
+        issue @ (pc, lanes): Issue,
+        update: &Update,
+        ty: Type,
+        address: Address,
+        srcs: &[Slot],
+    ) -> Step {
+        let len = ty.bytes();
+        let requests =
+            Requests::new(&warp.registers, issue, address, Access::Atomic, len * srcs.len())?;
+        each_lane(lanes).try_for_each(|lane| requests.of(lane).check_alignment())?;
+        let mut any_changed = false;
+        for (offset, &src) in (0..).step_by(len).zip(srcs) {
+            let addends = warp.registers.defined(src, lanes, pc, "the atomic's operand")?;
+            for lane in each_lane(lanes) {
+                let word = Request {
+                    address: requests.addresses[lane] + offset,
+                    len,
+                    ..requests.of(lane)
+                };
+                any_changed |= self.update(word, |old| update(old, addends[lane], 0))?.1;
+            }
+        }
+        self.count(&requests, lanes);
+        self.poll(warp, address.space, any_changed);
+        Ok(())
+    }
 }

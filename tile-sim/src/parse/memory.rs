@@ -119,9 +119,20 @@ impl<'a> Body<'a, '_> {
         let space = space(opcode)?;
         opcode.one_of(&["relaxed", "release", "acquire", "acq_rel"][..if returns { 4 } else { 2 }]);
         opcode.one_of(&SCOPES);
+        let count = opcode.choose(&[("v2", 2), ("v4", 4)]);
         let ty = opcode.ty().ok_or_else(|| opcode.unsupported())?;
         let (update, values) =
             atomic::update(opcode, ty, space).ok_or_else(|| opcode.unsupported())?;
+        if let Some(count) = count {
+            if returns || space != Space::Global || ty.bytes() != 4 || ty.format().is_none() {
+                return Err(opcode.unsupported());
+            }
+            opcode.needs(90, (8, 1));
+            opcode.finish()?;
+            let address = self.address(space)?;
+            let srcs = self.comma()?.vector(count, |body| body.source(ty, false))?;
+            return Ok(Op::VectorReduction { update, ty, address, srcs });
+        }
         opcode.finish()?;
         let mut dst = Destination { slot: Slot::SINK, mask: 0 };
         if returns {

@@ -72,6 +72,8 @@ pub enum Opcode {
     Atomic(Semantics, Space, AtomicOp, Ty),
     /// A relaxed atomic addition in shared memory, without a result.
     RedAdd(Ty),
+    /// An atomic in global memory, without a result. A vector is atomic in each element.
+    Red(Semantics, AtomicOp, Width),
     Ldmatrix {
         count: u8,
         transposed: bool,

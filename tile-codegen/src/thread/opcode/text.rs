@@ -63,6 +63,14 @@ impl Display for Opcode {
             Ld(space, width) => write!(f, "ld.{space}.{width}"),
             St(space, width) => write!(f, "st.{space}.{width}"),
             Atomic(semantics, space, op, ty) => atomic(f, semantics, space, op, ty),
+            Red(semantics, op, width) => {
+                let keeps = if matches!(width.ty, Ty::F16 | Ty::BF16 | Ty::F16x2 | Ty::BF16x2) {
+                    ".noftz"
+                } else {
+                    ""
+                };
+                write!(f, "red.{semantics}.gpu.global.{}{keeps}.{width}", op.name())
+            }
             RedAdd(ty) => typed("red.relaxed.cta.shared.add.", ty),
             Ldmatrix { count, transposed } => matrix_move(f, "ldmatrix", count, transposed),
             Stmatrix { count, transposed } => matrix_move(f, "stmatrix", count, transposed),
