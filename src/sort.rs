@@ -68,7 +68,7 @@ impl<T: Elem, S: Shape> Tile<T, S> {
 
 fn sort(x: Raw, axis: usize, order: Order) -> Raw {
     let mut network = Network::new(x, axis, order, false);
-    network.sort(network.len());
+    network.sort();
     network.values(x.shape()[axis]).absent_like(x)
 }
 
@@ -78,11 +78,7 @@ fn first(x: Raw, axis: usize, order: Order, count: usize) -> [Raw; 2] {
         trace::fail(format!("an axis of {size} has no {count} greatest: ask for fewer"));
     }
     let mut network = Network::new(x, axis, order, true);
-    let run = count.next_power_of_two();
-    network.sort(run);
-    while network.len() > run {
-        network.keep_lesser_half(run);
-    }
+    network.sort();
     let origins = network.origins.expect("the network keeps origins");
     let sorted = [network.values(count), origins.slice(axis, 0, count).cast(ElemType::I64)];
     sorted.map(|sorted| sorted.absent_like(x.slice(axis, 0, count)))
@@ -112,12 +108,6 @@ struct Network {
 
 fn sign_bit(bits: Raw) -> Raw {
     bits.like(1 << (bits.elem().bits() - 1))
-}
-
-/// Compares two keys, each with its origin.
-fn precedes([key, origin]: [Raw; 2], [other, other_origin]: [Raw; 2]) -> Raw {
-    let wins_tie = key.compare(CompareOp::Eq, other) & origin.compare(CompareOp::Lt, other_origin);
-    key.compare(CompareOp::Lt, other) | wins_tie
 }
 
 impl Network {
@@ -161,28 +151,9 @@ impl Network {
         if self.is_usize { bits.to_usize() } else { bits.bitcast(self.elem) }
     }
 
-    fn len(&self) -> usize {
-        self.keys.shape()[self.axis]
-    }
-
-    /// Keeps the least `run` keys of each two sorted runs, one from either half of the axis. The lesser of one run
-    /// and the other's mirror image are those keys, and are bitonic.
-    fn keep_lesser_half(&mut self, run: usize) {
-        let (axis, half) = (self.axis, self.len() / 2);
-        let origins = self.origins.expect("the network keeps origins");
-        let first = [self.keys, origins].map(|x| x.slice(axis, 0, half));
-        self.positions = Raw::positions(&first[0].shape(), axis);
-        let mirror = self.positions ^ Raw::index(run - 1);
-        let second = [self.keys, origins].map(|x| gather(x.slice(axis, half, half), mirror, axis));
-        let is_less = precedes(first, second);
-        (self.keys, self.origins) =
-            (is_less.select(first[0], second[0]), Some(is_less.select(first[1], second[1])));
-        self.merge(run);
-    }
-
-    /// Sorts each run of `len` keys. Mirroring the first step of each round lets every run be sorted upwards.
-    fn sort(&mut self, len: usize) {
-        for round in 1..=len.ilog2() {
+    /// Mirroring the first step of each round lets every run be sorted upwards.
+    fn sort(&mut self) {
+        for round in 1..=self.keys.shape()[self.axis].ilog2() {
             self.exchange((1 << round) - 1);
             self.merge(1 << (round - 1));
         }
@@ -205,7 +176,10 @@ impl Network {
             return;
         };
         let other_origin = gather(origin, partner, self.axis);
-        let swaps = precedes([own, origin], [other, other_origin]) ^ is_lower;
+        let wins_tie =
+            own.compare(CompareOp::Eq, other) & origin.compare(CompareOp::Lt, other_origin);
+        let is_less = own.compare(CompareOp::Lt, other) | wins_tie;
+        let swaps = is_less ^ is_lower;
         self.keys = swaps.select(other, own);
         self.origins = Some(swaps.select(other_origin, origin));
     }
