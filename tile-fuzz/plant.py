@@ -119,9 +119,9 @@ FAULTS = [
     ),
     Fault(
         "index -1 counts as in range",
-        "tile-codegen/src/lower/address.rs",
-        "(CompareOp::Ge, Val::Imm(0))",
-        "(CompareOp::Ge, Val::Imm(-1))",
+        "tile-codegen/src/thread/builder.rs",
+        "(CompareOp::Ge, index, Val::Imm(0))",
+        "(CompareOp::Ge, index, Val::Imm(-1))",
     ),
     Fault(
         "a shuffle swaps the operands of an ordered reduction",

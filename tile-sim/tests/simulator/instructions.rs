@@ -165,6 +165,20 @@ fn only_the_global_float_atomic_flushes_subnormals() {
 }
 
 #[test]
+fn a_vector_reduction_adds_to_each_word_and_must_be_aligned() {
+    let body = |offset: u32| {
+        format!(
+            "mov.b32 %r0, 0f3f800000; mov.b32 %r1, 0f40000000;
+            red.global.add.v2.f32 [%data+{offset}], {{%r0, %r1}};"
+        )
+    };
+    let words = run_with(&body(8), &launch(1, 32)).unwrap().0;
+    assert_eq!(words[..5], [0f32, 0.0, 32.0, 64.0, 0.0].map(f32::to_bits));
+    let fault = run_with(&body(4), &launch(1, 32)).unwrap_err();
+    assert_eq!(fault.kind, tile_sim::FaultKind::Misaligned);
+}
+
+#[test]
 fn shuffles_stay_within_their_segment() {
     type Source = fn(u32) -> u32;
     let cases: [(&str, Source); 4] = [
