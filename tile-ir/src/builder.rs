@@ -151,6 +151,14 @@ impl Builder {
         self.int(ElemType::I64, value.into())
     }
 
+    /// The length of a tensor's axis.
+    pub fn extent(&mut self, tensor: TensorId, axis: usize) -> Value {
+        match self.kernel.signature.tensors[tensor].axes[axis] {
+            Extent::Dim(dim) => self.op(Op::Extent(dim), &[]),
+            Extent::Fixed(len) => self.index(len as i64),
+        }
+    }
+
     /// Zeros of any type.
     pub fn zeros(&mut self, ty: &Type) -> Value {
         let zero = self.int(ty.elem, 0);

@@ -47,10 +47,7 @@ pub fn privatize_tables(
         (is_scattered && may_fit && usage.users[inst.results[0]].is_empty()).then_some(())?;
 
         let b = &mut r.b;
-        let len = match table.axes[0] {
-            Extent::Dim(dim) => b.op(Op::Extent(dim), &[]),
-            Extent::Fixed(len) => b.index(len as i64),
-        };
+        let len = b.extent(access.tensor, 0);
         let room = b.index(cells as i64);
         let fits = b.compare(CompareOp::Le, len, room);
         let arms = [true, false].map(|is_small| {

@@ -8,7 +8,7 @@
 //! ```
 
 use crate::analysis::axis;
-use crate::analysis::nesting::find_all;
+use crate::analysis::nesting::{find_all, holds};
 use crate::analysis::span::start_of_run;
 use crate::facts::{Facts, StrideFacts};
 use tile_ir::BinaryOp::{Add, And, Mul, Sub};
@@ -20,7 +20,7 @@ const MAX_ROW_BYTES: usize = 32 << 10;
 /// The new kernel, if a store changes.
 pub fn merge_records(kernel: &Kernel, facts: &Facts, threads: usize) -> Result<Option<Kernel>> {
     let has_records = |it: &StrideFacts| matches!(it, StrideFacts::Record(_));
-    let has_dots = !find_all(kernel, |inst| matches!(inst.op, Op::Dot(_))).is_empty();
+    let has_dots = holds(kernel, Kernel::BODY, |inst| matches!(inst.op, Op::Dot(_)));
     if has_dots || !facts.tensors.iter().any(|(_, it)| it.strides.iter().any(has_records)) {
         return Ok(None);
     }
@@ -44,10 +44,7 @@ pub fn merge_records(kernel: &Kernel, facts: &Facts, threads: usize) -> Result<O
             None => index,
         };
         let mut new = Values::from_iter(args[..inner - 1].iter().map(outer));
-        let end = match kernel.signature.tensors[access.tensor].axes[inner - 1] {
-            Extent::Dim(dim) => b.op(Op::Extent(dim), &[]),
-            Extent::Fixed(extent) => b.index(extent as i64),
-        };
+        let end = b.extent(access.tensor, inner - 1);
         let (left, each) = (b.binary(Sub, end, first), b.index(len as i64));
         let (positions, left) = (b.positions(&row, row.len() - 1), b.binary(Mul, left, each));
         let is_inside = b.compare(CompareOp::Lt, positions, left);

@@ -177,11 +177,4 @@ impl Generator {
             bits
         }
     }
-
-    pub(super) fn extent_of(&mut self, tensor: TensorId, axis: usize) -> Value {
-        match self.b.kernel.signature.tensors[tensor].axes[axis] {
-            Extent::Dim(dim) => self.b.op(Op::Extent(dim), &[]),
-            Extent::Fixed(side) => self.b.index(side as i64),
-        }
-    }
 }

@@ -195,7 +195,7 @@ impl Generator {
             0 => self.operand(Bool, shape),
             1..4 if !indices.is_empty() => {
                 let axis = self.rng.usize(..indices.len());
-                let extent = self.extent_of(tensor, axis);
+                let extent = self.b.extent(tensor, axis);
                 self.b.compare(CompareOp::Lt, indices[axis], extent)
             }
             4 | 5 if !shape.is_empty() => {

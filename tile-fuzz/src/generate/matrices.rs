@@ -104,7 +104,7 @@ impl Generator {
 
     /// The matrix's extent along the loop.
     pub(super) fn length_of(&mut self, matrix: &Matrix) -> Value {
-        self.extent_of(matrix.tensor, matrix.moving + usize::from(matrix.planes != Planes::None))
+        self.b.extent(matrix.tensor, matrix.moving + usize::from(matrix.planes != Planes::None))
     }
 
     /// The indices of an iteration's block, and the masks of its gathered rows.

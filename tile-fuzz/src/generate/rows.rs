@@ -143,7 +143,7 @@ impl Generator {
             initial.into_iter().map(|x| self.b.broadcast(x, &folded)).collect();
         let fill = if online { self.b.cast(lowest, elem) } else { self.any_fill(elem) };
         let bounds =
-            [self.b.index(0), self.extent_of(tensor, axis), self.b.index(shape[axis] as i64)];
+            [self.b.index(0), self.b.extent(tensor, axis), self.b.index(shape[axis] as i64)];
         let operands = [&bounds[..], &initial].concat();
         let types: Vec<Type> = operands[2..].iter().map(|&x| self.b.kernel.ty(x).clone()).collect();
         let region = self.region(&types, false, |g, params| {
