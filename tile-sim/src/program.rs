@@ -85,8 +85,16 @@ pub(crate) enum Strength {
     Weak,
     /// `.nc`: through a cache that does not see the launch's writes.
     NonCoherent,
-    /// `.relaxed`, `.acquire`, `.release` or `.volatile`.
+    /// `.relaxed` or `.volatile`.
     Strong,
+    /// `.acquire` on a load, or `.release` on a store.
+    Ordered,
+}
+
+impl Strength {
+    pub fn is_strong(self) -> bool {
+        matches!(self, Strength::Strong | Strength::Ordered)
+    }
 }
 
 /// How many bytes an asynchronous copy reads; it fills the rest with zeros.
@@ -209,6 +217,8 @@ pub(crate) enum Op {
         ty: Type,
         address: Address,
         srcs: [Slot; 2],
+        acquires: bool,
+        releases: bool,
     },
     /// `red` on a vector, which is atomic in each word.
     VectorReduction {

@@ -2,11 +2,13 @@
 
 use std::sync::atomic;
 
+use rustc_hash::FxHashMap;
+
 use super::coherence::CoherenceLog;
 use super::copy::CopyQueue;
 use super::hopper::{Products, Roles};
 use super::ledger::Ledger;
-use super::order::Order;
+use super::order::{Clock, Order};
 use super::paths::{Path, Paths, State};
 use super::race::Shadow;
 use super::registers::{Registers, Undefined};
@@ -48,6 +50,8 @@ pub(super) struct Block<'a> {
     pub ledger: Ledger,
     pub roles: Roles,
     pub global_shadow: Shadow,
+    /// By global address, what the block's threads have released there since its last barrier.
+    pub released: FxHashMap<u64, Clock>,
     /// An access to another block's shared memory since the cluster's last barrier.
     pub remote_access: Option<Actor>,
     /// These two gather over all blocks of the host thread.
@@ -67,6 +71,7 @@ impl<'a> Block<'a> {
             ledger: Ledger::new(grid.shared_bytes()),
             roles: Roles::default(),
             global_shadow: Shadow::default(),
+            released: FxHashMap::default(),
             remote_access: None,
             tallies: vec![Tally::default(); grid.kernel.code.len()],
             log: CoherenceLog::default(),
@@ -108,6 +113,7 @@ impl<'a> Block<'a> {
         self.ledger.clear();
         self.roles = Roles::default();
         self.global_shadow.clear();
+        self.released.clear();
         for warp in warps {
             let (rank, first_thread) = self.grid.locate(warp.registers.first_thread);
             let number = index * self.grid.ranks() as u64 + rank as u64;
@@ -242,8 +248,10 @@ impl<'a> Block<'a> {
                 self.store(warp, (pc, active), srcs, *ty, *address, *strength)?;
             }
             Op::Prefetch { address } => self.prefetch(warp, (pc, active), *address)?,
-            Op::Atomic { update, dst, ty, address, srcs } => {
-                let old = self.atomic(warp, (pc, active), update, *ty, *address, *srcs)?;
+            Op::Atomic { update, dst, ty, address, srcs, acquires, releases } => {
+                let orders = [*acquires, *releases];
+                let old =
+                    self.atomic(warp, (pc, active), update, *ty, (*address, orders), *srcs)?;
                 warp.registers.set(*dst, active, &old, Undefined::NONE);
             }
             Op::VectorReduction { update, ty, address, srcs } => {
@@ -368,6 +376,7 @@ impl<'a> Block<'a> {
         self.remote_access = None;
         // Everything so far is ordered before everything to come.
         self.global_shadow.clear();
+        self.released.clear();
         self.order.pass_block_barrier(arrived)
     }
 }

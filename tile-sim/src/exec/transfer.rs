@@ -62,6 +62,26 @@ impl Block<'_> {
         }
     }
 
+    /// Orders the threads of a block through a word of global memory, as a lock does.
+    #[inline]
+    fn synchronize(&mut self, request: Request, [acquires, releases]: [bool; 2]) -> Step {
+        let Request { actor, space, address, .. } = request;
+        if acquires
+            && space == Space::Global
+            && let Some(clock) = self.released.get(&address)
+        {
+            self.order.acquire(actor.warp(), actor.lane_bit(), clock);
+        }
+        if releases && space == Space::Global {
+            self.order.release(
+                actor,
+                actor.lane_bit(),
+                self.released.entry(address).or_default(),
+            )?;
+        }
+        Ok(())
+    }
+
     /// Notes a strong access, with which the warp may be waiting for another thread.
     fn poll(&mut self, warp: &mut Warp<'_>, space: Space, changed: bool) {
         warp.polls = warp.polls.saturating_add(1);
@@ -81,7 +101,7 @@ impl Block<'_> {
         address: Address,
         strength: Strength,
     ) -> Step {
-        let access = if strength == Strength::Strong { Access::StrongRead } else { Access::Read };
+        let access = if strength.is_strong() { Access::StrongRead } else { Access::Read };
         let len = ty.bytes() * dsts.len();
         let requests = Requests::new(&warp.registers, issue, address, access, len)?;
         let mut data = [[0; 16]; WARP_LANES];
@@ -89,6 +109,7 @@ impl Block<'_> {
             let request = requests.of(lane);
             request.check_alignment()?;
             self.read(request, strength == Strength::NonCoherent, &mut data[lane][..len])?;
+            self.synchronize(request, [strength == Strength::Ordered, false])?;
         }
         for (index, &dst) in (0..).zip(dsts) {
             let values = data
@@ -96,7 +117,7 @@ impl Block<'_> {
             warp.registers.set(dst, lanes, &values, Undefined::NONE);
         }
         self.count(&requests, lanes);
-        if strength == Strength::Strong {
+        if strength.is_strong() {
             self.poll(warp, address.space, false);
         }
         Ok(())
@@ -117,7 +138,7 @@ impl Block<'_> {
         address: Address,
         strength: Strength,
     ) -> Step {
-        let access = if strength == Strength::Strong { Access::StrongWrite } else { Access::Write };
+        let access = if strength.is_strong() { Access::StrongWrite } else { Access::Write };
         let len = ty.bytes() * srcs.len();
         let requests = Requests::new(&warp.registers, issue, address, access, len)?;
         let mut data = [0u128; WARP_LANES];
@@ -128,7 +149,13 @@ impl Block<'_> {
             }
         }
         for lane in each_lane(lanes) {
-            self.write(requests.of(lane), &data[lane].to_le_bytes()[..len])?;
+            let request = requests.of(lane);
+            self.write(request, &data[lane].to_le_bytes()[..len])?;
+            // Unlike an atomic update, a store does not pass on what earlier writers released.
+            if request.space == Space::Global && !self.released.is_empty() {
+                self.released.remove(&request.address);
+            }
+            self.synchronize(request, [false, strength == Strength::Ordered])?;
         }
         self.count(&requests, lanes);
         Ok(())
@@ -141,7 +168,7 @@ impl Block<'_> {
         issue @ (pc, lanes): Issue,
         update: &Update,
         ty: Type,
-        address: Address,
+        (address, orders): (Address, [bool; 2]),
         srcs: [Slot; 2],
     ) -> Step<Lanes> {
         let requests = Requests::new(&warp.registers, issue, address, Access::Atomic, ty.bytes())?;
@@ -151,6 +178,7 @@ impl Block<'_> {
         for lane in each_lane(lanes) {
             let (old, changed) =
                 self.update(requests.of(lane), |old| update(old, b[lane], c[lane]))?;
+            self.synchronize(requests.of(lane), orders)?;
             found[lane] = old;
             any_changed |= changed;
         }

@@ -152,7 +152,7 @@ impl<'a> Body<'a, '_> {
                 require(opcode, &["bulk_group"])?;
                 finish(opcode)?;
                 let to = self.tensor_box(rank)?;
-                Hopper::StoreTensor { to, from: self.comma()?.address(Space::Shared)? }
+                Hopper::StoreTensor { to, from: self.comma()?.address(Space::Shared)?, adds: false }
             }
             (Some(shared @ ("shared::cta" | "shared::cluster")), Some("global")) => {
                 require(opcode, &["mbarrier::complete_tx::bytes"])?;
@@ -175,6 +175,19 @@ impl<'a> Body<'a, '_> {
             self.comma()?.source(Type::untyped(64), false)?;
         }
         Ok(op.into())
+    }
+
+    /// `cp.reduce.async.bulk.tensor`, of which only the addition is modelled.
+    pub fn bulk_add(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
+        require(
+            opcode,
+            &["async", "bulk", "tensor", "global", "shared::cta", "add", "bulk_group"],
+        )?;
+        let rank = opcode.choose(&RANKS).ok_or_else(|| opcode.unsupported())?;
+        opcode.flag("tile");
+        finish(opcode)?;
+        let (to, from) = (self.tensor_box(rank)?, self.comma()?.address(Space::Shared)?);
+        Ok(Hopper::StoreTensor { to, from, adds: true }.into())
     }
 
     fn tensor_box(&mut self, rank: usize) -> Result<TensorBox, String> {

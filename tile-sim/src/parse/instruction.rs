@@ -25,6 +25,7 @@ impl<'a> Body<'a, '_> {
             "ld" => self.load(opcode),
             "st" => self.store(opcode),
             "atom" | "red" => self.atomic(opcode),
+            "cp" if opcode.flag("reduce") => self.bulk_add(opcode),
             "cp" if opcode.flag("bulk") => self.bulk_copy(opcode),
             "cp" if opcode.flag("mbarrier") => self.copy_arrival(opcode),
             "cp" => self.copy_async(opcode),

@@ -48,7 +48,13 @@ fn strength(
     let strength = match opcode.one_of(&["weak", "volatile", "relaxed", ordering]) {
         None | Some("weak") => Strength::Weak,
         Some("volatile") => return Ok(Strength::Strong),
-        Some(_) if opcode.one_of(&SCOPES).is_some() => Strength::Strong,
+        Some(name) if opcode.one_of(&SCOPES).is_some() => {
+            if name == ordering {
+                Strength::Ordered
+            } else {
+                Strength::Strong
+            }
+        }
         Some(_) => return Err(format!("{}: an ordering needs a scope", opcode.unsupported())),
     };
     let has_operator = strength == Strength::Weak && opcode.one_of(cache_operators).is_some();
@@ -117,7 +123,11 @@ impl<'a> Body<'a, '_> {
     pub fn atomic(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {
         let returns = opcode.name() == "atom";
         let space = space(opcode)?;
-        opcode.one_of(&["relaxed", "release", "acquire", "acq_rel"][..if returns { 4 } else { 2 }]);
+        let orderings =
+            &["relaxed", "release", "acquire", "acq_rel"][..if returns { 4 } else { 2 }];
+        let ordering = opcode.one_of(orderings);
+        let [acquires, releases] =
+            ["acquire", "release"].map(|own| ordering == Some(own) || ordering == Some("acq_rel"));
         opcode.one_of(&SCOPES);
         let count = opcode.choose(&[("v2", 2), ("v4", 4)]);
         let ty = opcode.ty().ok_or_else(|| opcode.unsupported())?;
@@ -144,7 +154,7 @@ impl<'a> Body<'a, '_> {
         for src in &mut srcs[..values] {
             *src = self.comma()?.source(ty, false)?;
         }
-        Ok(Op::Atomic { update, dst, ty, address, srcs })
+        Ok(Op::Atomic { update, dst, ty, address, srcs, acquires, releases })
     }
 
     pub fn copy_async(&mut self, opcode: &mut Opcode<'a>) -> Result<Op, String> {

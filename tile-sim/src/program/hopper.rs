@@ -101,6 +101,8 @@ pub(crate) enum Hopper {
     StoreTensor {
         to: TensorBox,
         from: Address,
+        /// Whether each element is added atomically, as an `f32`.
+        adds: bool,
     },
     CommitStores,
     WaitStores {

@@ -21,6 +21,16 @@ fn a_race_on_shared_memory_names_both_sides() {
 }
 
 #[test]
+fn a_lock_orders_the_threads_of_a_block() {
+    let good = "SPIN: atom.acquire.gpu.global.exch.b32 %r0, [%data+4], 7;
+        setp.eq.u32 %p0, %r0, 7; @%p0 bra SPIN;
+        ld.global.b32 %r1, [%data]; add.u32 %r1, %r1, 1; st.global.b32 [%data], %r1;
+        st.release.gpu.global.b32 [%data+4], 0;";
+    breaks(good, "atom.acquire", "atom.relaxed", GlobalRace);
+    breaks(good, "st.release", "st.relaxed", GlobalRace);
+}
+
+#[test]
 fn only_barriers_order_the_lanes_of_a_warp() {
     let good = edited(&edited(REVERSE_IN_SHARED, "63", "17"), "bar.sync 0", "bar.warp.sync -1");
     breaks(&good, "bar.warp.sync -1", "shfl.sync.bfly.b32 %r2, %t, 1, 31, -1", SharedRace);

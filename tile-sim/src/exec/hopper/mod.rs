@@ -147,9 +147,9 @@ impl Block<'_> {
                     ranks.map_or(Ok(own), |slot| registers.operand(actor, slot, "the mask"))?;
                 self.load_tensor(actor, tile, address(barrier)?, ranks as u32)
             }
-            Hopper::StoreTensor { to, from } => {
+            Hopper::StoreTensor { to, from, adds } => {
                 let tile = self.tile(registers, actor, to, address(from)?)?;
-                self.store_tensor(actor, &tile)
+                self.store_tensor(actor, &tile, *adds)
             }
             Hopper::CommitStores => {
                 self.roles.stores.commit(actor);

@@ -159,7 +159,11 @@ impl Block<'_> {
         self.complete_copy(actor, barrier, tile.map.box_bytes()).map(|()| read)
     }
 
-    pub(super) fn store_tensor(&mut self, actor: Actor, tile: &Tile) -> Step {
+    pub(super) fn store_tensor(&mut self, actor: Actor, tile: &Tile, adds: bool) -> Step {
+        if adds && tile.map.element_bytes != 4 {
+            let message = "of the additions by TMA, only that of `f32` is simulated";
+            return Err(actor.fault(FaultKind::InvalidOperand, message, None));
+        }
         let origin = &tile.origin[..tile.map.rank];
         if origin.iter().any(|&coordinate| coordinate < 0) {
             let message = format!("a TMA store cannot start at negative coordinates: {origin:?}");
@@ -172,12 +176,26 @@ impl Block<'_> {
             let data =
                 *self.word((actor, Access::Read), source, (self.grid.window(actor), shared))?;
             let request = Request { actor, access, space: Space::Global, address, len: WORD_BYTES };
-            self.write_async(request, target, &data)?;
+            if adds {
+                self.add_floats(request, &data)?;
+            } else {
+                self.write_async(request, target, &data)?;
+            }
             written += WORD_BYTES as u64;
         }
         self.tallies[actor.pc].count_bulk(written, tile.map.box_bytes());
         let queue = self.roles.stores.of(actor);
         queue.stores.push_back(Store { group: queue.committed_groups, source, target });
+        Ok(())
+    }
+
+    /// Each takes effect at once, as a relaxed atomic of the thread. Subnormals are kept.
+    fn add_floats(&mut self, word: Request, addends: &[u8]) -> Step {
+        for (address, &addend) in (word.address..).step_by(4).zip(addends.as_chunks().0) {
+            let add =
+                |old| (f32::from_bits(old as u32) + f32::from_le_bytes(addend)).to_bits().into();
+            self.update(Request { access: Access::Atomic, address, len: 4, ..word }, add)?;
+        }
         Ok(())
     }
 
