@@ -72,6 +72,55 @@ fn top_k_takes_the_first_of_equals_and_skips_nan() {
     });
 }
 
+/// The same, along each axis.
+#[tile::jit]
+fn greatest<T: Num, N: Dim, const B: usize, const K: usize>(
+    x: &Tensor<T, shape![2, N]>,
+    values: &mut Tensor<T, shape![2, K]>,
+    index: &mut Tensor<i64, shape![2, K]>,
+) {
+    let rows = x.load((.., N::whole::<B>()));
+    values.store((.., ..), rows.top_k::<1, K>().0);
+    index.store((.., ..), rows.t().top_k::<0, K>().1.t());
+}
+
+fn check_greatest<T: Num + PartialOrd + std::fmt::Debug>(
+    of: impl Fn(i32) -> T,
+) -> tile::Result<()> {
+    // By rounds, by a threshold and by sorting, in tiles with an overhang.
+    for (len, side, count) in [(90, 96, 8), (300, 384, 20), (30, 256, 30), (50, 64, 20)] {
+        let x = Vec::from_iter((0..2 * len).map(|at: i32| of(at * at % 41 - 20)));
+        let (mut best, mut origins) = (Vec::new(), Vec::new());
+        for row in x.chunks(len as usize) {
+            let mut order = Vec::from_iter(0..row.len());
+            let is_nan = |at: usize| row[at].partial_cmp(&row[at]).is_none();
+            order
+                .sort_by(|&a, &b| row[b].partial_cmp(&row[a]).unwrap_or(is_nan(a).cmp(&is_nan(b))));
+            best.extend(order[..count].iter().map(|&at| row[at]));
+            origins.extend(order[..count].iter().map(|&at| at as i64));
+        }
+        for dev in &Device::for_tests()? {
+            let (mut values, mut index) = (dev.zeros([2, count])?, dev.zeros([2, count])?);
+            greatest(&dev.upload(&x, [2, len as usize])?, &mut values, &mut index, side)
+                .launch(dev)?;
+            assert_eq!(
+                format!("{:?}", values.to_vec()?),
+                format!("{best:?}"),
+                "{count} of {len} on {dev}"
+            );
+            assert_eq!(index.to_vec()?, origins, "{count} of {len} on {dev}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn top_k_selects_what_a_stable_sort_would() -> tile::Result<()> {
+    check_greatest(|x| if x % 3 == 0 { f32::NAN } else { x as f32 })?;
+    check_greatest(|x| if x < 17 { i8::MIN } else { x as i8 })?;
+    check_greatest(|x| i64::from(x) << 40)
+}
+
 #[tile::jit]
 fn merge(x: &[i32], out: &mut [i32]) {
     let (x, i) = (x.load(arange::<8>()), arange::<8>());

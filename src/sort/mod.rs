@@ -1,7 +1,9 @@
-//! Sorting within a tile, by a bitonic network.
+//! Sorting within a tile, by a bitonic network. `top_k` first selects, and sorts only what it keeps.
 //!
 //! Elements become unsigned keys whose order is the one wanted, so the network only ever sorts upwards
 //! and NaN needs no care. Each step's partner is `position ^ constant`, which a GPU does by shuffles.
+
+mod select;
 
 use crate::elem::{Elem, Num};
 use crate::rearrange::gather;
@@ -10,6 +12,11 @@ use crate::shape::{Axis, Shape};
 use crate::tile::Tile;
 use crate::trace::{self, Raw};
 use tile_ir::{BinaryOp, CompareOp, ElemType, Op, OverhangOp};
+
+/// A round for each costs less than a round for each bit of a key and a sort, up to this many.
+const MOST_BY_ROUNDS: usize = 8;
+/// A shorter axis is sorted in fewer steps than a key has bits.
+const SHORTEST_BY_THRESHOLD: usize = 256;
 
 /// Which way to sort. Either way, NaN goes last, and -0.0 counts as less than 0.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +85,16 @@ fn first(x: Raw, axis: usize, order: Order, count: usize) -> [Raw; 2] {
         trace::fail(format!("an axis of {size} has no {count} greatest: ask for fewer"));
     }
     let mut network = Network::new(x, axis, order, true);
-    network.sort();
+    let origins = network.origins.expect("the network keeps origins");
+    if count <= MOST_BY_ROUNDS && count < size {
+        network.keep(select::by_rounds([network.keys, origins], axis, count));
+    } else {
+        if size >= SHORTEST_BY_THRESHOLD && 4 * count <= size {
+            let count = count.next_power_of_two();
+            network.keep(select::by_threshold([network.keys, origins], axis, count));
+        }
+        network.sort();
+    }
     let origins = network.origins.expect("the network keeps origins");
     let sorted = [network.values(count), origins.slice(axis, 0, count).cast(ElemType::I64)];
     sorted.map(|sorted| sorted.absent_like(x.slice(axis, 0, count)))
@@ -134,6 +150,12 @@ impl Network {
         let positions = Raw::positions(&keys.shape(), axis);
         let origins = keeps_origins.then(|| positions.cast(ElemType::I32).broadcast(&keys.shape()));
         Network { elem, is_usize, axis, order, keys, origins, positions }
+    }
+
+    /// Goes on with some of its keys, and their origins.
+    fn keep(&mut self, [keys, origins]: [Raw; 2]) {
+        self.positions = Raw::positions(&keys.shape(), self.axis);
+        (self.keys, self.origins) = (keys, Some(origins));
     }
 
     /// The first `count` elements. The key of a NaN turns back into one in either order.
