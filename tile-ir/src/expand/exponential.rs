@@ -31,6 +31,17 @@ pub(super) fn exp2(x: Expr) -> Expr {
     scale(near_one(fraction.fma(ln_2, fraction * ln_2_low)), rounded)
 }
 
+/// 2^x, where that is certain to be a normal number.
+pub(super) fn bounded_exp2(x: Expr) -> Expr {
+    if x.is_single() {
+        return x.approx(ApproxOp::Exp2);
+    }
+    let rounded = x + x.rounder();
+    let fraction = x - (rounded - x.rounder());
+    let power = near_one(fraction * x.coefficients().ln_2[0]);
+    (power.bits() + (rounded.bits() << x.mantissa_bits())).bitcast(x.elem())
+}
+
 pub(super) fn expm1(x: Expr) -> Expr {
     let (rounded, r) = reduce(x.clamp(-40.0, x.by_width(89.0, 710.0)));
     let small = (r * r).fma(r.polynomial(x.coefficients().exp), r);

@@ -1,6 +1,6 @@
 //! `tanh`, `erf`, `erfc` and `sigmoid`, which approach their limits exponentially.
 
-use super::exponential::{decay, exp_of_sum, exp2};
+use super::exponential::{bounded_exp2, decay, exp_of_sum, exp2};
 use super::expr::Expr;
 use crate::ApproxOp;
 use std::f64::consts::LOG2_E;
@@ -15,9 +15,15 @@ pub(super) fn tanh(x: Expr) -> Expr {
 pub(super) fn erf(x: Expr) -> Expr {
     let (size, fits) = (x.abs(), x.coefficients());
     let near = (x * x).polynomial(fits.erf).fma(size, size);
-    let beyond_one = size.min(x.by_width(4.0, 6.0)) - 1.0;
-    let far = x.literal(1.0) - normal_exp2(beyond_one.polynomial(fits.erf_far));
-    near.unless(size.ge(1.0), far).copysign(x)
+    let (capped, is_far) = if x.is_single() {
+        (size.min(4.0), size.ge(1.0))
+    } else {
+        // The bits of sizes rise as they do, and comparing those spares the `f64` units. The sum wraps for a NaN.
+        let (bits, room) = (size.bits(), i64::MAX - x.bits_of(f64::INFINITY));
+        (bits.min(x.bits_of(6.0)).bitcast(x.elem()), (bits + room).ge(x.bits_of(1.0) + room))
+    };
+    let far = x.literal(1.0) - bounded_exp2((capped - 1.0).polynomial(fits.erf_far));
+    near.unless(is_far, far).copysign(x)
 }
 
 /// For a = |x| it is e^−a² (1 + P(z)) / (1 + 2a), where z = (a − 3) / (a + 3). Each quotient is mended
