@@ -7,12 +7,12 @@ use crate::shape::Shape;
 use crate::shape::rules::HasAxis;
 use crate::tile::Tile;
 use crate::trace::{self, Raw, with_closure};
-use tile_ir::Op;
+use tile_ir::{ElemType, Op};
 
 /// A tile, or a tuple of up to six tiles of one shape.
 ///
 /// A closure gets single elements. It may branch, loop and use scalars from outside, but not use a
-/// tile or touch memory. It is an `Fn`: one that changed its captures would do so once, while tracing.
+/// tile. It is traced once, so it cannot change the variables that it captures.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tile, nor a tuple of tiles of one shape",
     note = "write `.broadcast()` to give tiles one shape, and `scalar(..)` around a number"
@@ -62,12 +62,14 @@ pub trait Collective: Value + Sized {
     }
 
     /// Runs a closure on each element, which may take a path of its own through branches and loops.
+    ///
+    /// It may load, store and use atomics, and may give nothing. The elements run in any order or all at once.
     #[track_caller]
     fn map_elementwise<U: Collective<Shape = ()>>(
         self,
-        each: impl Fn(Self::With<()>) -> U,
+        mut each: impl FnMut(Self::With<()>) -> U,
     ) -> U::With<Self::Shape> {
-        U::assemble(&map(self, Op::Map, &each))
+        U::assemble(&map(self, Op::Map, &mut each))
     }
 
     /// Runs PTX on each element. Devices that run no PTX run `meaning`, which also gives the types.
@@ -83,9 +85,9 @@ pub trait Collective: Value + Sized {
     unsafe fn inline_ptx<U: Collective<Shape = ()>>(
         self,
         text: &str,
-        meaning: impl Fn(Self::With<()>) -> U,
+        mut meaning: impl Fn(Self::With<()>) -> U,
     ) -> U::With<Self::Shape> {
-        U::assemble(&map(self, Op::InlinePtx { text: text.into() }, &meaning))
+        U::assemble(&map(self, Op::InlinePtx { text: text.into() }, &mut meaning))
     }
 }
 
@@ -100,8 +102,16 @@ fn fold<C: Collective>(mut tiles: C, op: Op, combine: Combine<C::With<()>>) -> V
 }
 
 #[track_caller]
-fn map<C: Collective, U: Value>(mut tiles: C, op: Op, each: &dyn Fn(C::With<()>) -> U) -> Vec<Raw> {
-    apply(op, &mut tiles, 1, &mut |elements| raws(&mut each(C::assemble(elements))))
+fn map<C: Collective, U: Value>(
+    mut tiles: C,
+    op: Op,
+    each: &mut dyn FnMut(C::With<()>) -> U,
+) -> Vec<Raw> {
+    apply(op, &mut tiles, 1, &mut |elements| {
+        let results = raws(&mut each(C::assemble(elements)));
+        // In the IR, the first result has the shape of the work.
+        if results.is_empty() { vec![Raw::int(ElemType::I32, 0)] } else { results }
+    })
 }
 
 #[track_caller]
@@ -141,6 +151,13 @@ impl<T: Elem, S: Shape> Collective for Tile<T, S> {
     fn assemble<R: Shape>(raws: &[Raw]) -> Tile<T, R> {
         Tile::new(raws[0])
     }
+}
+
+/// What a closure gives that only stores.
+impl Collective for () {
+    type Shape = ();
+    type With<R: Shape> = ();
+    fn assemble<R: Shape>(_: &[Raw]) {}
 }
 
 macro_rules! tuple {

@@ -132,11 +132,12 @@ impl Factor {
         let starts = [(self.tile, summed), (other, 1 - summed)]
             .map(|(x, axis)| block_starts(x, axis, blocks));
         let scales = starts.into_iter().flatten().fold(by_rows(scales), Raw::absent_like);
-        let [tile, scales] = [by_rows(self.tile), scales].map(|x| x.filled(1, x.like(0)));
+        let scales = scales.filled(1, scales.like(0));
         if scales.elem() == F32 {
-            return Factor { tile: by_rows(tile), scales: Some(by_rows(scales)) };
+            return Factor { tile: self.tile, scales: Some(by_rows(scales)) };
         }
-        let numbers = Raw::op(Op::Dequantize, &[tile, scales.broadcast(&[outer, blocks])]);
+        let numbers =
+            Raw::op(Op::Dequantize, &[by_rows(self.tile), scales.broadcast(&[outer, blocks])]);
         Factor { tile: by_rows(numbers), scales: None }
     }
 }

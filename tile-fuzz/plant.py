@@ -154,6 +154,12 @@ FAULTS = [
         "if layout.free_mask() < 32 {",
     ),
     Fault(
+        "every holder of an element runs its closure",
+        "tile-codegen/src/lower/for_each.rs",
+        "if has_owners { layout.free_mask() } else { 0 }",
+        "if has_owners { layout.free_mask() & 1 } else { 0 }",
+    ),
+    Fault(
         "loads of a mutable tensor are merged and hoisted",
         "tile-ir/src/optimize/fold.rs",
         "kernel.signature.tensors[tensor].mutable,",

@@ -357,6 +357,7 @@ def hash_sum_1m_keys() -> Race:
 
     runners = {
         "tile": table(k.hash_sum),
+        "tile_closure": table(k.hash_sum_closure),
         "cuda_c": table(lambda *x: cuda(source, (up(n, 256),), (256,), *x, n, room - 1)),
     }
     return Race(make, lambda keys, values: (values * (keys % 16)).sum(), runners, 1e-5)

@@ -52,7 +52,8 @@ pub(crate) struct Trace {
     operations: usize,
     nesting: usize,
     calls: usize,
-    closures: usize,
+    /// The operation whose closure is being traced. A `Map` becomes a `ForEach` at its first access.
+    closure: Option<Op>,
 }
 
 /// Runs a kernel's body, and gives what it recorded.
@@ -82,7 +83,7 @@ fn trace_knowing(
         operations: 0,
         nesting: 0,
         calls: 0,
-        closures: 0,
+        closure: None,
     })));
     let outcome = unwind::catch(body);
     let trace = TRACE.replace(outer).expect("nothing else removes a trace");
@@ -292,16 +293,21 @@ impl Trace {
 
     fn push(&mut self, op: Op, args: &[Value], regions: &[RegionId]) -> (InstId, Values) {
         self.count();
-        let is_memory = op.has_effect() || op.tensor().is_some();
+        if op.is_access() && self.closure == Some(Op::Map) {
+            self.closure = Some(Op::ForEach);
+        }
+        let may_access = op.is_access() && self.closure == Some(Op::ForEach);
+        let is_memory = (op.has_effect() || op.tensor().is_some()) && !may_access;
         let id = InstId::new(self.draft.kernel.insts.len());
         let results = self.draft.try_push(op, args, regions).unwrap_or_else(|why| self.fail(why));
         let kernel = &self.draft.kernel;
         results.iter().for_each(|&result| self.check_size(kernel.shape(result)));
         let has_tile = args.iter().chain(&results).any(|&value| !kernel.ty(value).is_scalar());
-        if self.closures > 0 && (is_memory || has_tile || !regions.is_empty()) {
+        if self.closure.is_some() && (is_memory || has_tile || !regions.is_empty()) {
             self.fail(
-                "this closure works on single elements, so it cannot use a tile, touch memory, \
-                 print or assert: do that outside, and pass tiles in as a tuple",
+                "this closure works on single elements, so it cannot use a tile, print or assert, \
+                 and only that of `map_elementwise` may load, store and use atomics: do that outside, \
+                 and pass tiles in as a tuple",
             );
         }
         (id, results)
@@ -347,15 +353,15 @@ pub(crate) fn with_closure(
     copies: usize,
     body: &mut dyn FnMut(&[Raw]) -> Vec<Raw>,
 ) -> Vec<Raw> {
-    let (values, params, opening, horizon, loc) = with(|trace| {
+    let (values, params, opening, horizon, loc, outer) = with(|trace| {
         let values: Values = args.iter().map(|&arg| trace.value(arg)).collect();
         let scalar = |&value: &Value| Type::scalar(trace.draft.kernel.elem(value));
         let types: Vec<Type> = values.repeat(copies).iter().map(scalar).collect();
         let (opening, horizon) = (trace.open(Construct::Closure(None)), trace.horizon());
-        trace.closures += 1;
+        let outer = trace.closure.replace(op);
         let params = trace.draft.open(&types);
         let params: Vec<Raw> = params.into_iter().map(|param| trace.define(param)).collect();
-        (values, params, opening, horizon, trace.draft.loc)
+        (values, params, opening, horizon, trace.draft.loc, outer)
     });
     let params = params.iter().zip(args.iter().cycle()).map(|(own, arg)| own.marked(arg.is_usize));
     let yields = body(&Vec::from_iter(params));
@@ -364,7 +370,7 @@ pub(crate) fn with_closure(
         trace.draft.loc = loc;
         let yields: Values = yields.into_iter().map(|raw| trace.value(raw)).collect();
         let region = trace.draft.close(&yields);
-        trace.closures -= 1;
+        let op = std::mem::replace(&mut trace.closure, outer).expect("a closure is open");
         trace.end(horizon);
         let (id, results) = trace.push(op, &values, &[region]);
         trace.record.events[opening] = Event::Open(Construct::Closure(Some(id)), loc);

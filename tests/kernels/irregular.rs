@@ -56,12 +56,12 @@ fn growth_steps<N: Dim, const B: usize>(
 
 #[test]
 fn tables_of_any_length_get_their_sums() -> tile::Result<()> {
-    // A program's copy has 256 cells. Some keys lie outside each table.
-    let keys = Vec::from_iter((0..2500).map(|at| at * 37 % 311 - 5));
+    // A block's copy has 2048 cells, or 1024 of 8 bytes. Some keys lie outside each table.
+    let keys = Vec::from_iter((0..2500).map(|at| at * 37 % 2111 - 5));
     let values = Vec::from_iter((0..2500).map(|at| at % 13 - 6));
     let floats = Vec::from_iter(values.iter().map(|&it| it as f32));
     for dev in &Device::for_tests()? {
-        for len in [1, 100, 256, 257] {
+        for len in [0, 1, 100, 1024, 1025, 2048, 2049] {
             let mut want = vec![3; len];
             for (&key, value) in keys.iter().zip(&values) {
                 want.get_mut(key as usize).into_iter().for_each(|sum| *sum += value);
@@ -73,11 +73,55 @@ fn tables_of_any_length_get_their_sums() -> tile::Result<()> {
             let mut sums = dev.upload(&vec![3f32; len], [len])?;
             group_sum(&keys, &dev.upload(&floats, [2500])?, &mut sums).launch(dev)?;
             assert_eq!(sums.to_vec()?, Vec::from_iter(want.iter().map(|&it| it as f32)), "{dev}");
+            let (wide, mut sums) = (values.iter().map(|&it| i64::from(it)), dev.zeros([len])?);
+            group_sum(&keys, &dev.upload(&Vec::from_iter(wide), [2500])?, &mut sums).launch(dev)?;
+            assert_eq!(
+                sums.to_vec()?,
+                Vec::from_iter(want.iter().map(|&it| i64::from(it - 3))),
+                "{dev}"
+            );
         }
     }
     let (keys, values) = (placeholder::<i32, 1>([4096]), placeholder::<f32, 1>([4096]));
     let code = group_sum(&keys, &values, &mut placeholder([100])).compile(Target::Sm90)?;
     assert!(code.output().paths.contains(&"AtomicPrivatized"), "{}", code.explain());
+    Ok(())
+}
+
+/// Adds `x × yᵀ` twice, in units of the least subnormal.
+#[tile::jit(B = 64)]
+fn add_products<M: Dim, N: Dim, const B: usize>(
+    x: &Tensor<f32, shape![M, 32]>,
+    y: &Tensor<f32, shape![N, 32]>,
+    sums: &mut Tensor<f32, (M, N)>,
+) {
+    let m = M::program_tile::<B>(0);
+    for _ in 0..2 {
+        for n in N::tiles::<B>() {
+            let product = dot(x.load((m, ..)).cast::<bf16>(), y.load((n, ..)).cast::<bf16>().t());
+            sums.atomic_add((m, n), product * f32::from_bits(1), Ordering::Relaxed);
+        }
+    }
+}
+
+#[test]
+fn a_product_is_added_in_bulk_and_keeps_subnormals() -> tile::Result<()> {
+    let (m, n) = (100, 136);
+    let [x, y] =
+        [m, n].map(|rows| Vec::from_iter((0..rows * 32).map(|at| (at * rows % 7 / 6) as f32)));
+    let want = (0..m * n).map(|at| {
+        let sum: f32 = (0..32).map(|k| x[at / n * 32 + k] * y[at % n * 32 + k]).sum();
+        5 + 2 * sum as u32
+    });
+    for dev in &Device::for_tests()? {
+        let mut sums = dev.upload(&vec![f32::from_bits(5); m * n], [m, n])?;
+        add_products(&dev.upload(&x, [m, 32])?, &dev.upload(&y, [n, 32])?, &mut sums)
+            .launch(dev)?;
+        assert!(sums.to_vec()?.into_iter().map(f32::to_bits).eq(want.clone()), "{dev}");
+    }
+    let (x, y) = (placeholder([m, 32]), placeholder([n, 32]));
+    let code = add_products(&x, &y, &mut placeholder([m, n])).compile(Target::Sm90)?;
+    assert!(code.output().paths.contains(&"TmaAdd"), "{}", code.explain());
     Ok(())
 }
 
@@ -153,5 +197,38 @@ fn a_while_loop_runs_never_once_or_often() -> tile::Result<()> {
             assert_eq!(steps.to_vec()?, Vec::from_iter(want), "{limit} on {dev}");
         }
     }
+    Ok(())
+}
+
+/// The indices of neighbours are sums of `i32`, which wrap.
+#[tile::jit(B = 128)]
+fn window_sums<N: Dim, const B: usize>(
+    x: &[i32],
+    starts: &Tensor<i32, (N,)>,
+    out: &mut Tensor<i32, (N,)>,
+) {
+    let n = N::program_tile::<B>(0);
+    let mut sum = zeros::<i32, (B,)>();
+    for by in (-2..5).step_by(3) {
+        sum += x.load(starts.load(n) + by as i32);
+    }
+    out.store(n, sum);
+}
+
+#[test]
+fn a_short_loop_unrolls_and_its_constant_offsets_stay_in_range() -> tile::Result<()> {
+    let starts = [i32::MIN, -5, -4, -1, 0, 2, 6, 9, 11, 12, i32::MAX - 3, i32::MAX];
+    let at = |index: i32| if (0..10).contains(&index) { 1 << index } else { 0 };
+    let want =
+        starts.map(|start| [-2, 1, 4].map(|by| at(start.wrapping_add(by))).iter().sum::<i32>());
+    for dev in &Device::for_tests()? {
+        let (x, mut out) = (dev.upload(&Vec::from_iter((0..10).map(at)), [10])?, dev.zeros([12])?);
+        window_sums(&x, &dev.upload(&starts, [12])?, &mut out).launch(dev)?;
+        assert_eq!(out.to_vec()?, want, "{dev}");
+    }
+    let x = placeholder([256]);
+    let code = window_sums(&x, &x, &mut placeholder([256])).compile(Target::Sm90)?;
+    let loads = code.ptx().lines().filter(|line| line.contains("ld.global"));
+    assert_eq!(loads.filter(|line| line.ends_with("+16];")).count(), 1, "{}", code.ptx());
     Ok(())
 }

@@ -2,8 +2,10 @@
 
 mod assembler_faults;
 mod benchmark;
+mod closures;
 mod hopper;
 mod irregular;
+mod large;
 mod loop_shapes;
 mod models;
 mod operands;

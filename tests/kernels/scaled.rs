@@ -180,9 +180,51 @@ fn weights_alone_are_widened_in_registers_over_the_whole_range_of_scales() -> ti
     let (weights, scales) = (placeholder([4096, 2048]), placeholder([4096, 128]));
     let kernel = mxfp4_linear(&x, &weights, &scales, &mut out).compile(Target::Sm90)?;
     let paths = &kernel.output().paths;
-    let is_in_registers = paths.contains(&"DotTransposed") && !paths.contains(&"OperandStaged");
+    // Only the tile in which the weights end takes `x` through registers, to mask it.
+    let looped =
+        kernel.ir().split(" = for ").nth(1).unwrap().split("yield").next().unwrap().to_owned();
+    let is_in_registers =
+        paths.contains(&"DotTransposed") && !looped.contains("bf16[16, 256] = select");
     assert!(is_in_registers, "{}", kernel.explain());
     Assembler::find().inspect(|ptxas| ptxas.assemble(&kernel, true).unwrap());
+    Ok(())
+}
+
+#[tile::jit]
+fn fp8_linear<U: Elem, M: Dim, K: Dim, W: Dim, G: Dim>(
+    x: &Tensor<bf16, (M, K)>,
+    weights: &Tensor<f8e4m3, shape![W, 32]>,
+    scales: &Tensor<U, shape![G, 32]>,
+    out: &mut Tensor<f32, shape![M, 32]>,
+) where
+    f8e4m3: ScaledBy<U>,
+{
+    let (m, mut acc) = (M::program_tile::<16>(0), zeros::<f32, shape![16, 32]>());
+    for w in W::tiles::<64>() {
+        let (k, g) = (K::tile::<64>(w.start()), G::tile::<2>(w.start() / 32));
+        acc += dot_scaled(x.load((m, k)), (weights.load((w, ..)), scales.load((g, ..))));
+    }
+    out.store((m, ..), acc);
+}
+
+#[test]
+fn what_a_longer_operand_holds_past_the_scaled_ones_end_is_left_out() -> tile::Result<()> {
+    let row = Vec::from_iter((0..512).map(|at| if at < 304 { bf16::ONE } else { bf16::NAN }));
+    for dev in Device::for_tests()? {
+        let (x, mut out) = (dev.upload(&row, [1, 512])?, dev.zeros([1, 32])?);
+        let pairs = dev.upload(&[f4e2m1x2::from_f32([1.0, 2.0]).to_bits(); 32 * 152], [32, 152])?;
+        mxfp4_linear(&x, &pairs, &dev.upload(&[127; 320], [32, 10])?, &mut out)
+            .stages(2)
+            .launch(&dev)?;
+        assert_eq!(out.to_vec()?, [456.0; 32], "{dev}");
+
+        let weights = dev.upload(&[f8e4m3::from_f32(1.0); 304 * 32], [304, 32])?;
+        let powers = dev.upload(&[f8e8m0::from_bits(128); 320], [10, 32])?;
+        fp8_linear(&x, &weights, &powers, &mut out).launch(&dev)?;
+        assert_eq!(out.to_vec()?, [608.0; 32], "{dev}");
+        fp8_linear(&x, &weights, &dev.upload(&[3f32; 320], [10, 32])?, &mut out).launch(&dev)?;
+        assert_eq!(out.to_vec()?, [912.0; 32], "{dev}");
+    }
     Ok(())
 }
 

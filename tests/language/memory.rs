@@ -212,8 +212,8 @@ fn a_prefetch_hints_each_line_once_or_says_why_not() {
     let x = placeholder([2, 3001]);
     let compiled = |x| hinted(&x, 0, &mut placeholder([2])).warps(1).compile(Target::Sm80).unwrap();
     let (along, across) = (compiled(x.view()), compiled(x.t()));
-    // 141 lines, for 32 threads.
-    assert_eq!(along.ptx().matches("prefetch.global.L2").count(), 5);
+    // 141 lines, for 32 threads, in each of the unrolled loop's three rows that may exist.
+    assert_eq!(along.ptx().matches("prefetch.global.L2").count(), 3 * 5);
     assert!(!across.ptx().contains("prefetch.global"));
     assert!(across.explain().to_string().contains("its last axis is not contiguous"));
 }

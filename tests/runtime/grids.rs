@@ -52,7 +52,7 @@ fn mark_last(out: &mut [i64], x: usize, y: usize, z: usize) {
 }
 
 /// The last three programs each write their position and the grid's size.
-#[tile::jit(grid = [x, y, z], warps = 1)]
+#[tile::jit(grid = [x, y, z], warps = 4)]
 fn report_last(out: &mut [i64], x: usize, y: usize, z: usize) {
     let number = (program_id(2) * y + program_id(1)) * x + program_id(0);
     let slot = x * y * z - 1 - number;

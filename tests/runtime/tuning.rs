@@ -193,3 +193,45 @@ fn a_configuration_that_would_do_nothing_never_wins() {
         Ok(())
     });
 }
+
+#[tile::autotune(B = [16, 256, 512], key = [x.len()])]
+#[tile::jit(grid = 1, warps = 4)]
+fn row_sums<const B: usize>(x: &[i32], out: &mut [i32]) {
+    let (rows, mut sums) = (arange::<128>(), zeros::<i32, shape![128, B]>());
+    for start in (0..512).step_by(B) {
+        sums += x.load(rows.col() * 512 + start + arange::<B>().row());
+    }
+    out.store(rows, sums.sum::<1>().squeeze::<1>());
+}
+
+#[tile::autotune(BN = [32, 64], key = [K])]
+#[tile::jit(grid = 1)]
+fn gram<K: Dim, const BN: usize>(
+    x: &Tensor<f16, shape![64, K]>,
+    out: &mut Tensor<f32, shape![64, 64]>,
+) {
+    let mut sum = zeros::<f32, shape![64, 64]>();
+    for k in K::tiles::<BN>() {
+        sum += dot(x.load((.., k)), x.load((.., k)).t());
+    }
+    out.store((.., ..), sum);
+}
+
+#[test]
+fn a_gpu_drops_what_would_spill_and_tunes_apart_rows_that_straddle_lines() {
+    let Some(dev) = Device::for_tests().unwrap().into_iter().find(|dev| dev.is_gpu()) else {
+        return println!("skipped: there is no GPU");
+    };
+    let printed = crate::child::in_child(&[("TILE_LOG", "1"), ("TILE_CACHE_MB", "0")], || {
+        let mut sums = dev.zeros([128])?;
+        row_sums(&dev.upload(&[1; 128 * 512], [128 * 512])?, &mut sums).launch(&dev)?;
+        assert_eq!(sums.to_vec()?, [512; 128]);
+        for len in [512, 448, 496, 464] {
+            gram(&dev.zeros([64, len])?, &mut dev.zeros([64, 64])?).launch(&dev)?;
+        }
+        Ok(())
+    });
+    let Some(text) = printed else { return };
+    assert_says(&text, &["skipped B=512", "than its registers hold"]);
+    assert_eq!(text.matches("tuned `gram`").count(), 2, "{text}");
+}

@@ -1,18 +1,21 @@
 //! The last step: checks that a finished program fits, prints it, and says how to load and launch it.
 
+use crate::advice;
 use crate::analysis::nesting::holds;
 use crate::legalize::Padded;
-use crate::limit::within;
+use crate::limit::{CODE_SIZE, within};
 use crate::lower::Lowered;
 use crate::output::{NoteKind, Output, Report};
 use crate::path::Path;
 use crate::plan::Plan;
-use crate::sched::{CLUSTER_BLOCKS, Plane, Scheduled};
-use crate::thread::{Finished, print};
+use crate::sched::{CLUSTER_BLOCKS, Plane, SM_REGISTERS, Scheduled, even_share};
+use crate::thread::{Finished, pressure, print};
 use tile_ir::{Kernel, Op, Result};
 
 /// Every driver accepts this many bytes of parameters.
 const MAX_PARAM_BYTES: usize = 4096;
+/// The driver compiles so many in about four seconds.
+const MAX_INSTRUCTIONS: usize = 32_000;
 
 pub fn emit(
     scheduled: &Scheduled,
@@ -27,6 +30,14 @@ pub fn emit(
     within(shared_bytes, plan.machine.shared_bytes, "bytes of shared memory", remedy)?;
     let param_bytes = params.iter().map(|param| param.bytes()).sum();
     within(param_bytes, MAX_PARAM_BYTES, "bytes of parameters", "pass fewer arguments")?;
+
+    let pressure = pressure::measure(&program);
+    let registers = match scheduled.registers {
+        Some(split) => split.consumer,
+        None => even_share(SM_REGISTERS, scheduled.threads()),
+    };
+    let remedy = "unroll less, or loop over the axis in smaller tiles";
+    within(pressure.weighted_size(registers), MAX_INSTRUCTIONS, CODE_SIZE, remedy)?;
 
     let entry = print::identifier(&kernel.signature.name);
     let (threads, uses_async_proxy) = (scheduled.threads(), uses_async_proxy(scheduled, plan));
@@ -52,6 +63,7 @@ pub fn emit(
 
     note_padding(&mut report, padded);
     note_barriers(&mut report, kernel, finished);
+    advice::on_resources(&mut report, plan, (pressure, registers), (threads, shared_bytes));
     let (notes, paths) = report.finish();
     Ok(Output {
         ptx,
@@ -60,11 +72,14 @@ pub fn emit(
         params,
         maps,
         persistent: scheduled.order.map(|order| if order.plane.is_paired() { 2 } else { 1 }),
-        is_uneven: scheduled.order.is_some_and(|order| order.plane == Plane::Uneven),
+        is_uneven: scheduled
+            .order
+            .is_some_and(|order| matches!(order.plane, Plane::Uneven | Plane::Small)),
         cluster,
         may_start_early: scheduled.producer.is_some(),
         threads,
         shared_bytes,
+        spills_badly: pressure.spills_badly(registers),
         notes,
         paths,
     })

@@ -65,10 +65,18 @@ pub struct GridFacts {
     pub is_folded: bool,
     /// It has more than [`MAX_PERSISTENT_PROGRAMS`], so each needs a block of its own.
     pub is_huge: bool,
+    /// Its programs are so small and so many that starting a block for each would limit it. This changes only the
+    /// code's speed.
+    pub is_crowded: bool,
     /// Of the first two axes, the one that clusters had better not lie along: its programs are few, and one has no
     /// partner. This changes only the code's speed, and is `None` unless the schedule has clusters.
     pub odd_axis: Option<usize>,
 }
+
+/// A card finishes programs of so few warps faster than it starts blocks.
+const MAX_SMALL_WARPS: usize = 2;
+/// That shows from about 16 waves of them.
+const MAX_UNCROWDED: u64 = 1 << 16;
 
 impl GridFacts {
     /// The facts of a grid of at most [`MAX_PROGRAMS`].
@@ -77,10 +85,12 @@ impl GridFacts {
         let is_odd = |&axis: &usize| {
             options.schedule == Schedule::Clusters && grid[axis] % 2 == 1 && grid[axis] < 8
         };
+        let programs = grid.into_iter().product::<u64>();
         GridFacts {
+            is_crowded: options.warps <= MAX_SMALL_WARPS && programs > MAX_UNCROWDED,
             odd_axis: (0..2).filter(is_odd).min_by_key(|&axis| grid[axis]),
             is_folded: (0..3).any(|axis| grid[axis] > MAX_BLOCKS[axis]),
-            is_huge: grid.into_iter().product::<u64>() > MAX_PERSISTENT_PROGRAMS,
+            is_huge: programs > MAX_PERSISTENT_PROGRAMS,
         }
     }
 

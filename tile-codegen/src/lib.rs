@@ -3,6 +3,7 @@
 //! It never touches the driver, the disk or the clock. This crate is internal to Tile, and its
 //! interface may change in any release.
 
+mod advice;
 mod analysis;
 mod emit;
 mod facts;
@@ -27,6 +28,7 @@ mod target;
 mod testing;
 mod thread;
 
+pub use advice::Advice;
 pub use facts::{
     Facts, GridFacts, IntFacts, ListFacts, MAX_BLOCKS, MAX_MAPPED_STRIDE, MAX_PERSISTENT_PROGRAMS,
     MAX_PROGRAMS, SMALL_INT, SMALL_STRIDE, StrideFacts, TensorFacts,
@@ -83,9 +85,11 @@ fn run_passes(
         Ok(())
     };
     apply("expand_scaled", &mut |it| legalize::expand_scaled(it, cx.machine))?;
+    apply("unroll_short_loops", &mut |it| {
+        legalize::unroll_short_loops(it, threads, &mut cx.report)
+    })?;
     apply("rotate_loops", &mut legalize::rotate_loops)?;
     apply("loop_over_pairs", &mut |it| legalize::loop_over_pairs(it, threads, &mut cx.report))?;
-    apply("privatize_tables", &mut |it| legalize::privatize_tables(it, cx.facts, &mut cx.report))?;
     apply("merge_records", &mut |it| legalize::merge_records(it, cx.facts, threads))?;
     apply("pad", &mut |it| {
         let padded;

@@ -2,6 +2,9 @@
 
 use tile_ir::{Error, Result};
 
+/// The resource of a kernel whose code is too long to compile. More warps shorten it.
+pub const CODE_SIZE: &str = "instructions in each thread, with those for spills";
+
 /// Refuses a configuration that needs more of something than there is.
 pub fn within(needed: usize, available: usize, resource: &str, remedy: &str) -> Result<()> {
     if needed <= available {

@@ -1,5 +1,6 @@
 //! What a compilation gives: PTX, how to launch it, and why it is as it is.
 
+use crate::advice::Advice;
 use crate::path::{PATHS, Path};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
@@ -23,7 +24,7 @@ pub struct Output {
     ///
     /// [`MAX_PERSISTENT_PROGRAMS`]: crate::MAX_PERSISTENT_PROGRAMS
     pub persistent: Option<usize>,
-    /// Whether those shares differ so in length that each had best get a block of its own.
+    /// Whether those shares differ so in length that the launch had best have several waves of blocks.
     pub is_uneven: bool,
     /// The blocks of a cluster, or 1. The number of blocks must be a multiple of it.
     pub cluster: usize,
@@ -33,6 +34,8 @@ pub struct Output {
     pub threads: usize,
     /// The dynamic shared memory of one program.
     pub shared_bytes: usize,
+    /// Whether far more is live than a thread's registers hold.
+    pub spills_badly: bool,
     /// Each decision, in program order.
     pub notes: Vec<Note>,
     /// The lowering paths that were taken, sorted, for tests of coverage.
@@ -118,7 +121,7 @@ pub struct Note {
 }
 
 /// The subject of a [`Note`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum NoteKind {
     /// The vector width of a global access, and what limited it.
     Access,
@@ -130,6 +133,8 @@ pub enum NoteKind {
     Instruction,
     /// A barrier that orders a program's own global accesses.
     Barrier,
+    /// A likely cost, and its remedy.
+    Advice(Advice),
 }
 
 /// Collects the decisions of a compilation, each once.

@@ -43,6 +43,7 @@ fn every_operation() -> Vec<Op> {
         Op::Cast(ElemType::I8),
         Op::Bitcast(ElemType::I8),
         Op::Map,
+        Op::ForEach,
         Op::InlinePtx { text: String::new() },
         Op::Broadcast(shape()),
         Op::Reshape(shape()),

@@ -21,9 +21,10 @@ impl BinaryOp {
 }
 
 impl Kernel {
-    /// Whether an instruction's scalar region has a loop, which might never end on arbitrary operands.
-    pub fn closure_loops(&self, inst: &Inst) -> bool {
-        let mut found = false;
+    /// Whether an instruction's scalar region must not run on arbitrary operands: it accesses memory, or has a
+    /// loop, which might never end.
+    pub fn needs_real_operands(&self, inst: &Inst) -> bool {
+        let mut found = inst.op == Op::ForEach;
         self.walk(inst.regions[0], &mut |_, inner| {
             found |= matches!(inner.op, Op::For | Op::While)
         });
@@ -32,7 +33,7 @@ impl Kernel {
 }
 
 impl Rewriter<'_> {
-    /// Copies a `Map` that runs only where `mask` holds, and gives zeros elsewhere.
+    /// Copies a `Map` or a `ForEach` that runs only where `mask` holds, and gives zeros elsewhere.
     pub fn masked_map(&mut self, inst: &Inst, args: &[Value], mask: Value) -> Values {
         let args = [args, &[mask]].concat();
         let params = self.b.open(&scalar_types(&self.b, &args));
@@ -41,7 +42,7 @@ impl Rewriter<'_> {
             inst.results.iter().map(|&result| self.b.int(self.old.elem(result), 0)).collect();
         let yields = self.closure_if(inst, holds, operands, &zeros);
         let region = self.b.close(&yields);
-        self.b.push(Op::Map, &args, &[region])
+        self.b.push(inst.op.clone(), &args, &[region])
     }
 
     /// Copies a `Reduce` or a `Scan` that skips the elements where `mask` is false. It needs no identity:
@@ -69,13 +70,13 @@ impl Rewriter<'_> {
         params: &[Value],
         otherwise: &[Value],
     ) -> Values {
-        let loops = self.old.closure_loops(inst);
-        if loops {
+        let branches = self.old.needs_real_operands(inst);
+        if branches {
             self.b.open(&[]);
         }
         let yields = self.inline(inst.regions[0], params, &mut |_, _, _| None);
         self.b.loc = inst.loc;
-        if loops {
+        if branches {
             let arms = [self.b.close(&yields), self.b.region(&[], |_, _| otherwise.into())];
             return self.b.push(Op::If, &[condition], &arms);
         }

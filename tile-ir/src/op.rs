@@ -231,7 +231,8 @@ named! {
 /// An operation. Each variant lists its operands as `(operands) -> results`.
 ///
 /// A **scalar region** takes and yields scalars. It may use scalars from outside, and hold
-/// element-wise operations on scalars, `If`, `For` and `While`, but no memory access or other effect.
+/// element-wise operations on scalars, `If`, `For` and `While`, but no effect. Only that of a `ForEach`
+/// may access memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Op {
@@ -269,6 +270,9 @@ pub enum Op {
     Bitcast(ElemType),
     /// `(x, ..) -> (y, ..)`: runs a scalar region on each element. The operands broadcast.
     Map,
+    /// As `Map`, and the region may also load, store and use atomics. It runs once for each element, in any
+    /// order or all at once, after the program's earlier accesses and before its later ones.
+    ForEach,
     /// As `Map`, but a GPU runs `text` instead of the region. `$0`, `$1` and so on name the results,
     /// then the operands, and `$$` is a dollar sign. A `Bool` is a predicate; other types are
     /// `.b16`, `.b32` or `.b64` registers, the narrowest that fits.
@@ -348,7 +352,9 @@ pub enum Op {
     AsyncCopy { tensor: TensorId, to: StageBuffer },
     /// As `Store`, through shared memory and TMA. Nothing else may access the tensor.
     TmaStore(TensorId),
-    /// Like the two above, it is only in the scheduled IR of a GPU back end.
+    /// As a relaxed `Atomic` that adds `f32` and gives no result, by TMA. Only such additions may access the tensor.
+    TmaAdd(TensorId),
+    /// Like the three above, it is only in the scheduled IR of a GPU back end.
     Scheduled(ScheduledOp),
 }
 
@@ -362,19 +368,25 @@ impl Op {
 
     /// Whether it does more than give results, leaving aside what its regions hold.
     pub fn has_effect(&self) -> bool {
-        matches!(self, Op::Store(_) | Op::Atomic { .. } | Op::Prefetch { .. })
+        matches!(self, Op::Store(_) | Op::Atomic { .. } | Op::Prefetch { .. } | Op::ForEach)
             || matches!(self, Op::Exit | Op::Print { .. } | Op::Assert { .. })
             || self.is_scheduled()
     }
 
     /// Whether only the scheduled IR has it.
     pub fn is_scheduled(&self) -> bool {
-        matches!(self, Op::AsyncCopy { .. } | Op::TmaStore(_) | Op::Scheduled(_))
+        matches!(self, Op::AsyncCopy { .. } | Op::TmaStore(_) | Op::TmaAdd(_) | Op::Scheduled(_))
     }
 
     /// Whether its regions are scalar regions.
     pub fn has_scalar_region(&self) -> bool {
-        matches!(self, Op::Map | Op::InlinePtx { .. } | Op::Reduce { .. } | Op::Scan { .. })
+        matches!(self, Op::Map | Op::ForEach | Op::InlinePtx { .. })
+            || matches!(self, Op::Reduce { .. } | Op::Scan { .. })
+    }
+
+    /// Whether it is a load, a store or an atomic.
+    pub fn is_access(&self) -> bool {
+        matches!(self, Op::Load(_) | Op::Store(_) | Op::Atomic { .. })
     }
 
     /// The tensor that it reads or writes.
@@ -383,6 +395,7 @@ impl Op {
             Op::Load(tensor)
             | Op::Store(tensor)
             | Op::TmaStore(tensor)
+            | Op::TmaAdd(tensor)
             | Op::AsyncCopy { tensor, .. }
             | Op::Atomic { tensor, .. }
             | Op::Prefetch { tensor, .. } => Some(tensor),

@@ -319,7 +319,7 @@ fn access(kernel: &Kernel, op: &Op, tensor: TensorId, args: &[&Type]) -> Checked
             );
             (op.arity(), op != AtomicOp::Load, op != AtomicOp::Store)
         }
-        Op::Store(_) | Op::TmaStore(_) => (1, true, false),
+        Op::Store(_) | Op::TmaStore(_) | Op::TmaAdd(_) => (1, true, false),
         Op::AsyncCopy { .. } => (1, false, false),
         Op::Prefetch { len, .. } => {
             require!(rank > 0, "`{name}` has no axis to prefetch along");

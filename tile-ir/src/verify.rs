@@ -30,7 +30,8 @@ pub(crate) struct Fault {
 
 pub(crate) fn check(kernel: &Kernel) -> Result<(), Fault> {
     let (visible, entered, seen) = Default::default();
-    let mut verifier = Verifier { kernel, visible, entered, seen, current: None };
+    let mut verifier =
+        Verifier { kernel, visible, entered, seen, current: None, in_for_each: false };
     verifier.kernel().map_err(|error| Fault { inst: verifier.current, error })
 }
 
@@ -40,6 +41,8 @@ struct Verifier<'a> {
     entered: Table<RegionId, bool>,
     seen: Table<InstId, bool>,
     current: Option<InstId>,
+    /// Whether the innermost scalar region is that of a `ForEach`.
+    in_for_each: bool,
 }
 
 impl Verifier<'_> {
@@ -108,7 +111,8 @@ impl Verifier<'_> {
         self.require(!again, "an instruction appears twice")?;
         self.uses(&inst.args, scalar)?;
         let touches = inst.op.has_effect() || inst.op.tensor().is_some();
-        self.require(!(scalar && touches), "a scalar region holds a memory access or an effect")?;
+        let may_touch = !scalar || self.in_for_each && inst.op.is_access();
+        self.require(may_touch || !touches, "a scalar region holds a memory access or an effect")?;
         if let Op::Const(constant) = inst.op {
             let clean = constant == Constant::from_bits(constant.elem, constant.bits);
             self.require(clean, "a constant has bits beyond its type")?;
@@ -119,9 +123,14 @@ impl Verifier<'_> {
             );
             return Err(kernel.error(inst.loc, message));
         }
+        let was_in_for_each = self.in_for_each;
+        if inst.op.has_scalar_region() {
+            self.in_for_each = inst.op == Op::ForEach;
+        }
         for &region in &inst.regions {
             self.region(region, depth + 1, scalar || inst.op.has_scalar_region())?;
         }
+        self.in_for_each = was_in_for_each;
         let types = result_types(kernel, &inst.op, &inst.args, &inst.regions)
             .map_err(|rule| self.bug(&rule))?;
         self.define(&inst.results, |index| Def::Result(id, index), scalar)?;

@@ -248,6 +248,30 @@ pub fn hash_sum<N: Dim, const B: usize>(
     sums.atomic_add(slot.when(n.valid()), values.load(n), Ordering::Relaxed);
 }
 
+/// `hash_sum`, with a loop for each element.
+#[tile::python]
+#[tile::autotune(B = [128, 256, 512], warps = [4, 8], key = [N], keep = B >= 32 * warps)]
+#[tile::jit]
+pub fn hash_sum_closure<N: Dim, const B: usize>(
+    keys: &Tensor<i32, (N,)>,
+    values: &Tensor<f32, (N,)>,
+    slots: &mut [i32],
+    sums: &mut [f32],
+) {
+    let (n, last) = (N::program_tile::<B>(0), (slots.len() - 1) as u32);
+    (keys.load(n), values.load(n)).map_elementwise(|(key, value)| {
+        let mut slot = ((key.cast::<u32>() * 2654435761u32) >> 8) & last;
+        loop {
+            let found = slots.atomic_compare_exchange(slot, -1, key, Ordering::Relaxed);
+            if found == -1 || found == key {
+                break;
+            }
+            slot = (slot + 1) & last;
+        }
+        sums.atomic_add(slot, value, Ordering::Relaxed);
+    });
+}
+
 /// Rotates and scales an RGB image, with bilinear weights and black outside.
 #[tile::python]
 #[tile::autotune(BY = [1, 4, 16], BX = [32, 64, 256], warps = [4, 8], key = [Y, X], keep = BY * BX <= 1024)]
@@ -589,7 +613,7 @@ pub fn dgemm<M: Dim, N: Dim, K: Dim, const BM: usize, const BN: usize, const BK:
 }
 
 tile::python_module!(science: stencil7, stencil25, lbm, spmv, mandelbrot, black_scholes, monte_carlo,
-    kmeans_assign, group_sum, group_sum_contorted, hash_sum, warp, median, product4, solve4,
+    kmeans_assign, group_sum, group_sum_contorted, hash_sum, hash_sum_closure, warp, median, product4, solve4,
     channels_last, row_sum3, distances, stencil25_contorted, median_contorted,
     channels_last_contorted, distances_contorted, spmv_contorted, mandelbrot_contorted,
     monte_carlo_contorted, group_sum_red, dgemm);

@@ -8,4 +8,5 @@ pub mod nesting;
 pub mod pattern;
 pub mod range;
 pub mod span;
+pub mod tables;
 pub mod usage;

@@ -112,6 +112,11 @@ impl<'a> Nesting<'a> {
         std::iter::successors(parent(&inst), parent)
     }
 
+    /// Whether it is in the closure of a `ForEach`, where each thread has scalars of its own.
+    pub fn is_per_element(&self, inst: InstId) -> bool {
+        self.ancestors(inst).any(|outer| self.kernel.insts[outer].op == Op::ForEach)
+    }
+
     /// The loops around an instruction, innermost first.
     pub fn loops(&self, inst: InstId) -> impl Iterator<Item = InstId> + '_ {
         self.ancestors(inst).filter(|&id| is_loop(&self.kernel.insts[id]))

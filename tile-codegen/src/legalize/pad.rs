@@ -158,11 +158,11 @@ impl Pass<'_> {
                 }
             }
             // A loop might never end on what the padding holds.
-            Op::Map if self.is_padded(to) && old.closure_loops(inst) => {
+            Op::Map | Op::ForEach if self.is_padded(to) && old.needs_real_operands(inst) => {
                 return self.without_padding(r, inst, &args, to);
             }
             Op::Reduce { .. } | Op::Scan { .. }
-                if self.is_padded(from) && old.closure_loops(inst) =>
+                if self.is_padded(from) && old.needs_real_operands(inst) =>
             {
                 return self.without_padding(r, inst, &args, from);
             }
@@ -202,7 +202,7 @@ impl Pass<'_> {
         })
     }
 
-    /// Leaves all the padding out of a `Map`, a `Reduce` or a `Scan`.
+    /// Leaves all the padding out of an instruction with a scalar region.
     fn without_padding(
         &self,
         r: &mut Rewriter,
@@ -211,7 +211,7 @@ impl Pass<'_> {
         shape: &[usize],
     ) -> Values {
         let real = self.real(&mut r.b, shape, 0..shape.len()).expect("the shape is padded");
-        if inst.op == Op::Map {
+        if matches!(inst.op, Op::Map | Op::ForEach) {
             r.masked_map(inst, args, real)
         } else {
             r.masked_reduction(inst, args, real)

@@ -80,11 +80,13 @@ impl Lowerer<'_> {
             };
             let is_inside = self.b.in_range(index, extent);
             place.guard = self.b.and(place.guard, is_inside);
-            let (varying, constant) = match self.b.split(index) {
+            let narrow = self.b.range(extent).hi <= crate::facts::SMALL_INT.into();
+            let parts =
+                if narrow { self.b.split_in_range(index, MAX_OFFSET) } else { self.b.split(index) };
+            let (varying, constant) = match parts {
                 (_, constant) if constant.unsigned_abs() > MAX_OFFSET => (index, 0),
                 parts => parts,
             };
-            let narrow = self.b.range(extent).hi <= crate::facts::SMALL_INT.into();
             match facts.strides[axis] {
                 StrideFacts::Zero => {}
                 StrideFacts::Record(len) => {

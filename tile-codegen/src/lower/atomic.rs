@@ -32,10 +32,7 @@ impl Lowerer<'_> {
             .first()
             .copied()
             .filter(|&result| !self.plan.usage.users[result].is_empty());
-        let acquires =
-            !matches!(ordering, Ordering::Relaxed | Ordering::Release) && op != AtomicOp::Store;
-        let releases =
-            !matches!(ordering, Ordering::Relaxed | Ordering::Acquire) && op != AtomicOp::Load;
+        let (acquires, releases) = (acquires(op, ordering), releases(op, ordering));
         if releases || ordering == Ordering::SeqCst {
             self.b.barrier();
         }
@@ -52,12 +49,7 @@ impl Lowerer<'_> {
             loc: self.b.loc,
         });
 
-        let semantics = match (acquires, releases) {
-            (false, false) => Semantics::Relaxed,
-            (false, true) => Semantics::Release,
-            (true, false) => Semantics::Acquire,
-            (true, true) => Semantics::AcqRel,
-        };
+        let semantics = semantics(op, ordering);
         let values = Vec::from_iter(rows.iter().flatten().copied());
         let is_red = commutes && !acquires;
         let olds = match is_red
@@ -97,22 +89,23 @@ impl Lowerer<'_> {
             self.b.barrier();
         }
         if let Some(result) = result {
-            let mut vals = Vec::new();
-            for (mut old, others) in olds {
-                // At most one of an element's instructions has run, and the others have left zeros.
-                for other in others {
-                    old = self.b.pure(Opcode::Or(Ty::B32), &[old.into(), other.into()]);
-                }
-                vals.push(self.typed_bits(old, elem));
-            }
+            let vals = Vec::from_iter(olds.into_iter().map(|old| self.old_value(old, elem)));
             let tile = Tile::new(elem, &shape, &layout, vals);
             let tile = if layout.free_mask() == 0 { tile } else { self.share_from_owners(&tile) };
             self.define(result, tile);
         }
     }
 
+    /// At most one of an element's instructions has run, and the others have left zeros.
+    pub(super) fn old_value(&mut self, (old, others): (Reg, Vec<Reg>), elem: ElemType) -> Val {
+        let either =
+            |old: Reg, other: Reg| self.b.pure(Opcode::Or(Ty::B32), &[old.into(), other.into()]);
+        let old = others.into_iter().fold(old, either);
+        self.typed_bits(old, elem)
+    }
+
     /// Gives the register of the old value, and others that may have it instead.
-    fn single_atomic(
+    pub(super) fn single_atomic(
         &mut self,
         (op, semantics): (AtomicOp, Semantics),
         elem: ElemType,
@@ -205,6 +198,23 @@ impl Lowerer<'_> {
         self.b.push(Node::Loop { body, again });
         self.b.close_if(condition);
         self.b.settle(&[old]);
+    }
+}
+
+pub(super) fn acquires(op: AtomicOp, ordering: Ordering) -> bool {
+    ordering.acquires() && op != AtomicOp::Store
+}
+
+pub(super) fn releases(op: AtomicOp, ordering: Ordering) -> bool {
+    ordering.releases() && op != AtomicOp::Load
+}
+
+pub(super) fn semantics(op: AtomicOp, ordering: Ordering) -> Semantics {
+    match (acquires(op, ordering), releases(op, ordering)) {
+        (false, false) => Semantics::Relaxed,
+        (false, true) => Semantics::Release,
+        (true, false) => Semantics::Acquire,
+        (true, true) => Semantics::AcqRel,
     }
 }
 

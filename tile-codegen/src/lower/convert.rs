@@ -2,6 +2,7 @@
 
 use super::shared::SharedTile;
 use super::{Lowerer, Tile};
+use crate::advice;
 use crate::layout::shared::SharedLayout;
 use crate::layout::{Bit, LANE_BITS, Layout};
 use crate::output::NoteKind;
@@ -65,6 +66,9 @@ impl Lowerer<'_> {
                 NoteKind::Conversion,
                 format!("layout conversion of {ty} through swizzled shared memory"),
             );
+            if self.b.is_in_loop() {
+                advice::on_conversion_in_loop(&mut self.report, self.b.loc, &ty);
+            }
             return result;
         }
         if !is_covered {

@@ -2,6 +2,7 @@
 
 use super::Lowerer;
 use super::address::{Piece, Place};
+use crate::advice;
 use crate::layout::Layout;
 use crate::output::NoteKind;
 use crate::path::Path;
@@ -117,7 +118,13 @@ impl Lowerer<'_> {
         pieces
     }
 
-    fn write_words(&mut self, elem: ElemType, place: Place, count: usize, words: &[Reg]) {
+    pub(super) fn write_words(
+        &mut self,
+        elem: ElemType,
+        place: Place,
+        count: usize,
+        words: &[Reg],
+    ) {
         let opcode = Opcode::St(Space::Global, Width::of(elem, count));
         self.b.effect(place.guard, opcode, &[place.operand(), Operand::list(words)]);
     }
@@ -160,6 +167,8 @@ impl Lowerer<'_> {
             });
         }
         let tensor = &self.kernel.signature.tensors[access.tensor];
+        let what = format!("{verb} {}", tensor.name);
+        advice::on_access(&mut self.report, self.b.loc, &what, &self.plan.pattern(access), layout);
         let how = match pieces.iter().map(|piece| piece.members.len()).max() {
             Some(count) => self.describe_width(access, layout, count),
             None => "no instruction of its own".into(),
@@ -179,10 +188,7 @@ impl Lowerer<'_> {
             _ if is_load => format!("; {sharers} loads share a window in registers"),
             _ => format!("; {sharers} stores share them"),
         };
-        self.note(
-            NoteKind::Access,
-            format!("{verb} {}: {how}{realigned}{window}{edge}", tensor.name),
-        );
+        self.note(NoteKind::Access, format!("{what}: {how}{realigned}{window}{edge}"));
     }
 
     /// Says how wide an access of `count` elements is, and what kept it from being wider.

@@ -236,7 +236,13 @@ impl<'a> Lowerer<'a> {
         self.b.pack(elem.unsigned(), &singles.iter().map(|&reg| reg.into()).collect::<Vec<Val>>())
     }
 
-    fn read_words(&mut self, tensor: TensorId, place: Place, count: usize, words: &[Reg]) {
+    pub(super) fn read_words(
+        &mut self,
+        tensor: TensorId,
+        place: Place,
+        count: usize,
+        words: &[Reg],
+    ) {
         let tensor = &self.kernel.signature.tensors[tensor];
         let space = match (tensor.mutable, self.scheduled.producer.is_some()) {
             (true, _) => Space::Global,

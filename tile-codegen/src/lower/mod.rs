@@ -19,6 +19,7 @@ mod dependent_launch;
 mod dot;
 mod edge;
 mod elementwise;
+mod for_each;
 mod gather;
 mod global;
 mod grid;
@@ -40,6 +41,7 @@ mod scatter;
 mod shape;
 mod shared;
 mod staged;
+mod tables;
 mod tickets;
 mod tma;
 mod tma_store;
@@ -49,7 +51,7 @@ use crate::analysis::nesting::Nesting;
 use crate::analysis::range::Range;
 use crate::analysis::usage::Evaluation;
 use crate::layout::Layout;
-use crate::limit::within;
+use crate::limit::{CODE_SIZE, within};
 use crate::output::{NoteKind, Param, Report, TensorMap};
 use crate::plan::Plan;
 use crate::sched::Scheduled;
@@ -64,8 +66,8 @@ use tile_ir::{
     ElemType, Error, Inst, InstId, Kernel, Op, RegionId, Result, ScheduledOp, Shape, Table, Value,
 };
 
-/// The most values that a thread's program may compute. The driver needs minutes for this many.
-const MAX_PROGRAM_SIZE: usize = 1 << 20;
+/// Lowering gives up at so many values, dead ones included, which is far more than `emit` accepts.
+const MAX_PROGRAM_SIZE: usize = 1 << 18;
 
 pub struct Lowered {
     pub program: Program,
@@ -100,6 +102,8 @@ pub fn lower<'a>(
         programs: None,
         is_needed: Val::TRUE,
         member: None,
+        tables: Vec::new(),
+        is_per_element: false,
         params: BTreeSet::new(),
         maps: Vec::new(),
         report,
@@ -112,7 +116,9 @@ pub fn lower<'a>(
     }
     match producer {
         Some(plan) => lowerer.partitions(plan),
-        None => lowerer.region(Kernel::BODY),
+        None => {
+            lowerer.with_private_tables(|this| this.each_program(&mut |it| it.region(Kernel::BODY)))
+        }
     }
     let Lowerer { b, params, maps, report, error, .. } = lowerer;
     let params = params.into_iter().collect();
@@ -178,6 +184,9 @@ struct Lowerer<'a> {
     /// False in the spare block of a cluster.
     is_needed: Val,
     member: Option<lists::Member>,
+    tables: Vec<tables::PrivateTable>,
+    /// Whether the closure of a `ForEach` is being written.
+    is_per_element: bool,
     params: BTreeSet<Param>,
     maps: Vec<TensorMap>,
     report: Report,
@@ -195,7 +204,7 @@ impl Lowerer<'_> {
             self.check(within(
                 self.b.size(),
                 MAX_PROGRAM_SIZE,
-                "instructions or more",
+                CODE_SIZE,
                 "unroll less, or use smaller tiles",
             ));
             if self.error.is_some() {
@@ -215,12 +224,14 @@ impl Lowerer<'_> {
             _ if inst.results.first().is_some_and(|&result| {
                 self.plan.usage.evaluation[result] != Evaluation::Materialized
             }) => {}
+            Op::Atomic { tensor, .. } if self.is_private(tensor) => self.add_to_table(id),
+            _ if self.is_per_element && inst.op.is_access() => self.element_access(inst),
             Op::Load(_) => {
                 let tile = self.load_in_turn(id);
                 self.define(inst.results[0], tile);
             }
             Op::Store(_) => self.store(id),
-            Op::TmaStore(_) => self.tma_store(inst),
+            Op::TmaStore(_) | Op::TmaAdd(_) => self.tma_store(inst),
             Op::AsyncCopy { to, .. } => self.async_copy(id, to),
             Op::Scheduled(ref op) => self.scheduled_op(op, inst),
             Op::Atomic { op, ordering, .. } => self.atomic(id, op, ordering),
@@ -233,6 +244,7 @@ impl Lowerer<'_> {
             Op::While => self.open_loop(inst),
             Op::Exit => self.b.effect(Val::TRUE, Opcode::Exit, &[]),
             Op::Map | Op::InlinePtx { .. } => self.map(inst),
+            Op::ForEach => self.for_each(inst),
             Op::Reduce { axis, commutative } => self.reduce(id, axis, commutative),
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),
             Op::Scatter { axis, add } => self.scatter(inst, axis, add),

@@ -21,7 +21,7 @@ impl<'a> Lowerer<'a> {
     pub(super) fn partitions(&mut self, producer: &'a Plan<'a>) {
         let consumer = self.plan;
         let is_persistent = self.scheduled.order.is_some();
-        let is_tma_store = |inst: &Inst| matches!(inst.op, Op::TmaStore(_));
+        let is_tma_store = |inst: &Inst| matches!(inst.op, Op::TmaStore(_) | Op::TmaAdd(_));
         let repeats_store = holds(self.kernel, Kernel::BODY, |inst| {
             (is_persistent || is_loop(inst)) && is_or_holds(self.kernel, inst, is_tma_store)
         });

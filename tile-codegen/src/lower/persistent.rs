@@ -14,6 +14,7 @@ impl Lowerer<'_> {
         let Some(order) = self.scheduled.order else { return body(self) };
         self.report.took(match order.plane {
             Plane::Plain => Path::PersistentPlain,
+            Plane::Small => Path::PersistentSmall,
             Plane::Banded(_) => Path::PersistentBanded,
             Plane::Paired | Plane::Uneven => Path::PersistentPaired,
         });

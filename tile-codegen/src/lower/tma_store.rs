@@ -1,4 +1,4 @@
-//! The epilogue that stores an accumulator by TMA.
+//! The epilogue that stores an accumulator by TMA, or adds it to a tensor.
 //!
 //! Each warp has panels of its own in shared memory, and waits for no other warp. It writes as many as it
 //! has, and one lane then starts their stores.
@@ -12,7 +12,7 @@ use crate::output::NoteKind;
 use crate::path::Path;
 use crate::plan::store::{PANEL_BYTES, PANEL_ROWS, StorePanels};
 use crate::thread::{BufferId, MemoryEffect, Opcode, Val};
-use tile_ir::{Inst, Type};
+use tile_ir::{Inst, Op, Type};
 
 impl Lowerer<'_> {
     pub(super) fn store_buffer(&mut self) -> BufferId {
@@ -42,7 +42,8 @@ impl Lowerer<'_> {
             ..SharedTile::new(&ty, SharedLayout::panels(&ty.shape, ty.elem.bytes(), 1), buffer)
         };
         let panel = |index: usize| SharedTile { offset: index * PANEL_BYTES, ..first.clone() };
-        let opcode = Opcode::TmaStore { rank: map.axes.len() as u8 };
+        let (rank, adds) = (map.axes.len() as u8, matches!(inst.op, Op::TmaAdd(_)));
+        let opcode = if adds { Opcode::TmaAdd { rank } } else { Opcode::TmaStore { rank } };
         for batch in corners.chunks(count) {
             self.drain_tma_stores();
             self.warp_barrier();
@@ -71,11 +72,13 @@ impl Lowerer<'_> {
             self.b.memory_effect(MemoryEffect::Read(buffer));
         }
 
-        self.report.took(Path::TmaStore);
+        let (path, verb) =
+            if adds { (Path::TmaAdd, "atomic add on") } else { (Path::TmaStore, "store") };
+        self.report.took(path);
         let name = &self.kernel.signature.tensors[access.tensor].name;
         self.note(
             NoteKind::Access,
-            format!("store {name}: by TMA, in rows of {} bytes along axis 1", map.swizzle_bytes),
+            format!("{verb} {name}: by TMA, in rows of {} bytes along axis 1", map.swizzle_bytes),
         );
         self.note(
             NoteKind::Staging,

@@ -139,7 +139,9 @@ impl Planner<'_> {
                 let wanted = match (&inst.op, own) {
                     // These take one element at a time, and their operands are better made in vectors.
                     (Op::Atomic { .. } | Op::Scatter { .. } | Op::Tickets | Op::Scan { .. }, _)
-                    | (Op::Reduce { commutative: false, .. } | Op::Broadcast(_), _) => Uses::Many,
+                    | (Op::Reduce { commutative: false, .. } | Op::ForEach | Op::Broadcast(_), _) => {
+                        Uses::Many
+                    }
                     (Op::Gather { .. }, _) if self.count(arg) < self.count(inst.results[0]) => {
                         Uses::Many
                     }

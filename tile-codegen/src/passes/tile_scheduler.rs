@@ -1,11 +1,12 @@
-//! Chooses the order in which the blocks of a persistent kernel take the grid's programs.
+//! Chooses whether a block runs several of the grid's programs, and in what order.
 
-use super::Context;
+use super::{Context, exits};
 use crate::analysis::nesting::{holds, is_loop, is_or_holds};
+use crate::analysis::tables::tables;
 use crate::analysis::usage::Usage;
-use crate::sched::{Order, Plane};
+use crate::sched::{Order, Plane, Scheduled};
 use crate::target::Schedule;
-use tile_ir::{Id, Inst, Kernel, Op, TensorId};
+use tile_ir::{Id, Inst, Kernel, Op, Result, TensorId};
 
 /// The grid axes on which a load in a loop depends, one bit for each.
 pub struct LoadAxes {
@@ -15,8 +16,31 @@ pub struct LoadAxes {
     pub has_loaded_length: bool,
 }
 
-/// `None` if each program needs a block of its own.
-pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -> Option<Order> {
+/// Lets the programs of a kernel without dots share blocks, if they are small and many, or add to a small table.
+pub fn share_blocks(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
+    let kernel = &scheduled.consumer.kernel;
+    let has = |wanted: fn(&Inst) -> bool| holds(kernel, Kernel::BODY, wanted);
+    let is_crowded = cx.facts.grid.is_crowded;
+    if !(is_crowded || has(|it| matches!(it.op, Op::Atomic { .. })))
+        || has(|it| matches!(it.op, Op::Dot(_)) || it.op.is_scheduled())
+        || cx.facts.lists.is_some()
+        || cx.facts.workspace_start.is_some()
+    {
+        return Ok(());
+    }
+    let usage = Usage::of(kernel);
+    if !is_crowded && tables(kernel, &usage).is_empty() || !may_share_blocks(kernel, &usage, cx) {
+        return Ok(());
+    }
+    if has(|it| it.op == Op::Exit) {
+        let Some(structured) = exits::remove(kernel)? else { return Ok(()) };
+        scheduled.consumer.kernel = structured;
+    }
+    scheduled.order = Some(Order { plane: Plane::Small, outermost: 2 });
+    Ok(())
+}
+
+fn may_share_blocks(kernel: &Kernel, usage: &Usage, cx: &Context) -> bool {
     // A program that reads an atomic in a loop may wait for another, which must not be queued behind it.
     // The parts of a split loop wait only for those that have started.
     let is_own = |tensor: TensorId| cx.facts.workspace_start.is_none_or(|it| tensor.index() < it);
@@ -25,10 +49,12 @@ pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -
             && inst.results.iter().any(|&old| !usage.users[old].is_empty())
     };
     let may_wait = |inst: &Inst| is_loop(inst) && is_or_holds(kernel, inst, polls);
-    if cx.machine.schedule < Schedule::Persistent
-        || cx.facts.grid.is_huge
-        || holds(kernel, Kernel::BODY, may_wait)
-    {
+    !cx.facts.grid.is_huge && !holds(kernel, Kernel::BODY, may_wait)
+}
+
+/// For a kernel with a producer. `None` if each program needs a block of its own.
+pub fn order(kernel: &Kernel, usage: &Usage, cx: &Context, loads: &[LoadAxes]) -> Option<Order> {
+    if cx.machine.schedule < Schedule::Persistent || !may_share_blocks(kernel, usage, cx) {
         return None;
     }
     // Programs that differ on an axis that moves every load share nothing, so that axis changes last.

@@ -3,10 +3,12 @@
 //!
 //! A `tma_store` lets the warps go on to the next program while the tile drains. Each warp writes panels of
 //! its own, 16 rows high. Where a block runs one program, those take the place of stages that are dead.
+//! A `tma_add` is the same for a relaxed addition of a whole tile.
 
 use super::Context;
 use crate::analysis::disjoint::is_disjoint_across;
 use crate::analysis::nesting::{Nesting, find_all};
+use crate::analysis::tables::is_only_added_to;
 use crate::layout::LANE_BITS;
 use crate::layout::shared::SWIZZLE_ALIGN_BYTES;
 use crate::plan::Plan;
@@ -14,7 +16,7 @@ use crate::plan::store::PANEL_BYTES;
 use crate::refusal::{Refusal, require};
 use crate::sched::effects::pipeline_of;
 use crate::sched::{Pipeline, Scheduled, WARPGROUP_THREADS};
-use tile_ir::{InstId, Kernel, Op, Result, ScheduledOp, Table, TensorId};
+use tile_ir::{ElemType, InstId, Kernel, Op, Result, ScheduledOp, Table, TensorId};
 
 /// A block of one warpgroup is meant to share its multiprocessor with another.
 const MAX_PANELS_OF_SMALL_BLOCK: usize = 2;
@@ -34,7 +36,9 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
         });
     }
     kernel.walk(Kernel::BODY, &mut |id, inst| match (&inst.op, pipeline_of(inst)) {
+        _ if nesting.is_per_element(id) => {}
         (Op::Store(_), _) => stores.push(id),
+        (&Op::Atomic { tensor, .. }, _) if adds_floats(&plan, tensor) => stores.push(id),
         (Op::Scheduled(ScheduledOp::ToShared { .. }), _) => {
             staged_bytes +=
                 kernel.ty(inst.results[0]).count() * kernel.elem(inst.results[0]).bytes()
@@ -70,7 +74,12 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     for (id, decision) in decided {
         let kernel = &mut scheduled.consumer.kernel;
         match (decision.and(require(panels > 0, Refusal::NoRoom)), kernel.insts[id].op.tensor()) {
-            (Ok(()), Some(tensor)) => kernel.insts[id].op = Op::TmaStore(tensor),
+            (Ok(()), Some(tensor)) => {
+                let inst = &mut kernel.insts[id];
+                let is_store = inst.op == Op::Store(tensor);
+                inst.op = if is_store { Op::TmaStore(tensor) } else { Op::TmaAdd(tensor) };
+                inst.results.clear();
+            }
             (Err(refusal), _) => cx.refuse(kernel, &kernel.insts[id], "cannot use TMA", refusal),
             (Ok(()), None) => unreachable!("a store has a tensor"),
         }
@@ -93,8 +102,14 @@ pub fn run(scheduled: &mut Scheduled, cx: &mut Context) -> Result<()> {
     Ok(())
 }
 
+/// Whether TMA may make a tensor's atomics. Its tensor map tells it the type, and is of `f32` for any 4 bytes.
+fn adds_floats(plan: &Plan, tensor: TensorId) -> bool {
+    plan.kernel.signature.tensors[tensor].elem == ElemType::F32
+        && is_only_added_to(plan.kernel, &plan.usage, tensor)
+}
+
 /// How many panels each warp has of a store's tile, if TMA can store it. Nothing orders such a store with
-/// the other accesses to its tensor, or with its own in another iteration.
+/// the other accesses to its tensor, or with its own in another iteration. Additions need no order.
 fn panels_needed(
     plan: &Plan,
     nesting: &Nesting,
@@ -102,6 +117,9 @@ fn panels_needed(
     id: InstId,
 ) -> std::result::Result<usize, Refusal> {
     let panels = plan.store_panels(&plan.kernel.insts[id])?;
+    if let Op::Atomic { .. } = plan.kernel.insts[id].op {
+        return Ok(panels.corners.len());
+    }
     let moves_on = |repeat| is_disjoint_across(nesting, plan.kernel, id, repeat);
     require(nesting.loops(id).all(moves_on), Refusal::StoreMayRepeat)?;
     let accesses = find_all(plan.kernel, |inst| inst.op.tensor() == Some(panels.map.tensor));

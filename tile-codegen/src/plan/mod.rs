@@ -104,7 +104,12 @@ impl<'a> Plan<'a> {
             Op::Reduce { axis, .. } | Op::Scan { axis, .. } => {
                 plan.reduced.entry(kernel.shape(inst.args[0]).clone()).or_default().push(axis);
                 if !matches!(inst.op, Op::Reduce { commutative: true, .. }) {
-                    plan.ordered.insert(kernel.shape(inst.args[0]).clone(), axis);
+                    let shape = kernel.shape(inst.args[0]);
+                    plan.ordered.insert(shape.clone(), axis);
+                    // A single row or column is often loaded with rank 1.
+                    if shape[axis] == kernel.ty(inst.args[0]).count() {
+                        plan.ordered.insert([shape[axis]][..].into(), 0);
+                    }
                 }
             }
             Op::Dot(_) => plan.has_wgmma |= machine.wgmma(kernel, inst).is_some(),

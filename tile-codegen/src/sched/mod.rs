@@ -109,6 +109,8 @@ pub enum Plane {
     Paired,
     /// The same, but the loops' lengths come from memory, so no fixed share would balance the blocks.
     Uneven,
+    /// As `Plain`, for programs that are short and may be uneven. The launch has several waves of blocks.
+    Small,
 }
 
 impl Plane {

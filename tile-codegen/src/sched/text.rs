@@ -23,6 +23,7 @@ impl Display for Scheduled {
                 Plane::Banded(height) => format!("banded {height}"),
                 Plane::Paired => "paired".into(),
                 Plane::Uneven => "uneven".into(),
+                Plane::Small => "small".into(),
             };
             writeln!(f, "persistent {plane} outermost {outermost}")?;
         }

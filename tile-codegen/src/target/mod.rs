@@ -7,7 +7,7 @@ pub(crate) mod wgmma;
 
 pub(crate) use machine::Machine;
 pub(crate) use mma::{BlockScale, COLUMNS_LOG2, Mma, ROWS_LOG2};
-pub use options::{Options, Schedule};
+pub use options::{MAX_WARPS, Options, Schedule};
 
 use std::fmt;
 

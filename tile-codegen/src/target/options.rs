@@ -5,7 +5,7 @@ use crate::layout::LANE_BITS;
 use crate::limit::within;
 use tile_ir::{Error, Result};
 
-const MAX_WARPS: usize = 32;
+pub const MAX_WARPS: usize = 32;
 const MAX_STAGES: usize = 8;
 
 /// The knobs of one compilation.

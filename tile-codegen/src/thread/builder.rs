@@ -63,6 +63,8 @@ pub(super) struct Known {
     pub origin: Option<Origin>,
     /// Whether it is another register times -1, as a 32-bit integer.
     pub is_negation: bool,
+    /// The register and the constant whose wrapping 32-bit sum it is.
+    pub addends: Option<(Reg, i32)>,
     pub field: Option<super::field::Field>,
     /// Of an `f32`: the field whose value it is.
     pub(super) converted: Option<super::field::Field>,
@@ -329,7 +331,16 @@ impl Builder {
     /// `pure` on values.
     pub fn op(&mut self, opcode: Opcode, args: &[Val]) -> Val {
         let operands: Operands = args.iter().map(|&arg| self.operand(arg)).collect();
-        self.pure(opcode, &operands).into()
+        let result = self.pure(opcode, &operands);
+        if let (
+            Opcode::Add(Ty::S32),
+            &[Operand::Reg(reg), Operand::Int(constant)]
+            | &[Operand::Int(constant), Operand::Reg(reg)],
+        ) = (opcode, &operands[..])
+        {
+            self.known[result].addends = Some((reg, constant as i32));
+        }
+        result.into()
     }
 
     pub fn operand(&mut self, val: Val) -> Operand {

@@ -82,6 +82,23 @@ impl Builder {
         }
     }
 
+    /// As `split`, for an index that is known to lie in an axis of at most 2^30. A sum of `i32` that gave such an
+    /// index with a small constant has not wrapped.
+    pub fn split_in_range(&mut self, index: Val, most: u64) -> (Val, i64) {
+        let (terms, constant) = self.terms(index);
+        match terms[..] {
+            [(reg, 1)] if constant == 0 && self.range(index) == Range::I32 => {
+                match self.known[reg].addends {
+                    Some((reg, constant)) if u64::from(constant.unsigned_abs()) <= most => {
+                        (self.atom(reg, Range::I32, 0), constant.into())
+                    }
+                    _ => (index, 0),
+                }
+            }
+            _ => self.split(index),
+        }
+    }
+
     /// `val` as a multiple of 2^`align` plus a constant less than that. Its varying part must be one.
     pub(super) fn split_low(&mut self, val: Val, align: u32) -> (Val, i64) {
         let low = self.split(val).1 & ((1 << align) - 1);

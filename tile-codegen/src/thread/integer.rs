@@ -44,6 +44,7 @@ impl Builder {
         let (class, ty) = (Class::of(elem), Ty::of(elem));
         let opcode = Opcode::binary(op, ty);
         let result = match op {
+            BinaryOp::Add if elem == ElemType::I32 => return self.add_constant_last(a, b),
             BinaryOp::Max => return self.integer_max(ty, a, b),
             BinaryOp::Min | BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => {
                 return self.op(opcode, &[a, b]);
@@ -76,6 +77,19 @@ impl Builder {
             _ => self.op(opcode, &[a, b]),
         };
         self.wrap(elem, result)
+    }
+
+    /// Sums that differ only in a constant then share a register, and an address can take the constant.
+    fn add_constant_last(&mut self, a: Val, b: Val) -> Val {
+        let parts = |val: Val| match val {
+            Val::Reg(reg) => self.known[reg].addends.map_or((val, 0), |(reg, it)| (reg.into(), it)),
+            Val::Imm(constant) => (Val::Imm(0), constant as i32),
+            _ => (val, 0),
+        };
+        let [(a, first), (b, second)] = [a, b].map(parts);
+        let terms = [a, b, Val::Imm(first.wrapping_add(second).into())];
+        let terms = terms.into_iter().filter(|&term| term != Val::Imm(0));
+        terms.reduce(|sum, term| self.op(Opcode::Add(Ty::S32), &[sum, term])).unwrap_or(Val::Imm(0))
     }
 
     /// Both halves cost what the high one does, and Philox needs both.

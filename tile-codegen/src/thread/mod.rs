@@ -14,6 +14,7 @@ mod index;
 mod integer;
 mod opcode;
 mod pack;
+pub mod pressure;
 pub mod print;
 pub mod ptxas;
 mod sink;

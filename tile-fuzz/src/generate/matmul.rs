@@ -64,6 +64,9 @@ impl Generator {
         });
         self.store_after(&left);
         self.store_after(&right);
+        if p.batch.is_none() && self.one_in(4) {
+            return self.add_sum(sums[0]);
+        }
         self.conclude(sums[0]);
     }
 

@@ -13,6 +13,7 @@ mod dots;
 mod elementwise;
 mod folds;
 mod indices;
+mod irregular;
 mod matmul;
 mod matrices;
 mod memory;
@@ -124,6 +125,9 @@ const STATEMENTS: &[(usize, Statement)] = &[
     (1, Generator::block_sum),
     (3, Generator::shared_atomic),
     (4, Generator::private_atomic),
+    (2, Generator::for_each),
+    (1, Generator::add_rows),
+    (1, Generator::reduce_pairs),
     (1, Generator::locked_update),
     (1, Generator::exit),
 ];

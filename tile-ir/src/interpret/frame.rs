@@ -107,7 +107,7 @@ impl<'a> Frame<'a> {
             Op::Extent(id) => self.set_scalar(results[0], launch.extents[id.index()] as u64),
             Op::ProgramId(axis) => self.set_scalar(results[0], launch.position(self.program)[axis]),
             Op::NumPrograms(axis) => self.set_scalar(results[0], launch.grid[axis]),
-            Op::Map | Op::InlinePtx { .. } => self.map(inst)?,
+            Op::Map | Op::ForEach | Op::InlinePtx { .. } => self.map(inst)?,
             Op::Reduce { axis, .. } => self.reduce(inst, axis)?,
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse)?,
             Op::Dot(precision) => self.dot(inst, precision),

@@ -26,7 +26,8 @@ impl Frame<'_> {
     /// Runs a scalar region on `len` elements of each input.
     fn call(&mut self, id: RegionId, inputs: &[Lanes], outputs: &mut [Lanes], len: usize) -> Flow {
         let region = &self.kernel.regions[id];
-        if is_straight(self.kernel, id) {
+        let accesses = |&inst: &crate::InstId| self.kernel.insts[inst].op.is_access();
+        if is_straight(self.kernel, id) && !region.insts.iter().any(accesses) {
             for (&param, input) in region.params.iter().zip(inputs) {
                 self.write(param, |_, out| out.assign(input));
             }

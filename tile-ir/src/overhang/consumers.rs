@@ -81,7 +81,7 @@ impl<'a> Pass<'a> {
             && !along.iter().any(|gap| self.uses_total(inst, gap));
         let mut args = self.r.get_all(&inst.args);
         let skipped = match identity {
-            _ if operation.is_none() && self.old.closure_loops(inst) => {
+            _ if operation.is_none() && self.old.needs_real_operands(inst) => {
                 [&along[..], &others].concat()
             }
             _ if is_unaffected => Vec::new(),
@@ -127,6 +127,9 @@ impl<'a> Pass<'a> {
                     && !self.is_finite(operand)
                     && !to_fill.iter().any(|own| own.has_same_elements(&gap))
                 {
+                    if self.load_behind(operand, axis).is_some() {
+                        self.masks_on_loaded_operands.push(gap.span);
+                    }
                     to_fill.push(gap);
                 }
             }
@@ -136,6 +139,22 @@ impl<'a> Pass<'a> {
             for gap in outer.iter().cloned().chain(left) {
                 unite(&mut gaps, gap.holding(Filler::Unknown), loc);
             }
+        }
+        Ok((self.copy(inst, &args), gaps))
+    }
+
+    /// Absent numbers become zeros, and stay absent. Tracing has filled the scales along their rows.
+    pub(super) fn dequantize(&mut self, inst: &Inst) -> Result<(Values, Vec<Gap>)> {
+        let (x, loc) = (inst.args[0], inst.loc);
+        let (along, mut args) = (self.split_gaps(&[x], 1, loc).0, self.r.get_all(&inst.args));
+        args[0] = self.filled(x, &along, Constant::int(self.old.elem(x), 0), loc)?;
+        let (from, to) = (self.old.shape(x), self.old.shape(inst.results[0]));
+        let mut gaps = self.split_gaps(&inst.args, 1, loc).1;
+        for gap in along {
+            let is_packed = from != to;
+            let gap =
+                if is_packed { self.reshaped(&gap, &[from[0], from[1], 2], to, loc) } else { gap };
+            gaps.push(gap.holding(Filler::Constant(Constant::int(ElemType::BF16, 0))));
         }
         Ok((self.copy(inst, &args), gaps))
     }

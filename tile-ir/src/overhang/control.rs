@@ -77,28 +77,42 @@ impl Pass<'_> {
         // The body is copied again for as long as that gives it new gaps to start with.
         let region = loop {
             self.masked.clear();
-            if let (region, false) = self.loop_body(inst)? {
+            if let (region, false) = self.loop_body(inst, None)? {
                 break region;
             }
         };
         let mut args = self.r.get_all(&inst.args);
+        let mut results = None;
         if let Some(split) = self.worth_splitting(inst) {
             args = self.full_iterations(inst, split, &args)?;
+            results = split.has_dot.then(|| self.last_iteration(inst, &args)).transpose()?;
         }
         for (&result, &param) in inst.results.iter().zip(params) {
             let gaps = self.gaps[param].iter().cloned();
             self.gaps[result] = gaps.map(|gap| gap.holding(Filler::Unknown)).collect();
         }
         self.r.b.loc = inst.loc;
-        Ok(self.r.b.push(inst.op.clone(), &args, &[region]))
+        Ok(results.unwrap_or_else(|| self.r.b.push(inst.op.clone(), &args, &[region])))
     }
 
-    /// Copies a loop's region, and says whether its parameters have gained gaps.
-    pub(super) fn loop_body(&mut self, inst: &Inst) -> Result<(RegionId, bool)> {
+    /// Copies a loop's region, and says whether its parameters have gained gaps. If new values are `given`
+    /// for those, the copy takes none.
+    pub(super) fn loop_body(
+        &mut self,
+        inst: &Inst,
+        given: Option<&[Value]>,
+    ) -> Result<(RegionId, bool)> {
         let (body, count) = (&self.old.regions[inst.regions[0]], inst.results.len());
         let [(_, params), (condition, yields)] =
             [&body.params, &body.yields].map(|list| list.split_at(list.len() - count));
-        self.open(inst.regions[0]);
+        match given {
+            None => self.open(inst.regions[0]),
+            Some(values) => {
+                self.depth += 1;
+                self.r.b.open(&[]);
+                self.define(&body.params, values);
+            }
+        }
         self.region(inst.regions[0])?;
         self.require_present(condition, inst.loc)?;
         let (mut next, mut lasting) = (self.r.get_all(condition), Vec::new());

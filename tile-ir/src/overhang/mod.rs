@@ -52,6 +52,8 @@ struct Pass<'a> {
     yields: Table<Value, Vec<(InstId, usize)>>,
     /// The spans that the current loop has masked, each with the number of elements.
     masked: Vec<(Formula, usize)>,
+    /// The spans by which a dot has masked an operand that it could otherwise read as it was loaded.
+    masks_on_loaded_operands: Vec<Formula>,
     /// A span that has no overhang in the iterations that are being copied.
     full_span: Option<Formula>,
     /// Whether absent elements may be left with other values than the load's zeros would give them.
@@ -81,6 +83,7 @@ impl<'a> Pass<'a> {
             users,
             yields,
             masked: Vec::new(),
+            masks_on_loaded_operands: Vec::new(),
             full_span: None,
             may_overwrite,
             stores_absent_elements: false,
@@ -145,8 +148,14 @@ impl<'a> Pass<'a> {
             Op::Dot(_) => return self.dot(inst),
             Op::Scatter { axis, .. } => return self.scatter(inst, axis),
             Op::Tickets => return self.scatter(inst, 0),
-            // Tracing has filled both operands along their rows.
-            Op::Dequantize => self.gaps_of_all(&inst.args, inst.loc),
+            Op::Dequantize => return self.dequantize(inst),
+            Op::ForEach => {
+                let gaps = self.gaps_of_all(&inst.args, inst.loc);
+                match self.mask(&gaps, self.old.shape(inst.results[0]), inst.loc)? {
+                    Some(mask) => return Ok((self.r.masked_map(inst, &args, mask), gaps)),
+                    None => gaps,
+                }
+            }
             Op::Print { .. } => {
                 self.stores_absent_elements = true;
                 Vec::new()
@@ -162,7 +171,7 @@ impl<'a> Pass<'a> {
             _ if inst.op.is_elementwise() => self.elementwise(inst),
             _ => self.rearranged(inst),
         };
-        if inst.op == Op::Map && self.old.closure_loops(inst) {
+        if inst.op == Op::Map && self.old.needs_real_operands(inst) {
             let known = Vec::from_iter(gaps.iter().filter(|gap| gap.present.is_ok()).cloned());
             if let Some(mask) = self.mask(&known, self.old.shape(inst.results[0]), inst.loc)? {
                 let gaps = gaps.into_iter().map(|gap| gap.holding(Filler::Unknown)).collect();

@@ -122,7 +122,7 @@ impl Pass<'_> {
     }
 
     /// Only the axes that are merged with the gap's own, or split from them, join its mask.
-    fn reshaped(&mut self, gap: &Gap, from: &[usize], to: &[usize], loc: Loc) -> Gap {
+    pub(super) fn reshaped(&mut self, gap: &Gap, from: &[usize], to: &[usize], loc: Loc) -> Gap {
         let (Some(&first), Some(&last)) = (gap.axes.first(), gap.axes.last()) else {
             return gap.clone();
         };

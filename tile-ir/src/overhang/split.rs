@@ -6,8 +6,9 @@
 //! ```
 //!
 //! That pays where a loop broadcasts what it loads and reduces the far larger result, as for
-//! pairwise forces. A loop that waits for memory hides its masks, and one with a `Dot` would need
-//! its stages twice.
+//! pairwise forces. A loop that waits for memory hides its masks. One with a `Dot` is split only if a
+//! mask would take a loaded operand through registers, as when the other operand has an axis of its own.
+//! What is left of it is a branch, since a second loop would need the stages twice.
 
 use super::Pass;
 use super::formula::Formula;
@@ -23,15 +24,18 @@ pub(super) struct Split {
     side: usize,
     extent: Formula,
     step: i64,
+    pub has_dot: bool,
 }
 
 impl Pass<'_> {
     /// Takes an innermost loop that has just been copied.
     pub(super) fn worth_splitting(&mut self, inst: &Inst) -> Option<Split> {
         let (old, mut loaded, mut is_plain) = (self.old, 0, inst.op == Op::For);
+        let mut has_dot = false;
         old.walk(inst.regions[0], &mut |_, inner| match inner.op {
             Op::Load(_) => loaded += old.ty(inner.results[0]).count(),
-            Op::Dot(_) | Op::For | Op::While => is_plain = false,
+            Op::Dot(_) => has_dot = true,
+            Op::For | Op::While => is_plain = false,
             _ => {}
         });
         let step = old.constant(*inst.args.get(2).filter(|_| is_plain)?)?.as_int()?;
@@ -39,8 +43,13 @@ impl Pass<'_> {
         let counter = self.formulas.line(old, old.regions[inst.regions[0]].params[0])?;
         let split = self.masked.iter().find_map(|&(span, _)| {
             let (start, side, extent) = self.formulas.span(span)?;
-            (start == counter).then_some(Split { span, side, extent, step })
+            (start == counter).then_some(Split { span, side, extent, step, has_dot })
         })?;
+        if has_dot {
+            let leaves_one = split.side as i64 <= step;
+            return (leaves_one && self.masks_on_loaded_operands.contains(&split.span))
+                .then_some(split);
+        }
         let masked =
             self.masked.iter().filter(|(span, _)| *span == split.span).map(|(_, count)| count);
         (masked.sum::<usize>() > MIN_MASKED_PER_LOADED * loaded).then_some(split)
@@ -55,7 +64,7 @@ impl Pass<'_> {
     ) -> Result<Values> {
         use BinaryOp::*;
         self.full_span = Some(split.span);
-        let (region, _) = self.loop_body(inst)?;
+        let (region, _) = self.loop_body(inst, None)?;
         self.full_span = None;
 
         self.r.b.loc = inst.loc;
@@ -74,5 +83,15 @@ impl Pass<'_> {
         let iterations = b.binary(Div, distance, step);
         let done = b.binary(Mul, iterations, step);
         Ok([b.binary(Add, start, done), end, step].into_iter().chain(carried).collect())
+    }
+
+    /// Writes a loop with these new operands that has at most one iteration.
+    pub(super) fn last_iteration(&mut self, inst: &Inst, args: &[Value]) -> Result<Values> {
+        let (counter, end, carried) = (args[0], args[1], &args[3..]);
+        let runs = self.r.b.compare(CompareOp::Lt, counter, end);
+        let (iteration, _) = self.loop_body(inst, Some(&[&[counter], carried].concat()))?;
+        self.r.b.loc = inst.loc;
+        let arms = [iteration, self.r.b.region(&[], |_, _| carried.into())];
+        Ok(self.r.b.push(Op::If, &[runs], &arms))
     }
 }

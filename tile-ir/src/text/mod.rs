@@ -38,6 +38,7 @@ impl Op {
             Op::Cast(_) => "cast",
             Op::Bitcast(_) => "bitcast",
             Op::Map => "map",
+            Op::ForEach => "for_each",
             Op::InlinePtx { .. } => "inline_ptx",
             Op::Broadcast(_) => "broadcast",
             Op::Reshape(_) => "reshape",
@@ -64,6 +65,7 @@ impl Op {
             Op::Assert { .. } => "assert",
             Op::AsyncCopy { .. } => "async_copy",
             Op::TmaStore(_) => "tma_store",
+            Op::TmaAdd(_) => "tma_add",
             Op::Scheduled(op) => op.name(),
         }
     }

@@ -279,6 +279,7 @@ impl<'a> Parser<'a> {
             "load" => Op::Load(tensor(t)?),
             "store" => Op::Store(tensor(t)?),
             "tma_store" => Op::TmaStore(tensor(t)?),
+            "tma_add" => Op::TmaAdd(tensor(t)?),
             "async_copy" => Op::AsyncCopy { to: stage_buffer(t)?, tensor: tensor(t)? },
             "prefetch" => Op::Prefetch { len: t.labelled("len")?, tensor: tensor(t)? },
             "atomic" => Op::Atomic {
@@ -310,7 +311,7 @@ fn plain_operations() -> impl Iterator<Item = Op> {
         .chain(CompareOp::ALL.iter().map(|&op| Op::Compare(op)))
         .chain(MathOp::ALL.iter().map(|&op| Op::Math { op, fast: false }))
         .chain(ApproxOp::ALL.iter().map(|&op| Op::Approx(op)))
-        .chain([Op::Fma, Op::Select, Op::Tickets, Op::Dequantize, Op::Map])
+        .chain([Op::Fma, Op::Select, Op::Tickets, Op::Dequantize, Op::Map, Op::ForEach])
         .chain([Op::If, Op::For, Op::While, Op::Exit])
 }
 

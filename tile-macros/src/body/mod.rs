@@ -24,7 +24,7 @@ use syn::{
 };
 use untyped::assigns;
 
-/// Methods whose closure is an `Fn`.
+/// Methods whose closure cannot change its captures.
 const COLLECTIVES: [&str; 5] = ["reduce", "scan", "scan_rev", "map_elementwise", "inline_ptx"];
 /// Rust's own numbers, to which it casts a literal itself.
 const PRIMITIVES: [&str; 12] =
@@ -134,7 +134,18 @@ impl Body {
                     self.sizes.method_arguments(&call.method, list);
                 }
                 if COLLECTIVES.iter().any(|name| call.method == name) {
+                    let mark = self.scope.mark();
                     call.args.iter_mut().for_each(|argument| self.fixed_closure(argument));
+                    // Its closure is an `FnMut`, so that it can store, and rustc would not object.
+                    if call.method == "map_elementwise"
+                        && let Some(name) = self.scope.changed(mark, false).cloned()
+                    {
+                        let message = format!(
+                            "this closure runs on each element, so it cannot change `{name}`: give \
+                             the value as its result, or store it in a tensor"
+                        );
+                        self.refuse(name, &message);
+                    }
                 }
             }
             Expr::Match(test) if test.arms.iter().any(|arm| borrows_mutably(&arm.pat)) => {

@@ -25,6 +25,9 @@ impl Grid {
     }
 }
 
+/// With so many waves of blocks, the card balances their work, and starting them costs little.
+const UNEVEN_WAVES: u64 = 16;
+
 impl MapShape {
     #[inline]
     fn of(map: &TensorMap, operands: &Operands) -> MapShape {
@@ -92,7 +95,7 @@ pub(crate) fn blocks(output: &Output, grid: Grid, resident: usize) -> [u32; 3] {
         let (tasks, resident) = (programs().div_ceil(at_a_time as u64), resident.max(1) as u64);
         // The fewest blocks that finish in the fewest waves. But each cluster may have a spare.
         let count = match output.cluster {
-            _ if output.is_uneven => tasks,
+            _ if output.is_uneven => tasks.min(UNEVEN_WAVES * resident),
             1 => tasks.div_ceil(tasks.div_ceil(resident)),
             _ => resident.min(tasks * output.cluster as u64),
         };

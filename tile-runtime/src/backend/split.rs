@@ -24,6 +24,12 @@ pub(crate) fn whole_programs(programs: u64, resident: u64) -> u64 {
     (programs - 1) / wave * wave
 }
 
+/// Whether all parts of the programs that are split run at once.
+#[inline]
+pub(crate) fn is_one_wave(programs: u64, parts: u64, wave: u64) -> bool {
+    (programs - whole_programs(programs, wave)) * parts <= wave
+}
+
 /// Adds the facts that hold of a split kernel's own operands in every launch.
 pub(crate) fn add_facts(facts: &mut Facts, state: &[Type]) {
     facts.workspace_start = Some(facts.tensors.len());

@@ -99,7 +99,8 @@ impl Compiled {
         self.output.shared_bytes
     }
 
-    /// The kernel's source, with each of the compiler's decisions under its line.
+    /// The kernel's source, with each of the compiler's decisions under its line. It ends with what most likely
+    /// costs time, if anything does.
     pub fn explain(&self) -> Explanation<'_> {
         Explanation(self)
     }
@@ -116,6 +117,9 @@ impl fmt::Debug for Compiled {
         write!(f, "Compiled({} for {})", self.kernel.signature.name, self.target)
     }
 }
+
+/// A longer list would not be read.
+const MAX_ADVICE: usize = 4;
 
 /// A report for people to read, from [`Compiled::explain`]. Print it.
 #[derive(Clone, Copy, Debug)]
@@ -139,7 +143,9 @@ impl fmt::Display for Explanation<'_> {
                 lines.extend((*first..).zip(text.lines()).map(|(line, _)| Loc { file, line }));
             }
         }
-        lines.extend(output.notes.iter().map(|note| note.loc));
+        let (mut advice, notes): (Vec<_>, Vec<_>) =
+            output.notes.iter().partition(|note| matches!(note.kind, NoteKind::Advice(_)));
+        lines.extend(notes.iter().map(|note| note.loc));
         lines.sort_by_key(|&loc| (kernel.place(loc).is_none(), loc));
         lines.dedup();
 
@@ -157,12 +163,21 @@ impl fmt::Display for Explanation<'_> {
             let indent = source.len() - source.trim_start().len();
             let mut said = Vec::new();
             // An unrolled loop repeats its notes.
-            for note in output.notes.iter().filter(|note| note.loc == loc) {
+            for note in notes.iter().filter(|note| note.loc == loc) {
                 if !said.contains(&note) {
                     writeln!(f, "{:width$} | {:indent$}^ {}", "", "", note.text)?;
                     said.push(note);
                 }
             }
+        }
+
+        advice.sort_by_key(|note| note.kind);
+        if !advice.is_empty() {
+            writeln!(f, "\nLikely costs:")?;
+        }
+        for note in advice.into_iter().take(MAX_ADVICE) {
+            let place = kernel.place(note.loc).map(|place| place + ": ").unwrap_or_default();
+            writeln!(f, "- {place}{}", note.text)?;
         }
         Ok(())
     }

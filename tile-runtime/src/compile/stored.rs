@@ -95,6 +95,7 @@ pub(crate) fn decode(content: &[u8]) -> Option<Output> {
         shared_bytes: header.shared_bytes,
         ptx: String::new(),
         ptx_with_lines: ptx.into(),
+        spills_badly: false,
         notes: Default::default(),
         paths: Default::default(),
     })

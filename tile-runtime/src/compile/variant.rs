@@ -23,6 +23,9 @@ use tile_ir::debug::Log;
 use tile_ir::split::{MAX_SLICES, Merging, Refusal, Split, Splittable};
 use tile_ir::{Generic, Id, Kernel, Op, Request, Type};
 
+/// Four facts that hold or not, and three values of `odd_axis`. A variant is itself the one without any.
+const FITTED: usize = (3 << 4) - 1;
+
 /// A verified kernel, and all that its code depends on but the device.
 pub(crate) struct Variant {
     pub(crate) kernel: Kernel,
@@ -33,7 +36,7 @@ pub(crate) struct Variant {
     program: OnceLock<Result<Program>>,
     building: Mutex<()>,
     /// The same, for each combination of the facts that [`Variant::fitted`] adds.
-    fitted: [OnceLock<Box<Variant>>; 23],
+    fitted: [OnceLock<Box<Variant>>; FITTED],
     perturbed: OnceLock<Result<Box<Variant>>>,
     demand: OnceLock<Demand>,
     pub(crate) last_parts: LastAnswer,
@@ -53,6 +56,19 @@ impl Parts {
     /// Code that is built for no card in particular suits an H100.
     pub(crate) fn on_any_card(count: u64) -> Parts {
         Parts { count, multiprocessors: 132 }
+    }
+}
+
+/// Whether code that will spill badly goes to the driver, which is slow to compile it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Spills {
+    Accepted,
+    Refused,
+}
+
+impl Spills {
+    pub(crate) fn refusal() -> Error {
+        ErrorKind::Limit.error("far more would be live than its registers hold")
     }
 }
 
@@ -104,7 +120,7 @@ impl Variant {
     }
 
     fn unbuilt(kernel: Kernel, facts: Facts, options: Options) -> Variant {
-        let (constants, program, building, fitted, perturbed) = Default::default();
+        let (constants, program, building, perturbed) = Default::default();
         let (demand, last_parts, splits, split_state) = Default::default();
         Variant {
             kernel,
@@ -113,7 +129,7 @@ impl Variant {
             constants,
             program,
             building,
-            fitted,
+            fitted: [const { OnceLock::new() }; FITTED],
             perturbed,
             demand,
             last_parts,
@@ -145,9 +161,7 @@ impl Variant {
     pub(crate) fn split(&self, parts: Parts, grid: [u64; 3]) -> Result<Splitting<'_>> {
         self.split_in_slices(grid, |splits| {
             let wave = parts.multiprocessors as u64 * splits.resident;
-            let programs = grid.iter().product::<u64>();
-            let is_one_wave =
-                (programs - split::whole_programs(programs, wave)) * parts.count <= wave;
+            let is_one_wave = split::is_one_wave(grid.iter().product(), parts.count, wave);
             merge::slices(splits.state_bytes, parts.count, is_one_wave)
         })
     }
@@ -201,9 +215,12 @@ impl Variant {
         Ok((build(self)?, Some(refusal)))
     }
 
+    pub(crate) fn has_dots(&self) -> bool {
+        self.kernel.insts.iter().any(|(_, inst)| matches!(inst.op, Op::Dot(_)))
+    }
+
     fn with_split(&self, splits: &Splits, slices: usize) -> Result<Variant> {
-        let has_dots = self.kernel.insts.iter().any(|(_, inst)| matches!(inst.op, Op::Dot(_)));
-        let batch = merge::batch(splits.state_bytes, slices, self.options.warps, has_dots);
+        let batch = merge::batch(splits.state_bytes, slices, self.options.warps, self.has_dots());
         let Split { kernel, state } = splits.source.split(Merging { slices, batch })?;
         dump(&kernel, "split");
         let mut variant = self.with_kernel(kernel);
@@ -230,8 +247,9 @@ impl Variant {
     /// As [`Variant::fitted`], for one that serves many launches.
     #[inline]
     pub(crate) fn fitting(&self, dims: &[usize], grid: [u64; 3]) -> &Variant {
-        let GridFacts { is_folded, is_huge, odd_axis } = GridFacts::of(grid, &self.options);
-        let facts = [self.is_snug(dims), is_folded, is_huge];
+        let GridFacts { is_folded, is_huge, is_crowded, odd_axis } =
+            GridFacts::of(grid, &self.options);
+        let facts = [self.is_snug(dims), is_folded, is_huge, is_crowded];
         let first = odd_axis.map_or(0, |axis| axis + 1);
         let bits = facts.into_iter().fold(first, |bits, fact| bits << 1 | usize::from(fact));
         let Some(slot) = bits.checked_sub(1) else { return self };
@@ -297,7 +315,12 @@ impl Variant {
 
     /// Builds its program, unless another thread has or the disk cache holds it, in which cases
     /// `report` is not called. Every call must be for one device.
-    pub(crate) fn build(&self, stream: &Stream, report: impl FnOnce()) -> Result<&Program> {
+    pub(crate) fn build(
+        &self,
+        stream: &Stream,
+        spills: Spills,
+        report: impl FnOnce(),
+    ) -> Result<&Program> {
         let _building = lock(&self.building);
         if let Some(program) = self.built() {
             return program;
@@ -309,13 +332,13 @@ impl Variant {
         let program = slot.as_ref().and_then(|slot| self.reload(slot, engine)).map(Ok);
         let program = program.unwrap_or_else(|| {
             let program =
-                self.optimize().and_then(|optimized| self.compile(optimized, engine, slot));
+                self.optimize().and_then(|optimized| self.compile(optimized, engine, slot, spills));
             report();
             program
         });
         match program {
             // These say nothing about the kernel, so the next launch tries again.
-            Err(error) if error.is_about_the_device() => Err(error),
+            Err(error) if error.is_about_the_device() || error == Spills::refusal() => Err(error),
             program => self.program.get_or_init(|| program).as_ref().map_err(Error::clone),
         }
     }
@@ -362,7 +385,7 @@ impl Variant {
 
     /// Makes a program, past the disk cache.
     pub(crate) fn load(&self, optimized: Optimized, engine: &Engine) -> Result<Program> {
-        self.compile(optimized, engine, None)
+        self.compile(optimized, engine, None, Spills::Accepted)
     }
 
     fn compile(
@@ -370,6 +393,7 @@ impl Variant {
         optimized: Optimized,
         engine: &Engine,
         slot: Option<Slot>,
+        spills: Spills,
     ) -> Result<Program> {
         let Some(target) = engine.target() else {
             let code = match engine {
@@ -382,6 +406,9 @@ impl Variant {
             return Ok(Program { log: optimized.log, split_state: None, code: Code::Cpu(code) });
         };
         let output = self.generate(&optimized, target)?;
+        if output.spills_badly && spills == Spills::Refused {
+            return Err(Spills::refusal());
+        }
         let program = Program::assemble(optimized, output, engine)?;
         if let Some((slot, output)) = slot.zip(program.output())
             && let Some(content) = stored::encode(output)

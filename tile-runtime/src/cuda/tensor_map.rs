@@ -30,6 +30,7 @@ const PROMOTE_128_BYTES: u32 = 2;
 const FILL_ZERO: u32 = 0;
 /// The `CUtensorMapDataType` whose loads round.
 const TFLOAT32: u32 = 11;
+const FLOAT32: u32 = 7;
 
 /// `CUtensorMap`, with the alignment of CUDA 13, which suits CUDA 12 too.
 #[derive(Clone, Copy, Default)]
@@ -58,8 +59,13 @@ impl Context {
                 .error("the NVIDIA driver is too old for tensor maps: install driver 525 or newer")
         };
         let encode = driver.encode_tensor_map.ok_or_else(missing)?;
-        // `CUtensorMapDataType` has UINT8, UINT16 and UINT32 from 0, and UINT64 at 4. Swizzles count from 32 bytes.
-        let data_type = if shape.rounds_to_tf32 { TFLOAT32 } else { shape.elem_bytes / 2 };
+        // `CUtensorMapDataType` has UINT8 and UINT16 from 0, and UINT64 at 4. Only an addition tells FLOAT32 from UINT32.
+        let data_type = match shape.elem_bytes {
+            _ if shape.rounds_to_tf32 => TFLOAT32,
+            4 => FLOAT32,
+            bytes => bytes / 2,
+        };
+        // Swizzles count from 32 bytes.
         let swizzle = shape.swizzle_bytes.ilog2() - 4;
         // SAFETY: the pointers are to locals and to lists of at least `rank` numbers.
         let status = unsafe {

@@ -42,6 +42,7 @@ enum {
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
     CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    CU_TENSOR_MAP_DATA_TYPE_FLOAT32 = 7,
     CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 = 11,
     CU_TENSOR_MAP_INTERLEAVE_NONE = 0,
     CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
@@ -315,8 +316,9 @@ static tile_status encode(tensor_map *map, const tile_tensor *tensor, int elem_b
                           const char *doing, tile_error *error) {
     static const uint32_t steps[5] = {1, 1, 1, 1, 1};
     uint64_t extents[5] = {0}, strides_bytes[5] = {0};
-    /* CUtensorMapDataType has UINT8, UINT16 and UINT32 from 0, and UINT64 at 4. Swizzles count from 1. */
-    int type = rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : elem_bytes / 2;
+    /* CUtensorMapDataType has UINT8 and UINT16 from 0, and UINT64 at 4. Swizzles count from 1. */
+    int word = rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+    int type = elem_bytes == 4 ? word : elem_bytes / 2;
     int swizzle = swizzle_bytes == 128 ? 3 : swizzle_bytes / 32;
     for (uint32_t at = 0; at < rank; at++) {
         extents[at] = (uint64_t)tensor->shape[axes[at]];

@@ -52,6 +52,8 @@ pub(crate) struct Winner {
     pub(crate) config: &'static [usize],
     /// It comes first among them, if there are any.
     pub(crate) finalists: Vec<Finalist>,
+    /// Which inputs had rows that straddle cache lines, if it was timed on a GPU and has dots.
+    pub(crate) straddling: Option<u64>,
     /// The position of the finalist that the last launch took.
     pub(crate) last_choice: LastAnswer,
 }

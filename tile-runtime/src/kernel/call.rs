@@ -5,7 +5,7 @@
 use crate::backend::execute::Job;
 use crate::backend::operands::Operands;
 use crate::backend::program::Program;
-use crate::compile::variant::{Parts, Variant};
+use crate::compile::variant::{Parts, Spills, Variant};
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Key;
 use crate::kernel::definition::Evaluated;
@@ -155,18 +155,24 @@ impl Bound<'_> {
     /// Finds or builds the program.
     #[inline]
     pub(crate) fn build(&self, stream: &Stream, traced: Traced) -> Result<Job<'static>> {
-        let build =
-            |code: &'static Variant| code.built().unwrap_or_else(|| self.compile(stream, code));
+        let build = |code: &'static Variant| {
+            code.built().unwrap_or_else(|| self.compile(stream, code, Spills::Accepted))
+        };
         let (program, refusal) = traced.variant.build_parts(traced.parts, traced.grid, build)?;
         let parts = if refusal.is_some() { 1 } else { traced.parts.count };
         Ok(Job { parts, ..Job::new(program, traced.grid) })
     }
 
     #[cold]
-    fn compile(&self, stream: &Stream, variant: &'static Variant) -> Result<&'static Program> {
+    pub(crate) fn compile(
+        &self,
+        stream: &Stream,
+        variant: &'static Variant,
+        spills: Spills,
+    ) -> Result<&'static Program> {
         let _span = crate::profile::compiling(self.definition().name, stream);
         let start = Instant::now();
-        variant.build(stream, || {
+        variant.build(stream, spills, || {
             log::compiled(self.definition(), variant, stream.id(), start.elapsed());
         })
     }

@@ -119,7 +119,7 @@ impl Loop {
 }
 
 /// How many cache lines a line's worth of a row touches on average.
-fn lines_of_row(tensor: &Tensor) -> f64 {
+pub(crate) fn lines_of_row(tensor: &Tensor) -> f64 {
     let strides = tensor.layout.strides().iter().zip(tensor.layout.shape());
     let pitches = strides.filter(|&(&stride, &extent)| stride > 1 && extent > 1);
     let starts = pitches.fold(LINE_BYTES, |all, (&stride, _)| {

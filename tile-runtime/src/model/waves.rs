@@ -116,7 +116,7 @@ impl Waves {
                 let last =
                     self.waves((self.programs - whole) * parts, 1.0 - first.share * (1.0 - kept));
                 let (bytes, is_one_wave) =
-                    (first.state_bytes, (self.programs - whole) * parts <= self.wave());
+                    (first.state_bytes, split::is_one_wave(self.programs, parts, self.wave()));
                 let slices =
                     if first.is_one_sum { merge::slices(bytes, parts, is_one_wave) } else { 1 };
                 let batch = merge::batch(bytes, slices, self.warps, self.has_dots);

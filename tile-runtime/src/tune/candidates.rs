@@ -3,6 +3,7 @@
 use crate::backend::cpu::on_own_threads;
 use crate::backend::execute::Job;
 use crate::backend::operands::Operands;
+use crate::compile::variant::{Spills, Variant};
 use crate::kernel::bind::Bound;
 use crate::kernel::call::Traced;
 use crate::kernel::definition::{Definition, ShowConfig, Sizes};
@@ -61,13 +62,23 @@ impl Candidate {
         }
     }
 
+    fn traced(&self) -> Option<Traced> {
+        if let State::Traced(traced) = self.state { Some(traced) } else { None }
+    }
+
     pub(super) fn job(&self) -> Option<Job<'static>> {
         if let State::Built(_, job) = self.state { Some(job) } else { None }
     }
 
-    pub(super) fn waves(&self, traced: Traced, multiprocessors: usize) -> Waves {
-        let Traced { variant, grid, .. } = traced;
-        Waves::new(variant.demand(), &variant.options, &self.operands, grid, multiprocessors)
+    /// The model's view of it, if it was traced for a GPU.
+    pub(super) fn waves(&self, stream: &Stream) -> Option<(Traced, Waves)> {
+        let (State::Traced(traced) | State::Built(traced, _)) = self.state else { return None };
+        let (Traced { variant, grid, .. }, multiprocessors) =
+            (traced, stream.gpu_info()?.multiprocessors);
+        Some((
+            traced,
+            Waves::new(variant.demand(), &variant.options, &self.operands, grid, multiprocessors),
+        ))
     }
 
     /// Says that an error is this configuration's.
@@ -86,28 +97,48 @@ pub(super) fn trace(bound: &Bound, stream: &Stream) -> Result<Vec<Candidate>> {
     })
 }
 
-/// Builds those that were traced, on all cores; or with `only_first`, until one succeeds.
+/// Compiles those that were traced on all cores, ahead of [`build`]. With [`Spills::Refused`], those
+/// that would spill badly fail instead, unless no other can run.
+pub(super) fn compile(
+    bound: &Bound,
+    stream: &Stream,
+    candidates: &mut [Candidate],
+    spills: Spills,
+) -> Result<()> {
+    let code = |candidate: &Candidate| Some(candidate.traced()?.code());
+    let codes = Vec::from_iter(candidates.iter().map(code));
+    // A variant keeps its outcome, which `build` collects.
+    let outcome = |code: &Option<&'static Variant>| {
+        code.map(|code| {
+            code.built().unwrap_or_else(|| bound.compile(stream, code, spills)).map(drop)
+        })
+    };
+    let outcomes: Vec<_> =
+        match codes.iter().flatten().filter(|code| code.built().is_none()).count() {
+            ..=1 => codes.iter().map(outcome).collect(),
+            _ => on_own_threads(|| codes.par_iter().with_max_len(1).map(outcome).collect())?,
+        };
+    if outcomes.contains(&Some(Ok(()))) {
+        for (candidate, outcome) in candidates.iter_mut().zip(outcomes) {
+            if outcome == Some(Err(Spills::refusal())) {
+                candidate.state = State::Failed(Spills::refusal());
+            }
+        }
+    } else if spills == Spills::Refused {
+        return compile(bound, stream, candidates, Spills::Accepted);
+    }
+    Ok(())
+}
+
+/// Builds those that were traced; or with `only_first`, until one succeeds.
 pub(super) fn build(
     bound: &Bound,
     stream: &Stream,
     candidates: &mut [Candidate],
     only_first: bool,
 ) -> Result<()> {
-    let traced = |candidate: &Candidate| match candidate.state {
-        State::Traced(traced) => Some(traced),
-        _ => None,
-    };
-    if !only_first {
-        let unbuilt = candidates.iter().filter_map(traced);
-        let unbuilt = Vec::from_iter(unbuilt.filter(|traced| traced.code().built().is_none()));
-        if unbuilt.len() > 1 {
-            // A variant keeps its outcome, which the loop below collects.
-            let build = |&traced: &Traced| drop(bound.build(stream, traced));
-            on_own_threads(|| unbuilt.par_iter().with_max_len(1).for_each(build))?;
-        }
-    }
     for candidate in candidates {
-        let Some(traced) = traced(candidate) else { continue };
+        let Some(traced) = candidate.traced() else { continue };
         candidate.state = match bound.build(stream, traced) {
             Ok(job) => State::Built(traced, job),
             Err(error) if error.is_about_the_device() => {

@@ -72,8 +72,7 @@ impl Results {
 
 /// What the model expects on a GPU. It knows too little of kernels without a dot.
 fn cycles(stream: &Stream, candidate: &Candidate) -> Option<f64> {
-    let (State::Traced(traced) | State::Built(traced, _)) = candidate.state else { return None };
-    let waves = candidate.waves(traced, stream.gpu_info()?.multiprocessors);
+    let (traced, waves) = candidate.waves(stream)?;
     waves.has_dots.then(|| waves.cycles(traced.parts.count))
 }
 

@@ -39,6 +39,7 @@ use crate::kernel::bind::Bound;
 use crate::kernel::cache::{Finalist, Key, Winner};
 use crate::kernel::definition::{Evaluated, ShowConfig};
 use crate::message;
+use crate::model::demand::lines_of_row;
 use crate::{Result, Stream, lock};
 use candidates::{Candidate, State};
 use record::Record;
@@ -46,6 +47,9 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Instant;
 use subject::Subject;
+
+/// In elements. A matrix with shorter rows, such as one of scales, is seldom most of what a kernel loads.
+const MIN_STRADDLING_PITCH: i64 = 256;
 
 /// A configuration, and its job unless the grid is empty.
 type Selected = (&'static [usize], Option<Job<'static>>);
@@ -93,7 +97,11 @@ fn remembered(
     default: &Evaluated,
     operands: &mut Operands,
 ) -> Result<Option<Selected>> {
-    for winner in bound.definition().cache.winners.get(key).unwrap_or_default() {
+    let winners = bound.definition().cache.winners.get(key).unwrap_or_default();
+    let is_alike = |winner: &Winner| winner.straddling.is_none_or(|it| it == straddling(bound));
+    // Nothing can be tuned in a graph, and any winner is right.
+    let unlike = || winners.iter().filter(|_| is_in_graph(stream).unwrap_or(false));
+    for &winner in winners.iter().filter(|winner| is_alike(winner)).chain(unlike()) {
         let chosen = finalists::choose(winner, bound, stream, default);
         for config in [chosen].into_iter().chain((chosen != winner.config).then_some(winner.config))
         {
@@ -105,6 +113,20 @@ fn remembered(
         }
     }
     Ok(None)
+}
+
+/// A bit for each input whose long rows straddle cache lines. Those favour other tiles, and clusters.
+#[inline]
+fn straddling(bound: &Bound) -> u64 {
+    let params = bound.definition().params.iter().zip(bound.args);
+    params.filter_map(|(param, arg)| bound.tensor(param, arg)).fold(0, |bits, tensor| {
+        let is_long = || tensor.layout.strides().iter().any(|&it| it >= MIN_STRADDLING_PITCH);
+        bits << 1 | u64::from(!tensor.mutable && is_long() && lines_of_row(&tensor) > 1.0)
+    })
+}
+
+fn is_in_graph(stream: &Stream) -> Result<bool> {
+    Ok(capture::is_capturing() || stream.queue().map_or(Ok(false), |queue| queue.is_captured())?)
 }
 
 #[inline]
@@ -132,19 +154,29 @@ fn tune(bound: &Bound, stream: &Stream, key: &Key, operands: &mut Operands) -> R
     }
     // The first that could be launched says whether there is any work.
     let mut traced = space.kept(bound).map(|config| Candidate::trace(bound, stream, &config, true));
-    match traced.find(|candidate| matches!(candidate.state, State::Empty | State::Traced(_))) {
+    let has_dots = match traced
+        .find(|candidate| matches!(candidate.state, State::Empty | State::Traced(_)))
+    {
         None => return Err(candidates::none_fits(definition, &candidates::trace(bound, stream)?)),
         Some(Candidate { config, state: State::Empty, .. }) => return Ok((intern(&config), None)),
-        Some(_) => {}
-    }
+        Some(first) => matches!(first.state, State::Traced(it) if it.variant.has_dots()),
+    };
+    let mut straddling = (has_dots && stream.queue().is_some()).then(|| straddling(bound));
     let subject = Subject::of(bound, stream, &default);
     let (config, finalists, trusted) = match shipped(bound, stream, &subject, operands)? {
-        Some(config) => (config, Vec::new(), true),
-        None => choose(bound, stream, &subject, operands)?,
+        Some(config) => {
+            straddling = None;
+            (config, Vec::new(), true)
+        }
+        None => choose(bound, stream, (&subject, straddling), operands)?,
     };
     if trusted {
-        let winner =
-            &*Box::leak(Box::new(Winner { config, finalists, last_choice: Default::default() }));
+        let winner = &*Box::leak(Box::new(Winner {
+            config,
+            finalists,
+            straddling,
+            last_choice: Default::default(),
+        }));
         definition.cache.winners.update(key, |winners| {
             winners.unwrap_or_default().into_iter().chain([winner]).collect()
         });
@@ -203,13 +235,13 @@ fn shipped(
 fn choose(
     bound: &Bound,
     stream: &Stream,
-    subject: &Subject,
+    (subject, straddling): (&Subject, Option<u64>),
     operands: &mut Operands,
 ) -> Result<(&'static [usize], Vec<Finalist>, bool)> {
     let (start, definition) = (Instant::now(), bound.definition());
     let space = definition.space()?;
     let kept = Vec::from_iter(space.kept(bound));
-    let mut record = Record::load(bound, stream, subject);
+    let mut record = Record::load(bound, stream, subject, straddling);
     let stored = record.winner(bound, stream, space);
     let stored = stored.filter(|(config, _)| attempt(bound, stream, config, operands).is_ok());
     let (holder, finalists) =
@@ -219,7 +251,7 @@ fn choose(
         file::note(definition, subject, holder);
         return Ok((holder, finalists.unwrap_or_default(), true));
     }
-    if capture::is_capturing() || stream.queue().map_or(Ok(false), |queue| queue.is_captured())? {
+    if is_in_graph(stream)? {
         fail!(
             Capture,
             "it has not been tuned for arguments like these, and tuning cannot be part of a graph: \

@@ -31,12 +31,17 @@ pub(super) fn meaning(kernel: &Kernel) -> Digest {
 
 impl Record {
     /// It is empty unless the cache has one.
-    pub(super) fn load(bound: &Bound, stream: &Stream, subject: &Subject) -> Record {
+    pub(super) fn load(
+        bound: &Bound,
+        stream: &Stream,
+        subject: &Subject,
+        straddling: Option<u64>,
+    ) -> Record {
         let definition = bound.definition();
         let fields = Vec::from_iter(definition.fields.iter().map(|field| field.name));
         let checks =
             (definition.compare, definition.ignored, definition.tolerance.map(f64::to_bits));
-        let slot = Slot::of(("winners", fields, checks, subject, stream.toolchain()));
+        let slot = Slot::of(("winners", fields, checks, subject, straddling, stream.toolchain()));
         let content = slot.as_ref().and_then(Slot::read);
         let found = content.and_then(|content| serde_json::from_slice(&content).ok());
         let (winners, considered) = found.unwrap_or_default();

@@ -6,6 +6,7 @@ use super::finalists::Results;
 use super::timing::{self, Effort};
 use super::variations;
 use crate::backend::execute::Job;
+use crate::compile::variant::Spills;
 use crate::device::stream::Engine;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Finalist;
@@ -61,6 +62,9 @@ pub(super) fn search(
         let holder = best.as_ref().map(|best| &best.config[..]).or(holder);
         let configs = holder.into_iter().chain(batch.iter().map(Sizes::as_slice));
         let mut field = Vec::from_iter(configs.map(|c| Candidate::trace(bound, stream, c, true)));
+        if !is_sim {
+            candidates::compile(bound, stream, &mut field, Spills::Refused)?;
+        }
         candidates::build(bound, stream, &mut field, is_sim)?;
         if is_last {
             field.retain(|candidate| {
@@ -115,12 +119,13 @@ pub(super) fn search(
 /// Takes those that the model of waves expects to be fastest on a GPU, if the kernel has dots. The model
 /// knows little of warps and stages, so of those with one grid it takes only a few.
 fn favourites(bound: &Bound, stream: &Stream, untried: &mut Vec<Sizes>) -> Vec<Sizes> {
-    let Some(gpu) = stream.gpu_info() else { return Vec::new() };
+    if stream.gpu_info().is_none() {
+        return Vec::new();
+    }
     let mut modelled = Vec::new();
     for config in untried.iter().take(MAX_MODELLED) {
         let candidate = Candidate::trace(bound, stream, config, true);
-        let State::Traced(traced) = candidate.state else { continue };
-        let waves = candidate.waves(traced, gpu.multiprocessors);
+        let Some((traced, waves)) = candidate.waves(stream) else { continue };
         if !waves.has_dots {
             return Vec::new();
         }

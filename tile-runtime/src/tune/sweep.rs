@@ -5,6 +5,7 @@ use super::candidates::{self, Candidate, State};
 use super::resume;
 use super::timing::{self, Effort};
 use crate::backend::program::Code;
+use crate::compile::variant::Spills;
 use crate::device::capture;
 use crate::device::peak::Peak;
 use crate::error::fail;
@@ -81,6 +82,7 @@ pub(crate) fn sweep<C: Config>(
     if let Some(rows) = resume::stored_rows(&sweep.fingerprint, &candidates) {
         return Ok(Sweep { rows, ..sweep }.with_rates());
     }
+    candidates::compile(bound, stream, &mut candidates, Spills::Accepted)?;
     candidates::build(bound, stream, &mut candidates, false)?;
     if !timing::time(bound, stream, &mut candidates, Effort::Report)? {
         fail!(Assertion, "an assertion failed during the sweep: launch the kernel to see which");

@@ -1,6 +1,6 @@
 //! What the tuner tries last, with no list from the user: its winner with other splits, and with clusters.
 
-use super::candidates::{Candidate, State};
+use super::candidates::Candidate;
 use crate::compile::variant::Parts;
 use crate::kernel::bind::Bound;
 use crate::kernel::cache::Finalist;
@@ -21,10 +21,10 @@ pub(super) fn of(
     finalists: &[Finalist],
     best: &Candidate,
 ) -> Vec<Sizes> {
-    let (State::Built(traced, job), Some(gpu)) = (&best.state, stream.gpu_info()) else {
+    let (Some(job), Some((traced, waves))) = (best.job(), best.waves(stream)) else {
         return Vec::new();
     };
-    let (waves, mut configs) = (best.waves(*traced, gpu.multiprocessors), Vec::new());
+    let mut configs = Vec::new();
     if space.leaves_splits_open() {
         // The winner ran with the model's own count. These are the others that the model gives a chance.
         let mut counts = waves.promising_parts();
@@ -61,10 +61,7 @@ fn with_clusters(space: &Space, finalists: &[Finalist], best: &Candidate) -> Vec
 
 /// Such rows take twice the requests to the L2 cache, so clusters need no margin.
 pub(super) fn straddles_lines(stream: &Stream, candidate: &Candidate) -> bool {
-    let (State::Built(traced, _), Some(gpu)) = (&candidate.state, stream.gpu_info()) else {
-        return false;
-    };
-    candidate.waves(*traced, gpu.multiprocessors).straddles_lines
+    candidate.waves(stream).is_some_and(|(_, waves)| waves.straddles_lines)
 }
 
 /// Under the card's power limit, a tie can look like a small gain and then run slower. The first is the holder.
@@ -88,6 +85,7 @@ pub(super) fn lacks_its_clusters(candidate: &Candidate) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::super::candidates::State;
     use super::*;
     use std::time::Duration;
 

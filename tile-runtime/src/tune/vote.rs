@@ -8,6 +8,7 @@ use super::candidates::{Candidate, State};
 use super::compare::{Noise, Rules, Sample};
 use super::trial::Bench;
 use crate::backend::execute::Job;
+use crate::compile::variant::Spills;
 use crate::error::fail;
 use crate::kernel::definition::{Definition, ShowConfig};
 use crate::{Result, Stream};
@@ -131,7 +132,10 @@ impl<'a, 'b> Vote<'a, 'b> {
         let (jury, mut measured) = (self.jury, Vec::new());
         for Camp { output, voters } in &self.camps {
             let State::Built(traced, job) = jury.candidates[voters[0]].state else { continue };
-            let twin = traced.variant.perturbed().and_then(|twin| twin.build(jury.stream, || {}));
+            let twin = traced
+                .variant
+                .perturbed()
+                .and_then(|twin| twin.build(jury.stream, Spills::Accepted, || {}));
             let program = match twin {
                 Ok(program) => program,
                 Err(error) if error.is_about_the_device() => return Err(error),

@@ -240,6 +240,7 @@ impl<'a, 'c> Lowering<'a, 'c> {
         match inst.op {
             Op::Store(_) => self.store(inst),
             Op::Atomic { op, .. } => self.atomic(inst, op),
+            Op::ForEach => self.for_each(inst),
             Op::Dot(_) => self.dot(inst),
             Op::Reduce { axis, commutative } => self.reduce(inst, axis, commutative),
             Op::Scan { axis, reverse } => self.scan(inst, axis, reverse),

@@ -21,6 +21,21 @@ impl<'a, 'c> Lowering<'a, 'c> {
         yields
     }
 
+    /// A region that accesses memory runs on one element after another, as the program's own scalar code does.
+    pub(super) fn for_each(&mut self, inst: &'a Inst) {
+        let (body, shape) = (&self.kernel.regions[inst.regions[0]], self.shape(inst.results[0]));
+        self.fill_results(inst, |this, buffers| {
+            this.scratch.enter_loop();
+            this.sweep(shape, None, &mut |this, point| {
+                let args = this.elements(&inst.args, point);
+                this.bind(&body.params, &args);
+                this.region(inst.regions[0]);
+                this.put_each(buffers, point, &this.scalars(&body.yields));
+            });
+            this.scratch.leave_loop();
+        });
+    }
+
     fn spread(&self, vals: &[Val<'c>]) -> Vec<Val<'c>> {
         vals.iter().map(|&val| self.e.splat(val, self.region_lanes)).collect()
     }

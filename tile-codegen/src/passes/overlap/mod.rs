@@ -7,15 +7,18 @@
 //! |---|---|---|
 //! | Some only accumulate, and take what others give, as in attention | Those of the iteration before | [`delay`] |
 //! | All start afresh, and their results are scaled into a sum | Those of the next iteration | [`unroll`] |
+//! | The same, in two warpgroups | Those of the other warpgroup | [`turns`] |
 //! | Any | Those of the same iteration that do not need it | [`hoist_dots`] |
 
 mod delay;
 mod hoist;
 mod resident;
+mod turns;
 mod unroll;
 
 pub use hoist::{hoist_dots, is_cheap};
 pub use resident::keep_operands_resident;
+pub use turns::alternate_warpgroups;
 
 use super::Context;
 use crate::analysis::axis;

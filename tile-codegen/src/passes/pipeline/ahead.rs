@@ -3,7 +3,7 @@
 use super::expand::{Destination, Expander, Fetch};
 use super::loads::Loads;
 use super::lookahead::Lookahead;
-use crate::analysis::nesting::{carried, find_all, holds, is_loop, iteration};
+use crate::analysis::nesting::{Nesting, carried, find_all, holds, is_loop, iteration};
 use crate::analysis::pattern::Pattern;
 use crate::analysis::range::Range;
 use crate::analysis::usage::Evaluation;
@@ -145,7 +145,9 @@ fn loops_with_loads(kernel: &Kernel) -> impl Iterator<Item = InstId> + use<> {
     let is_load = |&id: &InstId| matches!(kernel.insts[id].op, Op::Load(_));
     let loads =
         |inst: &Inst| is_loop(inst) && iteration(kernel, inst.regions[0]).iter().any(is_load);
-    find_all(kernel, loads).into_iter()
+    let (mut loops, nesting) = (find_all(kernel, loads), Nesting::of(kernel));
+    loops.retain(|&repeat| !nesting.is_per_element(repeat));
+    loops.into_iter()
 }
 
 fn loads_of(loads: &Loads, repeat: InstId) -> Vec<InstId> {

@@ -24,7 +24,7 @@ pub struct Loads<'a> {
     pub axes: Table<Value, AxisInfo>,
     pub usage: Usage,
     pub nesting: Nesting<'a>,
-    /// Every load, in program order.
+    /// Every load but those of closures, in program order.
     pub all: Vec<InstId>,
     writes: Vec<InstId>,
     /// Whether a program may order its accesses after another program's.
@@ -47,6 +47,7 @@ impl<'a> Loads<'a> {
             _ => {}
         });
         let (axes, nesting) = (axis::analyse(kernel, facts), Nesting::of(kernel));
+        all.retain(|&load| !nesting.is_per_element(load));
         Loads { kernel, facts, axes, usage, nesting, all, writes, synchronizes }
     }
 

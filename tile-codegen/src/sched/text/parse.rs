@@ -34,6 +34,7 @@ fn declaration<'a>(
                 "banded" => Plane::Banded(words.number()?),
                 "paired" => Plane::Paired,
                 "uneven" => Plane::Uneven,
+                "small" => Plane::Small,
                 other => return Err(format!("no order is named `{other}`")),
             };
             scheduled.order = Some(Order { plane, outermost: words.labelled("outermost")? });

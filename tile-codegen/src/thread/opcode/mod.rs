@@ -107,6 +107,10 @@ pub enum Opcode {
     TmaStore {
         rank: u8,
     },
+    /// As `TmaStore`, but adds in the type of the tensor map.
+    TmaAdd {
+        rank: u8,
+    },
     TmaCommit,
     /// Waits until TMA stores have read their sources.
     TmaWaitRead,

@@ -98,6 +98,9 @@ impl Display for Opcode {
             TmaStore { rank } => {
                 write!(f, "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group")
             }
+            TmaAdd { rank } => {
+                write!(f, "cp.reduce.async.bulk.tensor.{rank}d.global.shared::cta.add.bulk_group")
+            }
             TmaCommit => f.write_str("cp.async.bulk.commit_group"),
             TmaWaitRead => f.write_str("cp.async.bulk.wait_group.read"),
 
