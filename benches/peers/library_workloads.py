@@ -56,6 +56,26 @@ def scan(n: int) -> Workload:
     )
 
 
+def spmv(n: int) -> Workload:
+    """Rows whose lengths follow a power law. PyTorch calls cuSPARSE."""
+
+    def make() -> tuple[Tensor, ...]:
+        lengths = (4 / (1 - uniform(n)) ** (1 / 1.3)).clamp(max=20000).long()
+        rows = torch.repeat_interleave(lengths)
+        columns = (rows + torch.randint_like(rows, -5000, 5000)) % n
+        columns = ((rows * n + columns).sort().values % n).int()
+        offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int()
+        return offsets, columns, uniform(len(rows)) - 0.5, uniform(n)
+
+    def reference(offsets: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+        return torch.segment_reduce((values * x[columns]).double(), "sum", offsets=offsets)
+
+    def with_torch(offsets: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+        return torch.sparse_csr_tensor(offsets, columns, values, (n, n)) @ x
+
+    return Workload(n, "Grow/s", make, reference, {"torch": with_torch}, tolerance=1e-3)
+
+
 def sort_pairs(n: int) -> Workload:
     """Keys of `i32` with values of `i64`. PyTorch can take only the keys' positions as values."""
 
@@ -127,5 +147,6 @@ LIBRARY_WORKLOADS: dict[str, Callable[[], Workload]] = {
     "sort_pairs": lambda: sort_pairs(2**26),
     "histogram": lambda: histogram(2**28),
     "select": lambda: select(2**28),
+    "spmv": lambda: spmv(2**21),
     "fft": lambda: fft(16384, 4096),
 }

@@ -17,6 +17,7 @@
 pub mod algorithm;
 pub mod array;
 pub mod model;
+pub mod sparse;
 
 mod axes;
 mod function;

@@ -4,6 +4,7 @@
 use std::error::Error;
 use std::f64::consts::TAU;
 use tile::prelude::*;
+use tile_kernels::sparse::Csr;
 use tile_kernels::{Map, Sum, algorithm, array};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -32,7 +33,7 @@ pub struct Algorithm {
     pub upload: fn(&Device, usize) -> tile::Result<Box<dyn Call>>,
 }
 
-pub const ALGORITHMS: [Algorithm; 6] = [
+pub const ALGORITHMS: [Algorithm; 7] = [
     Algorithm { name: "sum", len: 1 << 28, input_bytes: 4, rate: (4, "GB/s"), upload: sum },
     Algorithm { name: "scan", len: 1 << 28, input_bytes: 4, rate: (8, "GB/s"), upload: scan },
     Algorithm {
@@ -57,6 +58,7 @@ pub const ALGORITHMS: [Algorithm; 6] = [
         rate: (16, "GB/s"),
         upload: fft,
     },
+    Algorithm { name: "spmv", len: 1 << 21, input_bytes: 128, rate: (1, "Grow/s"), upload: spmv },
 ];
 
 struct Arguments<A> {
@@ -208,4 +210,37 @@ fn check_transforms(out: &[f32]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The lengths of the rows follow a power law, and their columns lie near the diagonal, as in the field suite's
+/// `spmv_power_law`.
+fn spmv(dev: &Device, rows: usize) -> tile::Result<Box<dyn Call>> {
+    let (mut offsets, mut columns) = (vec![0], Vec::new());
+    for row in 0..rows {
+        let (first, len) = (columns.len(), 4.0 / (1.0 - uniform(row)).powf(1.0 / 1.3));
+        let near = |at: usize| (row + 5000 * rows - 5000 + bits(at) as usize % 10_000) % rows;
+        columns.extend((first..first + (len as usize).min(20_000)).map(|at| near(at) as i32));
+        columns[first..].sort();
+        offsets.push(columns.len() as i32);
+    }
+    let entries = [columns.len()];
+    let matrix = (
+        dev.upload(&offsets, [rows + 1])?,
+        dev.upload(&columns, entries)?,
+        table(dev, entries, centred)?,
+    );
+    Ok(Box::new(Arguments {
+        arrays: (matrix, table(dev, [rows], uniform)?, dev.zeros([rows])?),
+        run: |dev, (matrix, x, out)| {
+            Csr::new(&matrix.0, &matrix.1, &matrix.2)?.matvec(dev, &*x, out)
+        },
+        check: |(matrix, _, out)| {
+            let (offsets, columns) = (matrix.0.to_vec()?, matrix.1.to_vec()?);
+            out.to_vec()?.into_iter().enumerate().try_for_each(|(row, got)| {
+                let own = offsets[row] as usize..offsets[row + 1] as usize;
+                let term = |at: usize| f64::from(centred(at) * uniform(columns[at] as usize));
+                expect(is_close(got, own.clone().map(term).sum(), own.len() as f64), "row", row)
+            })
+        },
+    }))
 }

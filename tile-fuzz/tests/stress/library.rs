@@ -215,3 +215,43 @@ fn sorts_and_histograms() {
         })
     });
 }
+
+#[test]
+fn sparse_products() {
+    stress(|s| {
+        let (rows, entries) = (200_000, 4_000_000);
+        let (ends, mut offsets) =
+            (s.integers::<i32, 1>([rows + 1], 1, 0..entries)?, s.dev.zeros([rows + 1])?);
+        algorithm::sort(&s.dev, &ends, Order::Ascending, &mut offsets)?;
+        let columns = s.integers::<i32, 1>([entries as usize], 2, 0..1000)?;
+        let values = s.integers::<f32, 1>(columns.shape(), 3, SMALL)?;
+        let matrix = tile_kernels::sparse::Csr::new(&offsets, &columns, &values)?;
+        for width in [1, 40] {
+            let x = s.integers([1000, width], 4, SMALL)?;
+            s.repeat(&format!("{width} columns"), [rows, width], |dev, out| {
+                matrix.matmul(dev, &x, out)
+            })?;
+        }
+        Ok(())
+    });
+}
+
+#[tile::jit(B = 512)]
+fn group_sums<N: Dim, const B: usize>(keys: &Tensor<i32, (N,)>, sums: &mut [f32]) {
+    let keys = keys.load(N::program_tile::<B>(0));
+    sums.atomic_add(keys, (keys % 3).cast::<f32>(), Ordering::Relaxed);
+}
+
+#[test]
+fn private_tables() {
+    stress(|s| {
+        for len in [7, 2048] {
+            let keys = s.integers::<i32, 1>([20_000_000], 1, 0..len)?;
+            s.repeat(&format!("{len} cells"), [len as usize], |dev, out| {
+                array::fill(dev, 0.0, out)?;
+                group_sums(&keys, out).launch(dev)
+            })?;
+        }
+        Ok(())
+    });
+}

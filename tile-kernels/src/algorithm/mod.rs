@@ -1,5 +1,6 @@
 //! Parallel algorithms on sequences: arrays and views of rank 1, of any length and stride.
 
+mod hashing;
 mod histograms;
 mod look_back;
 mod runs;
@@ -10,6 +11,7 @@ mod selection;
 mod sorting;
 mod top;
 
+pub use hashing::HashTable;
 pub use histograms::{histogram, histogram_even};
 pub use runs::reduce_by_key;
 pub use scans::{exclusive_scan, scan};

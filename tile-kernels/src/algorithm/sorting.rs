@@ -19,7 +19,7 @@ const LARGE_TILE: usize = 6144;
 /// The most programs that count digits.
 pub(super) const MAX_COUNTERS: usize = 2048;
 /// The rows of the table that a program reads at once.
-const WINDOW: usize = 8;
+const WINDOW: usize = 4;
 /// A word of the table has a count in these low bits, and its stage above them. In pass `p`, stage
 /// `2 p + 1` is a tile's own count, and `2 p + 2` is where the next tile's run goes.
 const COUNT_BITS: u32 = 56;

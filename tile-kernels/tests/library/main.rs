@@ -3,6 +3,7 @@
 mod arrays;
 mod beyond_32_bits;
 mod folds;
+mod irregular;
 mod selection;
 mod signals;
 mod sorting;
