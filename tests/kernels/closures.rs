@@ -137,3 +137,59 @@ fn a_closure_comes_between_the_accesses_around_it() -> tile::Result<()> {
     }
     Ok(())
 }
+
+#[tile::func]
+fn mark(seen: &mut Tensor<bool, shape![8, 8]>, row: i64, column: i64) {
+    seen.store((row, column), true);
+}
+
+/// A closure on a product's elements, between the loop that a producer feeds and the store.
+#[tile::jit(grid = 1)]
+fn large_products<K: Dim>(
+    x: &Tensor<f16, shape![64, K]>,
+    seen: &mut Tensor<bool, shape![8, 8]>,
+    total: &mut [f64],
+    out: &mut Tensor<f32, shape![64, 64]>,
+) {
+    let mut sum = zeros::<f32, shape![64, 64]>();
+    for k in K::tiles::<32>() {
+        sum += dot(x.load((.., k)), x.load((.., k)).t());
+    }
+    let places = arange::<64>().col() * 64 + arange::<64>().row();
+    let kept = (sum, places).map_elementwise(|(product, place)| {
+        if product < 300.0 {
+            return scalar(0.0f32);
+        }
+        mark(seen, place / 64 - 56, place % 64 - 56);
+        total.atomic_add(0, product as f64, Ordering::Relaxed);
+        product
+    });
+    out.store((.., ..), kept);
+}
+
+#[test]
+fn a_closure_follows_a_product_and_calls_a_function_that_stores() -> tile::Result<()> {
+    let x =
+        Vec::from_iter((0..64 * 80).map(|at| f16::from_f32(if at / 80 >= 60 { 2.0 } else { 1.0 })));
+    let corner = |side: usize| {
+        (0..side * side).map(move |at| at / side + 4 >= side && at % side + 4 >= side)
+    };
+    for dev in Device::for_tests()?
+        .into_iter()
+        .chain([Device::cpu()?.with_checks(tile::Checks::default())])
+    {
+        let (mut seen, mut total, mut out) =
+            (dev.zeros([8, 8])?, dev.zeros([1])?, dev.zeros([64, 64])?);
+        large_products(&dev.upload(&x, [64, 80])?, &mut seen, &mut total, &mut out).launch(&dev)?;
+        assert_eq!(
+            (seen.to_vec()?, total.to_vec()?),
+            (corner(8).collect(), vec![16.0 * 320.0]),
+            "{dev}"
+        );
+        assert!(
+            out.to_vec()?.into_iter().eq(corner(64).map(|is| if is { 320.0 } else { 0.0 })),
+            "{dev}"
+        );
+    }
+    Ok(())
+}
