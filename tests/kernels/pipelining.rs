@@ -118,3 +118,36 @@ fn the_pipeline_reuses_the_scratch_of_a_reduction() {
         }
     }
 }
+
+/// The producer copies `steps` through its registers, since the guards of its elements differ. That tile
+/// is so small that its threads hold duplicates.
+#[tile::jit(grid = 1)]
+fn product_and_steps<K: Dim, C: Dim>(
+    a: &Tensor<f16, shape![64, K]>,
+    steps: &mut Tensor<u16, shape![4, C]>,
+    out: &mut Tensor<f32, shape![64, 64]>,
+) {
+    let (mut sum, mut total) = (zeros::<f32, shape![64, 64]>(), zeros::<u16, shape![4, 16]>());
+    for k in K::tiles::<32>() {
+        sum += dot(a.load((.., k)), a.load((.., k)).t());
+        total += steps.load_or((.., C::whole::<16>()), 0);
+    }
+    steps.store((.., arange::<16>()), total);
+    out.store((.., ..), sum);
+}
+
+#[test]
+fn a_producer_copies_a_small_tile_of_a_mutable_tensor_without_a_barrier() -> tile::Result<()> {
+    for dev in &Device::for_tests()? {
+        let (a, mut out) = (dev.upload(&[f16::ONE; 64 * 96], [64, 96])?, dev.zeros([64, 64])?);
+        let mut steps = dev.upload(&Vec::from_iter(0..64), [4, 16])?;
+        product_and_steps(&a, &mut steps, &mut out).launch(dev)?;
+        let want = (0..64).map(|at| 3 * at);
+        assert_eq!(steps.to_vec()?, Vec::from_iter(want), "{dev}");
+        assert_eq!(out.to_vec()?, [96.0; 64 * 64], "{dev}");
+        let kernel = product_and_steps(&a, &mut steps, &mut out).compile(Target::Sm90)?;
+        let text = kernel.explain().to_string();
+        assert!(text.contains("by a producer's loads and stores"), "{text}");
+    }
+    Ok(())
+}

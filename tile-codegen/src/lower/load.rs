@@ -142,10 +142,12 @@ impl<'a> Lowerer<'a> {
         let fills = self.get_all(access.values[0], &shape, layout);
 
         // In a race with another program, threads that each read a duplicate could disagree about a branch.
+        // A producer only passes what it reads to a stage, and has no barrier with which to share it.
         let is_workspace =
             self.plan.facts.workspace_start.is_some_and(|start| access.tensor.index() >= start);
         let by_owners = tensor.mutable
             && !is_workspace
+            && !self.is_producer
             && layout.free_mask() != 0
             && self.plan.usage.has_control_flow;
         let is_reader = self.b.thread_bits_clear(if by_owners { layout.free_mask() } else { 0 });

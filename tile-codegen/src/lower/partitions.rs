@@ -34,6 +34,9 @@ impl<'a> Lowerer<'a> {
         self.b.open(false);
         self.producer();
         let otherwise = self.b.close();
+        if otherwise.iter().any(Node::has_barrier) {
+            self.fail("the producer would wait at the consumers' barrier");
+        }
 
         self.enter(consumer, false);
         self.b.open(false);

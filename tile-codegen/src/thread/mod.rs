@@ -176,6 +176,18 @@ pub enum Node {
     },
 }
 
+impl Node {
+    /// Whether it is or holds one.
+    pub fn has_barrier(&self) -> bool {
+        match self {
+            Node::Barrier(_) => true,
+            Node::If { then, otherwise, .. } => then.iter().chain(otherwise).any(Node::has_barrier),
+            Node::Loop { body, .. } => body.iter().any(Node::has_barrier),
+            Node::Instr(_) | Node::MemoryEffect(_) => false,
+        }
+    }
+}
+
 pub struct Program {
     pub nodes: Vec<Node>,
     pub classes: Arena<Reg, Class>,
