@@ -120,3 +120,33 @@ fn many_small_programs_share_blocks() -> tile::Result<()> {
     }
     Ok(())
 }
+
+/// Its sum passes through two loops, and takes half of the registers.
+#[tile::jit(warps = 8)]
+fn convolution<H: Dim, W: Dim, C: Dim, O: Dim, M: Dim, const BM: usize, const BN: usize>(
+    x: &Tensor<bf16, (H, W, C)>,
+    w: &Tensor<bf16, shape![O, 9, C]>,
+    y: &mut Tensor<bf16, (M, O)>,
+) {
+    let (o, m) = (O::program_tile::<BN>(0), M::program_tile::<BM>(1));
+    let (row, column) = (m.index().col() / W::len(), m.index().col() % W::len());
+    let mut sum = zeros::<f32, (BM, BN)>();
+    for tap in 0..9 {
+        for c in C::tiles::<64>() {
+            let patch = x.gather((row + tap / 3 - 1, column + tap % 3 - 1, c.index().row()));
+            sum += dot(patch, w.load((o, tap, c)).t());
+        }
+    }
+    y.store((m, o), sum.cast());
+}
+
+#[test]
+fn a_sum_that_nested_loops_carry_counts_once() -> tile::Result<()> {
+    let (x, w) = (placeholder([64, 64, 256]), placeholder([256, 9, 256]));
+    for (rows, columns) in [(128, 256), (256, 128)] {
+        let kernel = convolution(&x, &w, &mut placeholder([4096, 256]), rows, columns)
+            .compile(Target::Sm90)?;
+        assert!(!kernel.output().spills_badly, "{}", kernel.explain());
+    }
+    Ok(())
+}

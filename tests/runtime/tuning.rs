@@ -194,11 +194,11 @@ fn a_configuration_that_would_do_nothing_never_wins() {
     });
 }
 
-#[tile::autotune(B = [16, 256, 512], key = [x.len()])]
-#[tile::jit(grid = 1, warps = 4)]
+#[tile::autotune(B = [16, 512], key = [x.len()])]
+#[tile::jit(grid = 1, warps = 4, splits = 1)]
 fn row_sums<const B: usize>(x: &[i32], out: &mut [i32]) {
     let (rows, mut sums) = (arange::<128>(), zeros::<i32, shape![128, B]>());
-    for start in (0..512).step_by(B) {
+    for start in (0..x.len() / 128).step_by(B) {
         sums += x.load(rows.col() * 512 + start + arange::<B>().row());
     }
     out.store(rows, sums.sum::<1>().squeeze::<1>());
@@ -219,6 +219,12 @@ fn gram<K: Dim, const BN: usize>(
 
 #[test]
 fn a_gpu_drops_what_would_spill_and_tunes_apart_rows_that_straddle_lines() {
+    for (side, spills) in [(16, false), (512, true)] {
+        let (x, mut sums) = (placeholder([128 * 512]), placeholder([128]));
+        let launch =
+            row_sums(&x, &mut sums).config(row_sums::Config { B: side, ..Default::default() });
+        assert_eq!(launch.compile(Target::Sm90).unwrap().output().spills_badly, spills);
+    }
     let Some(dev) = Device::for_tests().unwrap().into_iter().find(|dev| dev.is_gpu()) else {
         return println!("skipped: there is no GPU");
     };

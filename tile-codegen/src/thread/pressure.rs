@@ -1,10 +1,10 @@
 //! Estimates of a program's size, and of the registers that ptxas will need for it.
 //!
 //! ptxas reorders straight code to save registers, so only what is live where it cannot is counted: at barriers,
-//! at shuffles and round loops. The lives of registers are taken as intervals of the text.
+//! at shuffles and round loops.
 
-use super::{Class, Node, Opcode, Operand, Program, Reg};
-use tile_ir::{Loc, Table};
+use super::{Class, Kind, Node, Opcode, Operand, Program, Reg};
+use tile_ir::{Arena, Id, Loc};
 
 #[derive(Clone, Copy)]
 pub struct Pressure {
@@ -31,72 +31,94 @@ impl Pressure {
 }
 
 pub fn measure(program: &Program) -> Pressure {
-    let (lives, named, points) = Default::default();
-    let mut walk = Walk { clock: 0, loc: Loc::NONE, lives, named, points };
-    walk.visit(&program.nodes);
-    // By position, how many halves of registers come to life.
-    let mut changes = vec![0isize; walk.clock + 2];
-    for &reg in &walk.named {
-        let halves = match program.classes[reg] {
-            Class::Pred => 0,
-            Class::B16 => 1,
-            Class::B32 => 2,
-            Class::B64 => 4,
-        };
-        let [first, last] = walk.lives[reg];
-        changes[first] += halves;
-        changes[last] -= halves;
-    }
-    (1..changes.len()).for_each(|at| changes[at] += changes[at - 1]);
-    let points = walk.points.iter().map(|&(at, loc)| (changes[at] as usize / 2, loc));
-    let (registers, loc) = points.max_by_key(|point| point.0).unwrap_or((0, Loc::NONE));
-    Pressure { instructions: walk.clock, registers, loc }
+    let peak = Pressure { instructions: 0, registers: 0, loc: Loc::NONE };
+    let mut walk = Walk { classes: &program.classes, peak, loc: Loc::NONE };
+    let mut live = Live { words: vec![0; program.classes.len().div_ceil(64)], halves: 0 };
+    walk.visit(&program.nodes, &mut live, true);
+    walk.peak
 }
 
-struct Walk {
-    /// Counts instructions, from 1.
-    clock: usize,
+/// The registers whose values are still to be read, a bit for each, and their size in halves of a register.
+#[derive(Clone)]
+struct Live {
+    words: Vec<u64>,
+    halves: usize,
+}
+
+struct Walk<'a> {
+    classes: &'a Arena<Reg, Class>,
+    peak: Pressure,
+    /// Of the instruction that follows.
     loc: Loc,
-    /// The first and the last instruction that names each register.
-    lives: Table<Reg, [usize; 2]>,
-    named: Vec<Reg>,
-    points: Vec<(usize, Loc)>,
 }
 
-impl Walk {
-    fn visit(&mut self, nodes: &[Node]) {
-        for node in nodes {
-            match node {
+impl Walk<'_> {
+    /// Turns what is live after some nodes into what is live before them. It notes the peak if `measures`.
+    fn visit(&mut self, nodes: &[Node], live: &mut Live, measures: bool) {
+        for node in nodes.iter().rev() {
+            let is_fixed = match node {
                 Node::Instr(instr) => {
-                    (self.clock, self.loc) = (self.clock + 1, instr.loc);
-                    if let Opcode::Shfl(_) = instr.opcode {
-                        self.points.push((self.clock, self.loc));
+                    self.peak.instructions += usize::from(measures);
+                    self.loc = instr.loc;
+                    if instr.guard.is_none() || instr.kind == Kind::Update {
+                        instr
+                            .results
+                            .iter()
+                            .for_each(|&reg| self.set(live, reg, instr.kind == Kind::Update));
                     }
-                    for &reg in instr.operands.iter().flat_map(Operand::regs).chain(&instr.results)
-                    {
-                        if self.lives[reg][0] == 0 {
-                            self.lives[reg][0] = self.clock;
-                            self.named.push(reg);
-                        }
-                        self.lives[reg][1] = self.clock;
-                    }
+                    instr
+                        .operands
+                        .iter()
+                        .flat_map(Operand::regs)
+                        .for_each(|&reg| self.set(live, reg, true));
+                    matches!(instr.opcode, Opcode::Shfl(_))
                 }
-                Node::Barrier(loc) => self.points.push((self.clock, *loc)),
                 Node::If { then, otherwise, .. } => {
-                    [then, otherwise].into_iter().for_each(|arm| self.visit(arm))
+                    let mut other = live.clone();
+                    self.visit(otherwise, &mut other, measures);
+                    self.visit(then, live, measures);
+                    self.join(live, &other);
+                    false
                 }
                 Node::Loop { body, .. } => {
-                    let (entry, outer) = (self.clock, self.named.len());
-                    self.visit(body);
-                    // What the loop uses from outside, its next iteration uses again.
-                    for &reg in &self.named[..outer] {
-                        if self.lives[reg][1] > entry {
-                            self.lives[reg][1] = self.clock + 1;
-                        }
+                    // What an iteration reads first is live at the end of the one before.
+                    if measures {
+                        let mut next = live.clone();
+                        self.visit(body, &mut next, false);
+                        self.join(live, &next);
                     }
-                    self.points.push((self.clock, self.loc));
+                    self.visit(body, live, measures);
+                    true
                 }
-                Node::MemoryEffect(_) => {}
+                Node::Barrier(_) => true,
+                Node::MemoryEffect(_) => false,
+            };
+            if measures && is_fixed && live.halves / 2 > self.peak.registers {
+                (self.peak.registers, self.peak.loc) = (live.halves / 2, self.loc);
+            }
+        }
+    }
+
+    fn set(&self, live: &mut Live, reg: Reg, is_live: bool) {
+        let (word, bit) = (&mut live.words[reg.index() / 64], 1 << (reg.index() % 64));
+        if (*word & bit != 0) != is_live {
+            let halves = match self.classes[reg] {
+                Class::Pred => 0,
+                Class::B16 => 1,
+                Class::B32 => 2,
+                Class::B64 => 4,
+            };
+            *word ^= bit;
+            live.halves = if is_live { live.halves + halves } else { live.halves - halves };
+        }
+    }
+
+    fn join(&self, live: &mut Live, other: &Live) {
+        for (at, &word) in other.words.iter().enumerate() {
+            let mut new = word & !live.words[at];
+            while new != 0 {
+                self.set(live, Reg::new(at * 64 + new.trailing_zeros() as usize), true);
+                new &= new - 1;
             }
         }
     }
