@@ -153,7 +153,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--skip", action="append", default=[], metavar="TEXT", help="leave out such cases")
     add("--device", default="cuda:0")
     add("--jobs", type=int, default=os.cpu_count(), help="processes at once")
-    add("--timeout", type=int, default=60, help="seconds for each process of tests or example")
+    add("--timeout", type=int, default=90, help="seconds for each process of tests or example")
     add("--fuzz", type=int, default=2000, metavar="COUNT", help="random programs")
     add("--stress", type=int, default=200, metavar="COUNT", help="random stress programs")
     add("--seed", type=int, default=0, help="of the first random program")

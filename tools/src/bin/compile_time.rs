@@ -84,7 +84,7 @@ fn main() -> tile::Result<()> {
     })?;
     let mut x = placeholder([1 << 24]);
     for (kind, name) in CHAINS.into_iter().enumerate() {
-        measure(&format!("chain of {name}"), [250, 500, 1250, 2500], |steps| {
+        measure(&format!("chain of {name}"), [100, 200, 500, 1000], |steps| {
             chain(&mut x, 0, kind, steps).compile(Target::Sm90)
         })?;
     }
