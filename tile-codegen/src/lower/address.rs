@@ -11,7 +11,7 @@ use crate::path::Path;
 use crate::thread::{Class, Opcode, Operand, Reg, Ty, Val};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tile_ir::{Access, BinaryOp, Extent, TensorId};
+use tile_ir::{Access, BinaryOp, TensorId};
 
 /// A constant part of an index up to this size goes into the instruction. The rest of an index that
 /// is in range then still fits 32 bits.
@@ -74,10 +74,7 @@ impl Lowerer<'_> {
         // Each term is an index, a stride in bytes, and whether both fit 32 bits.
         let mut terms: SmallVec<[(Val, Val, bool); 6]> = SmallVec::new();
         for (axis, (&extent, &index)) in param.axes.iter().zip(subscript).enumerate() {
-            let extent = match extent {
-                Extent::Dim(id) => self.extent(id),
-                Extent::Fixed(len) => Val::Imm(len as i64),
-            };
+            let extent = self.axis_extent(extent);
             let is_inside = self.b.in_range(index, extent);
             place.guard = self.b.and(place.guard, is_inside);
             let narrow = self.b.range(extent).hi <= crate::facts::SMALL_INT.into();

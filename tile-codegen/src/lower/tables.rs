@@ -16,7 +16,7 @@ use crate::output::NoteKind;
 use crate::path::Path;
 use crate::thread::{Class, MemoryEffect, Node, Opcode, Operand, Semantics, Ty, Val};
 use tile_ir::BinaryOp::{self, *};
-use tile_ir::ElemType::U32;
+use tile_ir::ElemType::{self, U32};
 use tile_ir::{AtomicOp, CompareOp, InstId, Ordering, TensorId, UnaryOp};
 
 #[derive(Clone)]
@@ -31,8 +31,8 @@ pub(super) struct PrivateTable {
 }
 
 /// What a replica starts as, in bits. A sum that still has them need not be added.
-fn nothing(copy: &RowMajor) -> Val {
-    Val::Imm(if copy.elem.is_float() { 1 << (copy.elem.bits() - 1) } else { 0 })
+fn nothing(elem: ElemType) -> Val {
+    Val::constant(Add.identity(elem).expect("numbers have a zero"))
 }
 
 impl Lowerer<'_> {
@@ -79,10 +79,9 @@ impl Lowerer<'_> {
         let zeros = self.b.integer_unary(UnaryOp::LeadingZeros, U32, last);
         let spare_bits = self.unsigned(Sub, zeros, Val::Imm((32 - room.ilog2()).into()));
         let replicas_log2 = self.unsigned(Min, spare_bits, Val::Imm(LANE_BITS as i64));
-        let identity = Val::constant(Add.identity(elem).expect("numbers have a zero"));
         PrivateTable {
             tensor,
-            copy: self.filled(elem, &[room], identity),
+            copy: self.filled(elem, &[room], nothing(elem)),
             fits,
             cells,
             replicas_log2,
@@ -151,7 +150,7 @@ impl Lowerer<'_> {
         let replicas = self.unsigned(Shl, Val::Imm(1), table.replicas_log2);
         let replicas = self.b.described(replicas, Range::new(1, 1 << LANE_BITS), 0);
         self.count([thread, table.cells, Val::Imm(1 << thread_bits)], &mut |this, cell| {
-            let sum = this.b.variable(nothing(&table.copy), Class::of(elem));
+            let sum = this.b.variable(nothing(elem), Class::of(elem));
             this.count([Val::Imm(0), replicas, Val::Imm(1)], &mut |this, turn| {
                 this.b.settle(&[sum]);
                 let number = this.b.add_scaled(turn, cell, 1);
@@ -161,12 +160,8 @@ impl Lowerer<'_> {
                 this.b.assign(&[sum], &[next]);
             });
             this.b.settle(&[sum]);
-            let is_changed = this.b.integer_compare(
-                CompareOp::Ne,
-                elem.unsigned(),
-                sum.into(),
-                nothing(&table.copy),
-            );
+            let is_changed =
+                this.b.integer_compare(CompareOp::Ne, elem.unsigned(), sum.into(), nothing(elem));
             let place = this.place_of_cell(table.tensor, cell, is_changed);
             this.single_atomic((AtomicOp::Add, Semantics::Relaxed), elem, place, &[sum.into()]);
         });
