@@ -217,6 +217,36 @@ fn gram<K: Dim, const BN: usize>(
     out.store((.., ..), sum);
 }
 
+#[tile::autotune(BK = [32, 64], key = [M, K])]
+#[tile::jit]
+fn tall<M: Dim, K: Dim, const BK: usize>(
+    x: &Tensor<f16, (M, K)>,
+    out: &mut Tensor<f32, shape![M, 64]>,
+) {
+    let (m, mut sum) = (M::program_tile::<64>(0), zeros::<f32, shape![64, 64]>());
+    for k in K::tiles::<BK>() {
+        sum += dot(x.load((m, k)), x.load((m, k)).t());
+    }
+    out.store((m, ..), sum);
+}
+
+#[test]
+fn a_gpu_tunes_again_within_a_bucket_only_when_several_sizes_grow() {
+    let Some(dev) = Device::for_tests().unwrap().into_iter().find(|dev| dev.is_gpu()) else {
+        return println!("skipped: there is no GPU");
+    };
+    let printed = crate::child::in_child(&[("TILE_LOG", "1"), ("TILE_CACHE_MB", "0")], || {
+        for (m, k) in [(576, 576), (768, 576), (576, 768), (768, 768), (768, 704)] {
+            tall(&dev.zeros([m, k])?, &mut dev.zeros([m, 64])?).launch(&dev)?;
+            eprintln!("ran {m} by {k}");
+        }
+        Ok(())
+    });
+    let Some(text) = printed else { return };
+    let tunings = text.split("ran ").map(|part| part.matches("tuned `tall`").count());
+    assert_eq!(Vec::from_iter(tunings), [1, 0, 0, 1, 0, 0], "{text}");
+}
+
 #[test]
 fn a_gpu_drops_what_would_spill_and_tunes_apart_rows_that_straddle_lines() {
     for (side, spills) in [(16, false), (512, true)] {

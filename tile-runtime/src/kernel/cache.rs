@@ -52,10 +52,29 @@ pub(crate) struct Winner {
     pub(crate) config: &'static [usize],
     /// It comes first among them, if there are any.
     pub(crate) finalists: Vec<Finalist>,
-    /// Which inputs had rows that straddle cache lines, if it was timed on a GPU and has dots.
-    pub(crate) straddling: Option<u64>,
+    /// What it was timed on, if that was a GPU and it has dots.
+    pub(crate) setting: Option<Setting>,
     /// The position of the finalist that the last launch took.
     pub(crate) last_choice: LastAnswer,
+}
+
+/// What the speed of a kernel with dots depends on, beyond the buckets of its key.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Setting {
+    /// A bit for each input whose long rows straddle cache lines. Those favour other tiles, and clusters.
+    pub(crate) straddling: u64,
+    /// The product of the key's values.
+    pub(crate) volume: f64,
+}
+
+impl Setting {
+    /// Whether one winner serves both. The values of one bucket differ by less than this factor, so only
+    /// several that grow together pass it.
+    #[inline]
+    pub(crate) fn is_like(self, other: Setting) -> bool {
+        self.straddling == other.straddling
+            && self.volume.max(other.volume) <= 1.5 * self.volume.min(other.volume)
+    }
 }
 
 /// A configuration that may be the fastest at other sizes than those at which it was timed.

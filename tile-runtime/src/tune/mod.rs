@@ -36,7 +36,7 @@ use crate::backend::operands::Operands;
 use crate::device::capture;
 use crate::error::fail;
 use crate::kernel::bind::Bound;
-use crate::kernel::cache::{Finalist, Key, Winner};
+use crate::kernel::cache::{Finalist, Key, Setting, Winner};
 use crate::kernel::definition::{Evaluated, ShowConfig};
 use crate::message;
 use crate::model::demand::lines_of_row;
@@ -98,7 +98,8 @@ fn remembered(
     operands: &mut Operands,
 ) -> Result<Option<Selected>> {
     let winners = bound.definition().cache.winners.get(key).unwrap_or_default();
-    let is_alike = |winner: &Winner| winner.straddling.is_none_or(|it| it == straddling(bound));
+    let is_alike =
+        |winner: &Winner| winner.setting.is_none_or(|it| it.is_like(setting(bound, default)));
     // Nothing can be tuned in a graph, and any winner is right.
     let unlike = || winners.iter().filter(|_| is_in_graph(stream).unwrap_or(false));
     for &winner in winners.iter().filter(|winner| is_alike(winner)).chain(unlike()) {
@@ -115,14 +116,15 @@ fn remembered(
     Ok(None)
 }
 
-/// A bit for each input whose long rows straddle cache lines. Those favour other tiles, and clusters.
 #[inline]
-fn straddling(bound: &Bound) -> u64 {
+fn setting(bound: &Bound, default: &Evaluated) -> Setting {
     let params = bound.definition().params.iter().zip(bound.args);
-    params.filter_map(|(param, arg)| bound.tensor(param, arg)).fold(0, |bits, tensor| {
+    let tensors = params.filter_map(|(param, arg)| bound.tensor(param, arg));
+    let straddling = tensors.fold(0, |bits, tensor| {
         let is_long = || tensor.layout.strides().iter().any(|&it| it >= MIN_STRADDLING_PITCH);
         bits << 1 | u64::from(!tensor.mutable && is_long() && lines_of_row(&tensor) > 1.0)
-    })
+    });
+    Setting { straddling, volume: default.key.iter().map(|&value| value as f64).product() }
 }
 
 fn is_in_graph(stream: &Stream) -> Result<bool> {
@@ -161,20 +163,20 @@ fn tune(bound: &Bound, stream: &Stream, key: &Key, operands: &mut Operands) -> R
         Some(Candidate { config, state: State::Empty, .. }) => return Ok((intern(&config), None)),
         Some(first) => matches!(first.state, State::Traced(it) if it.variant.has_dots()),
     };
-    let mut straddling = (has_dots && stream.queue().is_some()).then(|| straddling(bound));
+    let mut setting = (has_dots && stream.queue().is_some()).then(|| setting(bound, &default));
     let subject = Subject::of(bound, stream, &default);
     let (config, finalists, trusted) = match shipped(bound, stream, &subject, operands)? {
         Some(config) => {
-            straddling = None;
+            setting = None;
             (config, Vec::new(), true)
         }
-        None => choose(bound, stream, (&subject, straddling), operands)?,
+        None => choose(bound, stream, (&subject, setting), operands)?,
     };
     if trusted {
         let winner = &*Box::leak(Box::new(Winner {
             config,
             finalists,
-            straddling,
+            setting,
             last_choice: Default::default(),
         }));
         definition.cache.winners.update(key, |winners| {
@@ -235,13 +237,13 @@ fn shipped(
 fn choose(
     bound: &Bound,
     stream: &Stream,
-    (subject, straddling): (&Subject, Option<u64>),
+    (subject, setting): (&Subject, Option<Setting>),
     operands: &mut Operands,
 ) -> Result<(&'static [usize], Vec<Finalist>, bool)> {
     let (start, definition) = (Instant::now(), bound.definition());
     let space = definition.space()?;
     let kept = Vec::from_iter(space.kept(bound));
-    let mut record = Record::load(bound, stream, subject, straddling);
+    let mut record = Record::load(bound, stream, subject, setting);
     let stored = record.winner(bound, stream, space);
     let stored = stored.filter(|(config, _)| attempt(bound, stream, config, operands).is_ok());
     let (holder, finalists) =

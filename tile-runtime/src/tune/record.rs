@@ -8,7 +8,7 @@ use super::subject::Subject;
 use crate::Stream;
 use crate::files::disk::{Digest, Slot, digest};
 use crate::kernel::bind::Bound;
-use crate::kernel::cache::Finalist;
+use crate::kernel::cache::{Finalist, Setting};
 use crate::kernel::definition::Sizes;
 use crate::kernel::space::Space;
 use std::collections::BTreeSet;
@@ -17,8 +17,9 @@ use tile_ir::Kernel;
 #[derive(Default)]
 pub(super) struct Record {
     slot: Option<Slot>,
+    setting: Option<Setting>,
     /// There are several where one does not suit every launch.
-    winners: Vec<(Vec<usize>, Digest, Vec<Finalist>)>,
+    winners: Vec<(Vec<usize>, Digest, Vec<Finalist>, Option<Setting>)>,
     pub(super) considered: BTreeSet<Vec<usize>>,
 }
 
@@ -35,17 +36,18 @@ impl Record {
         bound: &Bound,
         stream: &Stream,
         subject: &Subject,
-        straddling: Option<u64>,
+        setting: Option<Setting>,
     ) -> Record {
         let definition = bound.definition();
         let fields = Vec::from_iter(definition.fields.iter().map(|field| field.name));
         let checks =
             (definition.compare, definition.ignored, definition.tolerance.map(f64::to_bits));
+        let straddling = setting.map(|it| it.straddling);
         let slot = Slot::of(("winners", fields, checks, subject, straddling, stream.toolchain()));
         let content = slot.as_ref().and_then(Slot::read);
         let found = content.and_then(|content| serde_json::from_slice(&content).ok());
         let (winners, considered) = found.unwrap_or_default();
-        Record { slot, winners, considered }
+        Record { slot, setting, winners, considered }
     }
 
     /// The first winner that suits these arguments. It forgets all if the kernel has been edited, or
@@ -57,11 +59,14 @@ impl Record {
         space: &Space,
     ) -> Option<(&[usize], &[Finalist])> {
         for at in 0..self.winners.len() {
-            let (config, timed, _) = &self.winners[at];
+            let (config, timed, _, setting) = &self.winners[at];
+            if !self.suits(*setting) {
+                continue;
+            }
             let trace = || Candidate::trace(bound, stream, config, true).state;
             match space.contains(config).then(trace) {
                 Some(State::Traced(traced)) if meaning(&traced.variant.kernel) == *timed => {
-                    let (config, _, finalists) = &mut self.winners[at];
+                    let (config, _, finalists, _) = &mut self.winners[at];
                     finalists.retain(|finalist| space.contains(&finalist.config));
                     return Some((config, finalists));
                 }
@@ -76,6 +81,10 @@ impl Record {
         None
     }
 
+    fn suits(&self, timed_in: Option<Setting>) -> bool {
+        self.setting.zip(timed_in).is_none_or(|(here, there)| here.is_like(there))
+    }
+
     /// Adds a winner among `considered`, in the place of the one that it beat.
     pub(super) fn save(
         mut self,
@@ -83,9 +92,11 @@ impl Record {
         beaten: Option<&[usize]>,
         considered: &[Sizes],
     ) {
+        let place = (self.winners.iter())
+            .position(|(config, .., setting)| Some(&config[..]) == beaten && self.suits(*setting));
         let (Some(slot), State::Built(traced, _)) = (self.slot, &winner.state) else { return };
-        let place = self.winners.iter().position(|(config, ..)| Some(&config[..]) == beaten);
-        let new = (winner.config.to_vec(), meaning(&traced.variant.kernel), finalists.clone());
+        let timed = meaning(&traced.variant.kernel);
+        let new = (winner.config.to_vec(), timed, finalists.clone(), self.setting);
         match place {
             Some(place) => self.winners[place] = new,
             None => self.winners.push(new),
