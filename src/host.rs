@@ -11,6 +11,7 @@ pub mod root {
         Arithmetic, Borrowed, Checks, Compiled, Config, Error, ErrorKind, Event, Explanation,
         Graph, Launch, Result, Sweep, SweepRow,
     };
+    pub use tile_runtime::{Before, CompiledGradient, Pullback, Seeded, Wrt};
     #[cfg(feature = "nccl")]
     pub use tile_runtime::{Comm, CommId, Reduction};
     pub use tile_runtime::{Export, GpuInfo, MemoryUse, OnMiss, Pinned, Tuning, replace_file};
@@ -33,7 +34,7 @@ pub mod root {
 pub mod rt {
     #[cfg(feature = "python")]
     pub use tile_runtime::python;
-    pub use tile_runtime::{raw, testing};
+    pub use tile_runtime::{gradcheck, raw, testing};
 
     /// What the launcher of a kernel names.
     pub mod host {

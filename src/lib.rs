@@ -29,6 +29,7 @@ mod dim;
 mod dot;
 mod elem;
 mod flow;
+mod gradient;
 mod host;
 mod index;
 mod list;
@@ -52,7 +53,7 @@ pub use host::root::*;
 pub use index::{Pairs, When};
 pub use prelude::*;
 pub use shape::size;
-pub use tile_macros::{autotune, closure, derive, func, jit, print};
+pub use tile_macros::{autotune, closure, derive, func, gradient, jit, print};
 #[cfg(feature = "python")]
 pub use tile_macros::{python, python_module};
 

@@ -243,5 +243,8 @@ fn extreme(x: Raw, order: BinaryOp, axis: usize) -> [Raw; 2] {
     // Where all are NaN, so is the extreme, and the first wins.
     let is_top = x.compare(CompareOp::Eq, top) | top.compare(CompareOp::Ne, top);
     let first = is_top.select(positions, nowhere).filled(axis, nowhere).reduce(BinaryOp::Min, axis);
+    let top = top.differentiated_as(|| {
+        positions.compare(CompareOp::Eq, first).select(x, x.like(0)).reduce(BinaryOp::Add, axis)
+    });
     [reduced(top), reduced(first).cast(ElemType::I64)]
 }

@@ -160,7 +160,7 @@ impl<S: Shape> Tile<f32, S> {
     /// The least power of two that is at least each element's magnitude, as [`f8e8m0::at_least`] gives.
     #[track_caller]
     pub fn ceil_to_scale(self) -> Tile<f8e8m0, S> {
-        let bits = self.raw().unary(UnaryOp::Abs).bitcast(U32);
+        let bits = self.raw().stopped().unary(UnaryOp::Abs).bitcast(U32);
         let exponent = (bits + bits.like(0x7F_FFFF)).binary(BinaryOp::Shr, bits.like(23));
         let is_least = bits.compare(CompareOp::Le, bits.like(0x40_0000));
         let code = is_least.select(bits.like(0), exponent.binary(BinaryOp::Min, bits.like(254)));

@@ -263,5 +263,7 @@ fn toward_zero(x: Raw, to: ElemType) -> Raw {
     let nearest = x.cast(to);
     let [before, after] = [x, nearest].map(|value| value.cast(wide).unary(UnaryOp::Abs));
     let grew = Raw::elementwise(Op::Compare(CompareOp::Gt), &[after, before]);
-    (nearest.bitcast(to.unsigned()) - grew.cast(to.unsigned())).bitcast(to)
+    (nearest.bitcast(to.unsigned()) - grew.cast(to.unsigned()))
+        .bitcast(to)
+        .differentiated_as(|| nearest)
 }

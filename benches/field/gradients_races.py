@@ -1,22 +1,19 @@
 """The races of `src/gradients.rs`: a forward pass and its backward pass, timed together.
 
-Tile does not derive backward kernels yet, so its runner fails, and only the rivals get times.
-`gradients_races.py --forward [NAME...]` checks Tile's forward kernels. See `race.py` for the rest.
+Tile derives its backward kernels. See `race.py` for the method and the options.
 
 Every runner gives the output and then each gradient, and all are compared with autograd on an f32
 reference. The inputs are scaled so that a gradient's lesser terms, such as a norm's mean, exceed
 the tolerance.
 """
 
-import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import gradients as G
 import torch
 import torch.nn.functional as F
-from race import DEVICE, GPU, WORKLOADS, Race, Runner, error, main, size, verdict, workload
+from race import DEVICE, GPU, Race, Runner, main, size, workload
 from rivals.liger_loss import LigerCrossEntropy
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -43,11 +40,6 @@ def widened(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [t.float() if t.is_floating_point() else t for t in tensors]
 
 
-@dataclass
-class GradientRace(Race):
-    forward_error: Callable[[], float] | None = None
-
-
 def both_ways(
     make: Callable[[], tuple[Tensor, ...]],
     exact: Runner,
@@ -55,7 +47,7 @@ def both_ways(
     frozen: tuple[int, ...] = (),
     spoiler: str | None = None,
     tolerance: float = 0.02,
-) -> GradientRace:
+) -> Race:
     """`make` gives the inputs, then the output's gradient. `exact` and `forwards` take the inputs.
 
     The inputs at the positions `frozen` want no gradient. The runner `spoiler` overwrites its
@@ -82,16 +74,11 @@ def both_ways(
     def runner(who: str) -> Runner:
         return lambda *given: step(forwards[who], share(given, who))
 
-    def forward_error() -> float:
-        torch.manual_seed(0)
-        inputs = make()[:-1]
-        return error(forwards["tile"](*inputs), exact(*widened(inputs)))
-
     def reference(*given: Tensor) -> tuple[Tensor, ...]:
         return step(exact, widened(share(given)))
 
-    return GradientRace(
-        with_copies, reference, {who: runner(who) for who in forwards}, tolerance, forward_error
+    return Race(
+        with_copies, reference, {who: runner(who) for who in forwards}, tolerance
     )
 
 
@@ -383,13 +370,5 @@ def recurrence() -> Race:
     )
 
 
-def check_forward(name: str) -> bool:
-    race = WORKLOADS[name]()
-    assert isinstance(race, GradientRace) and race.forward_error
-    return verdict(name, "forward", race.tolerance, race.forward_error)
-
-
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--forward"]:
-        sys.exit(not all([check_forward(name) for name in sys.argv[2:] or WORKLOADS]))
     main()

@@ -123,7 +123,12 @@ impl<T: Elem, S: Shape> Tile<T, S> {
 
 fn clamp(x: Raw, low: Raw, high: Raw) -> Raw {
     let clamped = x.binary(BinaryOp::Max, low).binary(BinaryOp::Min, high);
-    if x.elem().is_float() { x.is_nan().select(x, clamped) } else { clamped }
+    let clamped = if x.elem().is_float() { x.is_nan().select(x, clamped) } else { clamped };
+    // An element that equals a bound keeps its whole gradient.
+    clamped.differentiated_as(|| {
+        let raised = x.compare(CompareOp::Lt, low).select(low, x);
+        raised.compare(CompareOp::Gt, high).select(high, raised)
+    })
 }
 
 fn signum(x: Raw) -> Raw {

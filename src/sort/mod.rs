@@ -76,7 +76,8 @@ impl<T: Elem, S: Shape> Tile<T, S> {
 fn sort(x: Raw, axis: usize, order: Order) -> Raw {
     let mut network = Network::new(x, axis, order, false);
     network.sort();
-    network.values(x.shape()[axis]).absent_like(x)
+    let size = x.shape()[axis];
+    network.values(size).absent_like(x).differentiated_as(|| first(x, axis, order, size)[0])
 }
 
 fn first(x: Raw, axis: usize, order: Order, count: usize) -> [Raw; 2] {
@@ -96,8 +97,10 @@ fn first(x: Raw, axis: usize, order: Order, count: usize) -> [Raw; 2] {
         network.sort();
     }
     let origins = network.origins.expect("the network keeps origins");
-    let sorted = [network.values(count), origins.slice(axis, 0, count).cast(ElemType::I64)];
-    sorted.map(|sorted| sorted.absent_like(x.slice(axis, 0, count)))
+    let index = origins.slice(axis, 0, count).cast(ElemType::I64);
+    let values =
+        network.values(count).differentiated_as(|| gather(x.filled(axis, x.like(0)), index, axis));
+    [values, index].map(|sorted| sorted.absent_like(x.slice(axis, 0, count)))
 }
 
 fn merge(x: Raw, axis: usize, order: Order) -> Raw {
@@ -107,7 +110,7 @@ fn merge(x: Raw, axis: usize, order: Order) -> Raw {
     }
     let mut network = Network::new(x.overhang(OverhangOp::Refuse, axis, &[]), axis, order, false);
     network.merge(size);
-    network.values(size)
+    network.values(size).differentiated_as(|| first(x, axis, order, size)[0])
 }
 
 struct Network {

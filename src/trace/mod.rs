@@ -92,7 +92,8 @@ fn trace_knowing(
     }
     outcome?;
     trace.check_grid()?;
-    tile_ir::mask_overhang(&structure::structure(&trace.draft.kernel, &trace.record)?)
+    let kernel = structure::structure(&trace.draft.kernel, &trace.record)?;
+    tile_ir::mask_overhang(&kernel, request.is_for_gradient)
 }
 
 /// Works on this thread's trace. `work` must not run the user's code.

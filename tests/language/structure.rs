@@ -10,7 +10,14 @@ fn traced(body: fn()) -> Kernel {
     let (name, axes) = ("x".into(), vec![Extent::Dim(dim)]);
     let x = signature.tensors.push(TensorParam { name, elem: ElemType::I64, axes, mutable: true });
     let (generics, arguments) = (vec![("N", Generic::Dim(dim))], vec![Argument::Tensor(x)]);
-    let request = Request { signature, generics, arguments, has_grid: true, fast_math: false };
+    let request = Request {
+        signature,
+        generics,
+        arguments,
+        has_grid: true,
+        fast_math: false,
+        is_for_gradient: false,
+    };
     let kernel = tile::__rt::trace(&request, body).unwrap();
     tile_ir::verify(&kernel).unwrap();
     kernel

@@ -54,6 +54,15 @@ impl Builder {
         params
     }
 
+    /// Gives the innermost region one more parameter.
+    pub fn add_param(&mut self, ty: Type) -> Value {
+        let region = self.open[self.open.len() - 1];
+        let def = Def::Param(region, self.kernel.regions[region].params.len());
+        let param = self.kernel.values.push(ValueData { ty, def });
+        self.kernel.regions[region].params.push(param);
+        param
+    }
+
     /// Ends the innermost region, which is then ready to be given to an instruction.
     pub fn close(&mut self, yields: &[Value]) -> RegionId {
         let region = self.open[self.open.len() - 1];

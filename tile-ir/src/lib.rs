@@ -5,6 +5,7 @@
 
 pub mod debug;
 pub mod expand;
+pub mod gradient;
 pub mod interpret;
 pub mod slice;
 pub mod split;

@@ -224,6 +224,20 @@ named! {
 }
 
 named! {
+    /// What tracing says about a gradient. The result has the type of the first operand.
+    GradientOp {
+        /// `(x)`: `x`, through which no gradient flows.
+        Stop = "stop_gradient",
+        /// `(path, x)`: `x`, whose gradient flows to `path` instead. The two are equal but for rounding.
+        Through = "gradient_through",
+        /// `(y)`: stands for the gradient of `y` in a rule.
+        Seed = "gradient_seed",
+        /// `(y, seed, x, dx)`: `y`. Its gradient also reaches `x`, as the `dx` that follows from it as `seed`.
+        Rule = "gradient_rule",
+    }
+}
+
+named! {
     /// Rust's orderings. They order the accesses of the whole program, not of one element.
     Ordering { Relaxed = "relaxed", Acquire = "acquire", Release = "release", AcqRel = "acq_rel", SeqCst = "seq_cst", }
 }
@@ -302,6 +316,8 @@ pub enum Op {
     Tickets,
     /// `(x, ..) -> y`, of the type of `x`. Only [`mask_overhang`](crate::mask_overhang) takes it.
     Overhang { op: OverhangOp, axis: usize },
+    /// `(x, ..) -> y`. Only a trace for [`gradient`](crate::gradient) has it.
+    Gradient(GradientOp),
 
     /// `(x, ..) -> (y, ..)`: reduces tiles of one shape along an axis, whose side becomes 1. The
     /// scalar region takes the earlier elements, then the later ones, and is associative.

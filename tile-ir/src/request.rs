@@ -16,6 +16,8 @@ pub struct Request {
     pub has_grid: bool,
     /// Whether `#[tile::jit]` has `fast_math`.
     pub fast_math: bool,
+    /// Whether the kernel is to be differentiated, and so keeps what it says of gradients.
+    pub is_for_gradient: bool,
 }
 
 /// What a generic parameter stands for.

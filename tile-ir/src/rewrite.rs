@@ -3,8 +3,10 @@
 use crate::arena::Table;
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::kernel::{Inst, Kernel, RegionId, Value, Values};
+use crate::kernel::{Inst, InstId, Kernel, RegionId, Value, Values};
 use crate::types::Type;
+use crate::uses::{inputs, upstream};
+use rustc_hash::FxHashSet;
 
 /// A copy in progress.
 pub struct Rewriter<'a> {
@@ -68,13 +70,49 @@ impl<'a> Rewriter<'a> {
     ) -> Values {
         let old = self.old;
         self.bind(&old.regions[region].params, params);
-        for inst in old.regions[region].insts.iter().map(|&id| &old.insts[id]) {
-            let args = self.get_all(&inst.args);
-            self.b.loc = inst.loc;
-            let results = rule(self, inst, &args).unwrap_or_else(|| self.copy(inst, &args, rule));
-            self.bind(&inst.results, &results);
-        }
+        old.regions[region].insts.iter().for_each(|&id| self.rewrite(id, rule));
         self.get_all(&old.regions[region].yields)
+    }
+
+    /// The new values for old ones. Whatever they need and has not been copied yet is copied here.
+    pub fn demand(&mut self, values: &[Value], rule: &mut Rule<'_, 'a>) -> Values {
+        for id in upstream(self.old, values, |value| self.map[value].is_some()) {
+            self.rewrite(id, rule);
+        }
+        self.get_all(values)
+    }
+
+    /// Computes values again, with a new value in the place of each old one in `substitutes`. It copies the
+    /// instructions that this changes or that are `stale`, and leaves all bindings as they were.
+    pub fn recompute(
+        &mut self,
+        values: &[Value],
+        substitutes: &[(Value, Value)],
+        stale: &dyn Fn(InstId) -> bool,
+        rule: &mut Rule<'_, 'a>,
+    ) -> Values {
+        let (old, bindings) = (self.old, self.map.clone());
+        let mut changed = FxHashSet::from_iter(substitutes.iter().map(|pair| pair.0));
+        substitutes.iter().for_each(|&(old, new)| self.map[old] = Some(new));
+        for id in upstream(old, values, |value| changed.contains(&value)) {
+            let inst = &old.insts[id];
+            if stale(id) || inputs(old, inst).iter().any(|input| changed.contains(input)) {
+                self.rewrite(id, rule);
+                changed.extend(&inst.results);
+            }
+        }
+        let results = self.get_all(values);
+        self.map = bindings;
+        results
+    }
+
+    /// Copies or replaces one instruction, and binds its results.
+    pub fn rewrite(&mut self, id: InstId, rule: &mut Rule<'_, 'a>) {
+        let inst = &self.old.insts[id];
+        let args = self.get_all(&inst.args);
+        self.b.loc = inst.loc;
+        let results = rule(self, inst, &args).unwrap_or_else(|| self.copy(inst, &args, rule));
+        self.bind(&inst.results, &results);
     }
 
     /// Copies an instruction with these operands, applying the rule inside its regions.

@@ -1,7 +1,7 @@
 //! The typing rules: what each operation takes, and the types that it then gives.
 
 use crate::kernel::{Kernel, MAX_RANK, RegionId, TensorId, Value};
-use crate::op::{AtomicOp, BinaryOp, Op, OverhangOp, Precision, UnaryOp};
+use crate::op::{AtomicOp, BinaryOp, GradientOp, Op, OverhangOp, Precision, UnaryOp};
 use crate::scheduled::ScheduledOp;
 use crate::types::ElemType::{self, *};
 use crate::types::{Shape, Type};
@@ -242,6 +242,17 @@ fn rearranged(op: &Op, args: &[&Type]) -> Checked<Type> {
                 side(x, axis)?;
             }
             Ok(x.clone())
+        }
+        Op::Gradient(GradientOp::Stop | GradientOp::Seed) => operands(args).map(|[x]| x.clone()),
+        Op::Gradient(GradientOp::Through) => {
+            let [path, x] = operands(args)?;
+            require!(path == x, "{path} cannot take the gradient of {x}");
+            Ok(x.clone())
+        }
+        Op::Gradient(GradientOp::Rule) => {
+            let [y, seed, x, dx] = operands(args)?;
+            require!(y == seed && x == dx, "{seed} and {dx} are no gradients of {y} and {x}");
+            Ok(y.clone())
         }
         Op::Tickets => {
             let [first, index] = operands(args)?;

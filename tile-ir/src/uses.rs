@@ -1,6 +1,6 @@
 //! Which values are used, and from where.
 
-use crate::{Kernel, RegionId, Table, Value};
+use crate::{Inst, InstId, Kernel, RegionId, Table, Value};
 use rustc_hash::FxHashSet;
 
 /// How many operands and yields name each value.
@@ -27,6 +27,34 @@ pub fn captures(kernel: &Kernel, region: RegionId) -> Vec<Value> {
     });
     used.retain(|value| !defined.contains(value));
     used
+}
+
+/// An instruction's operands, and what its regions use from outside.
+pub(crate) fn inputs(kernel: &Kernel, inst: &Inst) -> Vec<Value> {
+    let captured = inst.regions.iter().flat_map(|&region| captures(kernel, region));
+    inst.args.iter().copied().chain(captured).collect()
+}
+
+/// The instructions that some values are computed from, each after those that it uses. The search ends at
+/// the parameters of regions, and at the values that are `given`.
+pub(crate) fn upstream(
+    kernel: &Kernel,
+    values: &[Value],
+    given: impl Fn(Value) -> bool,
+) -> Vec<InstId> {
+    let definer = |&value: &Value| kernel.def_id(value).filter(|_| !given(value));
+    let mut pending = Vec::from_iter(values.iter().rev().filter_map(definer).map(|id| (id, false)));
+    let (mut seen, mut order) = (FxHashSet::default(), Vec::new());
+    while let Some((id, has_inputs)) = pending.pop() {
+        if has_inputs {
+            order.push(id);
+        } else if seen.insert(id) {
+            pending.push((id, true));
+            let inputs = inputs(kernel, &kernel.insts[id]);
+            pending.extend(inputs.iter().rev().filter_map(definer).map(|id| (id, false)));
+        }
+    }
+    order
 }
 
 /// Whether none of a region's instructions has a region of its own.

@@ -75,6 +75,15 @@ pub fn derive(options: TokenStream, item: TokenStream) -> TokenStream {
     defer(quote!(derive), options.into(), item)
 }
 
+/// Gives a kernel its own backward pass, as in `#[tile::gradient(backward(out, d_out, d_x).launch(stream))]`.
+///
+/// The expression is a `tile::Result<()>`. It sees `stream`, each parameter, and each tensor's gradient as
+/// `d_NAME`. It reads those of the outputs, and writes those of the inputs, which start at zero.
+#[proc_macro_attribute]
+pub fn gradient(options: TokenStream, item: TokenStream) -> TokenStream {
+    defer(quote!(gradient), options.into(), item)
+}
+
 /// Exports a kernel to Python, as in `#[tile::python(T = [f32, f64], returns = [y])]`.
 ///
 /// | Option | Meaning |

@@ -63,6 +63,9 @@ macro_rules! declare {
         }
 
         impl Knobs {
+            pub(crate) const COUNT: usize = [$(stringify!($name)),*].len();
+            pub(crate) const NAMES: [&'static str; Knobs::COUNT] = [$(stringify!($name)),*];
+
             /// Those of a configuration.
             #[inline]
             pub(crate) fn of(config: &[usize]) -> Knobs {

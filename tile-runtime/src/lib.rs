@@ -39,9 +39,12 @@ mod export;
 mod tune;
 
 mod launch;
+
+mod gradient;
 #[cfg(feature = "python")]
 pub mod python;
 
+pub use gradient::check as gradcheck;
 pub use kernel::definition;
 pub use launch::{raw, testing};
 
@@ -56,6 +59,7 @@ pub use device::stream::{Event, Stream};
 pub use error::{Error, ErrorKind, Result};
 pub use export::Export;
 pub use files::save::replace_file;
+pub use gradient::{Before, CompiledGradient, Pullback, Seeded, Wrt};
 pub use interop::cudarc::{CudarcSlice, CudarcSliceMut};
 pub use kernel::config::Config;
 pub use launch::Launch;

@@ -1,4 +1,4 @@
-//! Softmax and its gradient, which `tile_example.torch_ops` makes a PyTorch operation.
+//! Softmax with its own rule for its gradient, which reads the output where a derived one would read the input.
 
 use tile::prelude::*;
 
@@ -6,6 +6,7 @@ use tile::prelude::*;
 #[tile::python(T = [f32, f16, bf16], returns = [out])]
 #[tile::autotune(BR = [1, 4], warps = [4, 8], key = [N])]
 #[tile::derive(BN = snug(N))]
+#[tile::gradient(softmax_backward(out, d_out, d_x).launch(stream))]
 #[tile::jit]
 pub fn softmax<T: Float, R: Dim, N: Dim, const BR: usize, const BN: usize>(
     x: &Tensor<T, (R, N)>,

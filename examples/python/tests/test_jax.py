@@ -40,10 +40,64 @@ def test_a_type_that_jax_narrows_is_refused() -> None:
         te.row_extremes(jax.numpy.ones((2, 3)), True)
 
 
-@pytest.mark.parametrize("transform", ["jit", "grad", "vmap", "jacfwd"])
-def test_a_tracer_is_refused(transform: str) -> None:
-    traced, u = getattr(jax, transform), jax.numpy.ones((2, 3))
-    with pytest.raises(TypeError, match="`u` is a tracer"):
-        traced(lambda us: te.heat_step(us.reshape(2, 3), 0.1).sum())(u[None])
+def gated_norm(x: Any, gate: Any, weight: Any) -> Any:
+    return x * jax.lax.rsqrt((x * x).mean(1, keepdims=True) + 1e-6) * weight * jax.nn.silu(gate)
+
+
+def loss(norm: Any, softmax: Any) -> Any:
+    return lambda x, gate, weight: (softmax(norm(x, gate, weight)) * jax.numpy.cos(x)).sum()
+
+
+TRANSFORMS = {
+    "jit": jax.jit,
+    "grad": lambda f: jax.value_and_grad(f, (0, 1, 2)),
+    "grad of one": lambda f: jax.grad(f, 2),
+    "jit of grad": lambda f: jax.jit(jax.grad(f, (0, 2))),
+    "grad of jit": lambda f: jax.grad(jax.jit(f), (0, 2)),
+    "checkpoint": lambda f: jax.grad(jax.checkpoint(f), 1),
+    "vmap": lambda f: lambda x, *rest: jax.vmap(f, (0, None, None))(batch(x), *rest),
+    "vmap of grad": lambda f: lambda x, *rest: jax.vmap(jax.grad(f, 2), (0, None, None))(batch(x), *rest),
+    "grad of vmap": lambda f: jax.grad(lambda x, *rest: jax.vmap(f, (0, None, None))(batch(x), *rest).sum(), (0, 2)),
+}
+
+
+def batch(x: Any) -> Any:
+    return jax.numpy.stack([x, x * x, x + 1])
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transformation_gives_what_it_does_of_jaxs_own_functions(device: Any, name: str) -> None:
+    x = reference.random(5, 37)
+    args = jax.device_put((x, x[::-1], reference.random(37)), device)
+    got = TRANSFORMS[name](loss(te.gated_norm, te.softmax))(*args)
+    want = TRANSFORMS[name](loss(gated_norm, jax.nn.softmax))(*args)
+    for got, want in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def test_a_traced_output_starts_at_zero(device: Any) -> None:
+    x = jax.numpy.ones((70, 100), "int32", device=device)
+    for _ in range(3):
+        assert jax.jit(lambda x: te.column_sums(x * 2) + 1)(x).tolist() == [141] * 100
+
+
+def test_a_traced_call_that_does_not_fit_names_the_argument() -> None:
+    x = jax.numpy.ones((2, 3))
+    with pytest.raises(ValueError, match="`weight`"):
+        jax.jit(te.gated_norm)(x, x, x[0, :2])
+
+
+def test_a_traced_scalar_is_refused() -> None:
     with pytest.raises(TypeError, match="`alpha` is a tracer"):
-        traced(lambda alphas: te.heat_step(u, alphas.sum()).sum())(jax.numpy.ones(1))
+        jax.grad(lambda alpha: te.heat_step(jax.numpy.ones((2, 3)), alpha).sum())(0.1)
+
+
+def test_forward_mode_and_second_derivatives_are_refused() -> None:
+    def energy(u: Any) -> Any:
+        return (te.heat_step(u, 0.1) ** 2).sum()
+
+    u = jax.numpy.ones((2, 3))
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jacfwd(energy)(u)
+    with pytest.raises(TypeError, match="has no second derivative"):
+        jax.grad(lambda u: jax.grad(energy)(u).sum())(u)

@@ -130,12 +130,12 @@ def test_a_forked_child_gets_an_error_and_does_not_hang() -> None:
     assert "`spawn`" in python(f"{call}\nos.wait() if os.fork() else {call}").stderr
 
 
-def test_the_stubs_have_the_functions_parameters() -> None:
-    stubs = ast.parse(Path(te.__file__).with_name("_kernels.pyi").read_text())
-    functions = {node.name: node.args for node in stubs.body if isinstance(node, ast.FunctionDef)}
-    assert sorted(functions) == sorted(te._kernels.__all__) == te.__all__
-    for name, args in functions.items():
-        spec = inspect.getfullargspec(getattr(te, name))
-        assert [arg.arg for arg in args.args] == spec.args
+def test_the_stubs_are_the_generated_ones() -> None:
+    stubs = Path(te.__file__).with_name("_kernels.pyi").read_text()
+    assert stubs == te._kernels.type_stubs()
+    classes = {it.name: it for it in ast.parse(stubs).body if isinstance(it, ast.ClassDef)}
+    for name in set(te.__all__) - {"load_tuning", "save_tuning"}:
+        args, spec = classes[f"_{name}"].body[0].args, inspect.getfullargspec(getattr(te, name))
+        assert [arg.arg for arg in args.args] == ["self", *spec.args]
         assert [arg.arg for arg in args.kwonlyargs] == spec.kwonlyargs
     assert te.softmax.__doc__ == "The softmax of each row."

@@ -6,8 +6,6 @@ import tile_example as te
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
-from tile_example import torch_ops  # noqa: E402
-
 close = torch.testing.assert_close
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=gpu)])
@@ -59,25 +57,6 @@ def test_tensors_without_plain_memory_are_refused(library_has_c_functions: bool)
         te.softmax(x, out=torch.zeros(4).expand(2, 4))
 
 
-@devices
-def test_the_operation_keeps_pytorchs_rules(device: str) -> None:
-    x = torch.randn(37, 5, device=device, requires_grad=True)
-    assert set(torch.library.opcheck(torch_ops.softmax, (x.T,)).values()) == {"SUCCESS"}
-
-
-@devices
-@pytest.mark.parametrize("compiled", [False, True])
-def test_values_and_gradients(device: str, compiled: bool) -> None:
-    def loss(softmax: Any, x: Any) -> Any:
-        return (softmax(x * 2) * x.cos()).sum()
-
-    ours = torch.compile(loss, fullgraph=True) if compiled else loss
-    x = torch.randn(5, 37, device=device, requires_grad=True)
-    got, want = ours(torch_ops.softmax, x), loss(lambda x: x.softmax(1), x)
-    close(got, want)
-    close(torch.autograd.grad(got, x), torch.autograd.grad(want, x))
-
-
 @gpu
 def test_the_kernel_runs_on_the_current_stream_without_waiting() -> None:
     y = torch.zeros(1000, device="cuda")
@@ -89,25 +68,6 @@ def test_the_kernel_runs_on_the_current_stream_without_waiting() -> None:
         te.saxpy(2, None, y)
         assert not stream.query()
         assert (y == 3).all()
-
-
-@gpu
-def test_a_cuda_graph_replays_both_directions() -> None:
-    x, dy = torch.randn(5, 37, device="cuda", requires_grad=True), torch.randn(5, 37, device="cuda")
-
-    def step(softmax: Any) -> tuple[Any, Any]:
-        y = softmax(x)
-        return y.detach(), *torch.autograd.grad(y, x, dy)
-
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step(torch_ops.softmax)
-    with torch.cuda.graph(graph):
-        got = step(torch_ops.softmax)
-    x.detach().normal_()
-    graph.replay()
-    close(got, step(lambda x: x.softmax(1)))
 
 
 @gpu
@@ -123,7 +83,7 @@ def test_each_replay_of_a_graph_clears_a_returned_tensor() -> None:
 
 @gpu
 def test_compiled_cuda_graphs() -> None:
-    compiled = torch.compile(lambda x: torch_ops.softmax(x * 2), mode="reduce-overhead")
+    compiled = torch.compile(lambda x: te.softmax(x * 2), mode="reduce-overhead")
     for x in torch.randn(4, 5, 36, device="cuda"):
         close(compiled(x), (x * 2).softmax(1))
 

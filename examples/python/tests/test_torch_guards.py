@@ -8,7 +8,6 @@ import tile_example as te
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
-from tile_example import torch_ops  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
@@ -37,51 +36,62 @@ TRACERS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 @pytest.mark.parametrize("tracer", TRACERS)
-def test_a_tracer_records_the_operation_and_refuses_a_plain_call(tracer: str) -> None:
+def test_a_tracer_records_a_plain_call(tracer: str) -> None:
     example, x = torch.randn(2, 3, 4)
-    close(TRACERS[tracer](torch_ops.softmax, example)(x), x.softmax(1))
-    with pytest.raises(RuntimeError, match="`x` is passed under .* cannot see this call"):
-        TRACERS[tracer](te.softmax, example)(x)
+    close(TRACERS[tracer](te.softmax, example)(x), x.softmax(1))
     close(te.softmax(x), x.softmax(1))
 
 
-def test_compile_runs_a_plain_call_between_its_graphs() -> None:
-    def step(x: Any, y: Any) -> Any:
-        te.saxpy(1, x, y)
-        return te.softmax(x * 2) + y
-
-    compiled = torch.compile(step, backend="aot_eager")
-    for x in torch.randn(3, 2, 4):
-        y = torch.ones(2, 4)
-        close(compiled(x, y), (x * 2).softmax(1) + x + 1)
-        assert y._version == 1
-    with pytest.raises(RuntimeError, match="`x` requires grad"):
-        compiled(torch.ones(2, 4, requires_grad=True), y)
-    with pytest.raises(RuntimeError, match="softmax"):
-        torch.compile(lambda x: te.softmax(x), backend="aot_eager", fullgraph=True)(y)
-
-
-@pytest.mark.parametrize("name", ["a", "x", "y"])
-def test_an_argument_that_requires_grad_is_refused_while_autograd_records(name: str) -> None:
-    arguments = {"a": torch.tensor(2.0), "x": torch.ones(3), "y": torch.ones(3)}
-    arguments[name].requires_grad_()
-    with pytest.raises(RuntimeError, match=f"`{name}` requires grad"):
-        te.saxpy(**arguments)
+def test_a_scalar_that_requires_grad_is_refused_while_autograd_records() -> None:
+    a, y = torch.tensor(2.0, requires_grad=True), torch.ones(3)
+    with pytest.raises(RuntimeError, match="`a` requires grad, and a scalar has no gradient"):
+        te.saxpy(a, None, y)
     for mode in [torch.no_grad, torch.inference_mode]:
         with mode():
-            te.saxpy(**arguments)
-    assert arguments["y"].tolist() == [5] * 3
+            te.saxpy(a, None, y)
+    assert y.tolist() == [5] * 3
+
+
+def test_a_leaf_that_requires_grad_is_not_overwritten() -> None:
+    y = torch.ones(3, requires_grad=True)
+    with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
+        te.saxpy(1, None, y)
+    assert y.tolist() == [1] * 3
+
+
+def test_an_array_of_another_library_is_refused_while_autograd_records() -> None:
+    x = torch.ones(2, 4, requires_grad=True)
+    with pytest.raises(TypeError, match="`out` must be a tensor of PyTorch"):
+        te.softmax(x, out=torch.ones(2, 4).numpy())
 
 
 def test_a_tangent_is_never_dropped() -> None:
     x, tangent = torch.randn(2, 3, 4)
-    for softmax in [te.softmax, torch_ops.softmax]:
+    for softmax in [te.softmax, te.softmax.torch_op()]:
         with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
             softmax(forward_ad.make_dual(x, tangent))
-        with pytest.raises(RuntimeError, match="cannot see this call"):
+        with pytest.raises(RuntimeError, match="forward-mode"):
             torch.func.jvp(softmax, (x,), (tangent,))
     with forward_ad.dual_level():
         close(te.softmax(x), x.softmax(1))
+
+
+@pytest.mark.parametrize("kernel", [te.softmax, lambda u: te.heat_step(u, 0.1)])
+def test_a_second_derivative_is_refused(kernel: Any) -> None:
+    x, dy = torch.randn(3, 4, requires_grad=True), torch.randn(3, 4)
+    (dx,) = torch.autograd.grad(kernel(x), x, dy, create_graph=True)
+    with pytest.raises(RuntimeError, match="has no second derivative"):
+        (dx * x).sum().backward()
+
+
+@pytest.mark.parametrize("by_kernel", [False, True])
+def test_overwriting_what_a_backward_pass_needs_raises(by_kernel: bool) -> None:
+    x, gate = torch.randn(3, 4, requires_grad=True), torch.randn(3, 4)
+    y, z = te.gated_norm(x, gate, torch.ones(4)), te.softmax(x)
+    for needed, result in [(gate, y), (z.detach(), z)]:
+        te.saxpy(1, None, needed) if by_kernel else needed.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()
 
 
 def test_an_autograd_function_may_call_kernels_in_both_modes() -> None:
@@ -106,8 +116,12 @@ def test_an_autograd_function_may_call_kernels_in_both_modes() -> None:
         close(forward_ad.unpack_dual(Softmax.apply(forward_ad.make_dual(x, dy))).tangent, want)
     x.requires_grad_()
     close(torch.autograd.grad(Softmax.apply(x), x, dy)[0], want)
-    with pytest.raises(RuntimeError, match="`y` requires grad"):
-        torch.autograd.grad(Softmax.apply(x), x, dy, create_graph=True)
+
+    def second(softmax: Any) -> Any:
+        (dx,) = torch.autograd.grad(softmax(x), x, dy, create_graph=True)
+        return torch.autograd.grad(dx.square().sum(), x)
+
+    close(second(Softmax.apply), second(lambda x: x.softmax(1)))
 
 
 def test_autograd_notices_that_a_saved_tensor_was_overwritten() -> None:

@@ -24,6 +24,7 @@ impl Plan {
         let (mut functions, mut unlowered) = (Table::<_, Option<Function>>::default(), None);
         kernel.walk(Kernel::BODY, &mut |id, inst| {
             if matches!(inst.op, Op::Print { .. } | Op::Assert { .. } | Op::Overhang { .. })
+                || matches!(inst.op, Op::Gradient(_))
                 || inst.op.is_scheduled()
             {
                 unlowered = Some(inst.op.name());

@@ -136,6 +136,8 @@ impl<'a> Folder<'a> {
         let pinned = match *op {
             Op::Load(tensor) => kernel.signature.tensors[tensor].mutable,
             Op::InlinePtx { .. } | Op::If | Op::For | Op::While => true,
+            // What a rule computes from it then stays in the rule's region.
+            Op::Gradient(GradientOp::Seed) => true,
             _ => op.has_effect(),
         };
         let mut args = Values::from(args);

@@ -27,12 +27,13 @@ use crate::*;
 use formula::{Formula, Formulas};
 use gap::{Filler, Form, Gap, unite};
 
-/// Takes a kernel as it was traced, and gives one in which no element is absent.
-pub fn mask_overhang(kernel: &Kernel) -> Result<Kernel> {
-    let mut pass = Pass::new(kernel, true);
+/// Takes a kernel as it was traced, and gives one in which no element is absent. With `keeps_loops`, no
+/// loop is split to spare its full tiles their masks.
+pub fn mask_overhang(kernel: &Kernel, keeps_loops: bool) -> Result<Kernel> {
+    let mut pass = Pass::new(kernel, true, keeps_loops);
     pass.region(Kernel::BODY)?;
     if pass.stores_absent_elements {
-        pass = Pass::new(kernel, false);
+        pass = Pass::new(kernel, false, keeps_loops);
         pass.region(Kernel::BODY)?;
     }
     pass.r.b.finish("mask overhang")
@@ -60,10 +61,11 @@ struct Pass<'a> {
     may_overwrite: bool,
     /// Whether a store shows those values, as one that pads a longer axis does.
     stores_absent_elements: bool,
+    keeps_loops: bool,
 }
 
 impl<'a> Pass<'a> {
-    fn new(old: &'a Kernel, may_overwrite: bool) -> Self {
+    fn new(old: &'a Kernel, may_overwrite: bool, keeps_loops: bool) -> Self {
         let (mut users, mut yields) =
             (Table::<_, Vec<_>>::default(), Table::<_, Vec<_>>::default());
         old.walk(Kernel::BODY, &mut |id, inst| {
@@ -87,6 +89,7 @@ impl<'a> Pass<'a> {
             full_span: None,
             may_overwrite,
             stores_absent_elements: false,
+            keeps_loops,
         }
     }
 
@@ -155,6 +158,14 @@ impl<'a> Pass<'a> {
                     Some(mask) => return Ok((self.r.masked_map(inst, &args, mask), gaps)),
                     None => gaps,
                 }
+            }
+            Op::Gradient(op) => {
+                if let (GradientOp::Rule, &[.., dx]) = (op, &inst.args[..]) {
+                    let (gaps, zero) = (self.gaps[dx].clone(), Constant::int(self.old.elem(dx), 0));
+                    args[3] = self.filled(dx, &gaps, zero, inst.loc)?;
+                }
+                let gaps = &self.gaps[inst.args[usize::from(op == GradientOp::Through)]];
+                gaps.iter().map(|gap| gap.clone().holding(Filler::Unknown)).collect()
             }
             Op::Print { .. } => {
                 self.stores_absent_elements = true;

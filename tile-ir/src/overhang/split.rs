@@ -30,7 +30,8 @@ pub(super) struct Split {
 impl Pass<'_> {
     /// Takes an innermost loop that has just been copied.
     pub(super) fn worth_splitting(&mut self, inst: &Inst) -> Option<Split> {
-        let (old, mut loaded, mut is_plain) = (self.old, 0, inst.op == Op::For);
+        let (old, mut loaded, mut is_plain) =
+            (self.old, 0, inst.op == Op::For && !self.keeps_loops);
         let mut has_dot = false;
         old.walk(inst.regions[0], &mut |_, inner| match inner.op {
             Op::Load(_) => loaded += old.ty(inner.results[0]).count(),

@@ -49,6 +49,7 @@ impl Op {
             Op::Scatter { .. } => "scatter",
             Op::Tickets => "tickets",
             Op::Overhang { .. } => "overhang",
+            Op::Gradient(op) => op.name(),
             Op::Reduce { .. } => "reduce",
             Op::Scan { .. } => "scan",
             Op::Dot(_) => "dot",

@@ -307,6 +307,7 @@ impl<'a> Parser<'a> {
 /// The operations that their name alone describes.
 fn plain_operations() -> impl Iterator<Item = Op> {
     (UnaryOp::ALL.iter().map(|&op| Op::Unary(op)))
+        .chain(GradientOp::ALL.iter().map(|&op| Op::Gradient(op)))
         .chain(BinaryOp::ALL.iter().map(|&op| Op::Binary(op)))
         .chain(CompareOp::ALL.iter().map(|&op| Op::Compare(op)))
         .chain(MathOp::ALL.iter().map(|&op| Op::Math { op, fast: false }))

@@ -16,13 +16,14 @@ pub(super) fn label(name: &Ident) -> String {
     name.unraw().to_string()
 }
 
-fn host() -> TokenStream {
+pub(super) fn host() -> TokenStream {
     quote!(::tile::__rt::host)
 }
 
 pub(super) fn expand(kernel: Kernel) -> TokenStream {
     let host = host();
     let (definition, evaluate, trace) = (definition(&kernel), evaluate(&kernel), trace(&kernel));
+    let rule = super::rule::expand(&kernel);
     let Kernel { mut function, params, generics, attributes: options, .. } = kernel;
 
     let extras =
@@ -68,6 +69,7 @@ pub(super) fn expand(kernel: Kernel) -> TokenStream {
                 type_names: || ::std::vec![#((#hidden_labels, ::core::any::type_name::<#hidden_types>())),*],
                 evaluate: #evaluate,
                 trace: #trace,
+                rule: #rule,
             };
             ::tile::Launch::new(__instance, &[#(#args,)* #(#host::Arg::size(#extra_names as usize)),*])
                 #(#lists)*
@@ -208,6 +210,7 @@ fn definition(kernel: &Kernel) -> TokenStream {
             ignored: &[#(#ignored),*],
             tolerance: #tolerance,
             cache: #host::Cache::new(),
+            generated: ::core::option::Option::None,
         }
     }
 }

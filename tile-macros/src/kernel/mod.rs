@@ -13,6 +13,7 @@ mod launcher;
 mod listed;
 mod params;
 pub(crate) mod python;
+mod rule;
 
 use attributes::Attributes;
 use generics::Generics;
@@ -28,9 +29,11 @@ struct Kernel {
     generics: Generics,
     /// The tensors that the tuner does not compare.
     ignored: Vec<String>,
+    /// The expression in `#[tile::gradient]`.
+    rule: Option<syn::Expr>,
 }
 
-/// Expands `#[tile::jit(options)]`, with the `autotune`, `derive` and `python` attributes below it.
+/// Expands `#[tile::jit(options)]`, with the `autotune`, `derive`, `gradient` and `python` attributes below it.
 pub(crate) fn expand(options: TokenStream, mut function: ItemFn) -> Result<TokenStream> {
     if let ReturnType::Type(_, ty) = &function.sig.output {
         let message = "a kernel returns nothing: store the result in a `&mut` tensor";
@@ -42,7 +45,8 @@ pub(crate) fn expand(options: TokenStream, mut function: ItemFn) -> Result<Token
     let generics = Generics::resolve(&function.sig.generics, &params, &mut attributes)?;
     params::check_lists(&params, &generics)?;
     let ignored = attributes.ignored_tensors(&params)?;
-    let kernel = Kernel { function, attributes, params, generics, ignored };
+    let rule = rule::take(&mut function, &params)?;
+    let kernel = Kernel { function, attributes, params, generics, ignored, rule };
     let export = export.map(|options| python::expand(&kernel, options)).transpose()?;
     let (config, launcher) = (config::expand(&kernel), launcher::expand(kernel));
     Ok(quote!(#config #launcher #export))

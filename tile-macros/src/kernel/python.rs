@@ -1,4 +1,4 @@
-//! `#[tile::python]`: a Python function that calls a kernel's launcher, and a module of those.
+//! `#[tile::python]`: the description from which the runtime makes a Python function, and a module of those.
 
 use super::Kernel;
 use super::attributes::{is_named, parse_list};
@@ -78,50 +78,32 @@ pub(super) fn expand(kernel: &Kernel, mut options: Options) -> Result<TokenStrea
             (Kind::Tensor { mutable, .. }, None) => {
                 quote!(Tensor { rank: ::core::option::Option::None, mutable: #mutable })
             }
+            (Kind::Index, _) => quote!(Size),
             _ => quote!(Scalar),
         };
         quote!(#rt::Param { name: #name, kind: #rt::Kind::#kind, optional: #optional })
     });
-    let names = params.iter().map(|param| &param.name).enumerate();
-    let required = names.clone().filter(|(at, _)| !returned.contains(at)).map(|(_, name)| name);
-    let required = Vec::from_iter(required);
-    let keywords = Vec::from_iter(returned.iter().map(|&at| &params[at].name));
-    let star = (!keywords.is_empty()).then(|| quote!(*,));
-    let objects = names.map(|(at, name)| match returned.contains(&at) {
-        true => quote!(#name),
-        false => quote!(::core::option::Option::Some(#name)),
+    let docs = kernel.function.attrs.iter().filter_map(|attribute| match &attribute.meta {
+        Meta::NameValue(doc) if doc.path.is_ident("doc") => Some(&doc.value),
+        _ => None,
     });
-    let docs = kernel.function.attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
     let (module, name, overload) =
         (&signature.ident, label(&signature.ident), overload(kernel, &params));
-    let object = quote!(#rt::pyo3::Bound<'py, #rt::pyo3::PyAny>);
 
     Ok(quote! {
-        #[allow(non_snake_case, clippy::too_many_arguments, clippy::multiple_bound_locations)]
+        #[allow(non_snake_case, clippy::multiple_bound_locations)]
         impl #rt::Export for #module::Config {
-            fn add_to(
-                __module: &#rt::pyo3::Bound<'_, #rt::pyo3::types::PyModule>,
-            ) -> #rt::pyo3::PyResult<()> {
+            fn function() -> &'static #rt::Function {
                 #overload
                 static __FUNCTION: #rt::Function = #rt::Function {
                     name: #name,
+                    doc: ::core::concat!(#(#docs, "\n"),*),
                     params: &[#(#described),*],
                     overloads: &[#(__overload::<#choices>()),*],
                     returns: &[#(#returns),*],
+                    sweep: #rt::sweep::<#module::Config>,
                 };
-                #(#docs)*
-                #[#rt::pyo3::pyfunction]
-                #[pyo3(crate = "::tile::__rt::python::pyo3", name = #name)]
-                #[pyo3(signature = (#(#required,)* #star #(#keywords = None),*))]
-                fn __function<'py>(
-                    __py: #rt::pyo3::Python<'py>,
-                    #(#required: &#object,)*
-                    #(#keywords: ::core::option::Option<&#object>,)*
-                ) -> #rt::pyo3::PyResult<#object> {
-                    #rt::call(__py, &__FUNCTION, &[#(#objects),*])
-                }
-                let __wrapped = #rt::pyo3::wrap_pyfunction!(__function, __module)?;
-                #rt::pyo3::types::PyModuleMethods::add_function(__module, __wrapped)
+                &__FUNCTION
             }
         }
     })
@@ -213,27 +195,16 @@ fn overload(kernel: &Kernel, params: &[Param]) -> TokenStream {
         Kind::Index => quote!(u64),
         Kind::Scalar(elem) | Kind::Tensor { elem, .. } => quote!(#elem),
     });
-    let args = params.iter().enumerate().map(|(at, param)| {
+    let args = params.iter().map(|param| {
         let rank = param.axes().map_or(1, <[_]>::len);
-        let value = match &param.kind {
-            Kind::Index => quote!(__values.scalar::<u64>(#at).map(|__size| __size as usize)),
-            Kind::Scalar(ty) => quote!(__values.scalar::<#ty>(#at)),
-            Kind::Tensor { elem, .. } => quote!(__values.tensor::<#elem, #rank>(#at)?),
-        };
-        let value = match param.optional {
-            true => value,
-            false => quote!(#value.expect("the call checked that it was given")),
-        };
-        match (&param.kind, param.optional) {
-            (Kind::Tensor { mutable: false, .. }, false) => quote!(&#value),
-            (Kind::Tensor { mutable: true, .. }, false) => quote!(&mut #value),
-            (Kind::Tensor { mutable: false, .. }, true) => {
-                quote!(#value.as_ref().map(|__x| __x as _))
+        match &param.kind {
+            _ if param.optional => quote!(::core::option::Option::None),
+            Kind::Index => quote!(0),
+            Kind::Scalar(ty) => quote!(<#ty as #rt::Element>::from_low_bits(0)),
+            Kind::Tensor { elem, mutable, .. } => {
+                let mutability = mutable.then(|| quote!(mut));
+                quote!(&#mutability ::tile::placeholder::<#elem, #rank>([0; #rank]))
             }
-            (Kind::Tensor { mutable: true, .. }, true) => {
-                quote!(#value.as_mut().map(|__x| __x as _))
-            }
-            _ => value,
         }
     });
     let (name, types) = (&kernel.function.sig.ident, &kernel.generics.types);
@@ -245,7 +216,7 @@ fn overload(kernel: &Kernel, params: &[Param]) -> TokenStream {
         {
             #rt::Overload {
                 elems: const { &[#(<#elems as #rt::Element>::TYPE),*] },
-                launch: |__values| __values.launch(#name::<#(#type_names),*>(#(#args),*)),
+                instance: || #rt::instance(#name::<#(#type_names),*>(#(#args),*)),
             }
         }
     }
@@ -265,8 +236,7 @@ pub(crate) fn module(input: ParseStream) -> Result<TokenStream> {
         fn __python_module(
             __module: &#rt::pyo3::Bound<'_, #rt::pyo3::types::PyModule>,
         ) -> #rt::pyo3::PyResult<()> {
-            #(#exports::add_to(__module)?;)*
-            ::core::result::Result::Ok(())
+            #rt::export(__module, &[#(#exports::function()),*])
         }
     })
 }

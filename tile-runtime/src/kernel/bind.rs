@@ -140,7 +140,7 @@ impl<'a> Bound<'a> {
     /// Evaluates the attributes' expressions for a configuration.
     #[inline]
     pub(crate) fn evaluate(&self, config: &[usize]) -> Evaluated {
-        (self.instance.evaluate)(&Scope { args: self.args, extents: &self.extents, config })
+        self.instance.evaluate(&Scope { args: self.args, extents: &self.extents, config })
     }
 
     /// Fills in the operands, for generic parameters that have these values.
@@ -247,7 +247,7 @@ impl<'a> Bound<'a> {
             signature.scalars.push(ScalarParam { name: LIST_INDEX.into(), elem: ElemType::I64 });
         }
         let (has_grid, fast_math) = (evaluated.grid.is_some(), definition.fast_math);
-        Request { signature, generics, arguments, has_grid, fast_math }
+        Request { signature, generics, arguments, has_grid, fast_math, is_for_gradient: false }
     }
 }
 

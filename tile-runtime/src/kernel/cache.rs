@@ -88,7 +88,7 @@ pub(crate) struct Finalist {
 pub(crate) struct Table<V>(RwLock<HashMap<Box<[u8]>, V, FxBuildHasher>>);
 
 impl<V: Clone> Table<V> {
-    const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Table(RwLock::new(HashMap::with_hasher(FxBuildHasher)))
     }
 
@@ -113,8 +113,8 @@ pub(crate) struct Key(SmallVec<[u8; 1024]>);
 impl Key {
     /// Adds all that a trace depends on.
     #[inline]
-    fn add_trace(&mut self, bound: &Bound, device: DeviceId, evaluated: &Evaluated) {
-        (bound.instance.types, device).hash(self);
+    pub(crate) fn add_trace(&mut self, bound: &Bound, evaluated: &Evaluated) {
+        bound.instance.types.hash(self);
         // The members of lists come after these, and their number must not count.
         let own = &bound.args[..bound.definition().params.len()];
         own.iter().for_each(|arg| matches!(arg.0, Value::Absent).hash(self));
@@ -136,7 +136,8 @@ impl Key {
         options: &Options,
         operands: &Operands,
     ) {
-        self.add_trace(bound, device, evaluated);
+        self.add_trace(bound, evaluated);
+        device.hash(self);
         if !device.is_cpu() {
             options.hash(self);
             operands.hash_facts(self);
@@ -150,7 +151,8 @@ impl Key {
     /// strides of tensors count, since they change which configuration is fastest.
     #[inline]
     pub(crate) fn of_winner(&mut self, bound: &Bound, device: DeviceId, evaluated: &Evaluated) {
-        self.add_trace(bound, device, evaluated);
+        self.add_trace(bound, evaluated);
+        device.hash(self);
         generation().hash(self);
         evaluated.key.iter().for_each(|&value| bucket(value).hash(self));
         if !device.is_cpu() {

@@ -119,7 +119,7 @@ impl Bound<'_> {
         operands: &Operands,
     ) -> Result<Variant> {
         let request = self.request(evaluated);
-        let kernel = (self.instance.trace)(&request)?;
+        let kernel = self.instance.trace(&request)?;
         Ok(Variant::new(kernel, operands.facts(), options)?.traced_for(&request))
     }
 

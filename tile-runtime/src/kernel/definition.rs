@@ -1,6 +1,7 @@
 //! What `#[tile::jit]` tells the runtime about a kernel. Only its expansions use this.
 
 pub use super::config::{Config, ShowConfig, Sizes};
+pub use super::rule::{Mentions, Rule, RuleScope};
 pub use crate::kernel::cache::Cache;
 pub use crate::knobs::schedule;
 // Unlike `TypeId::of` it takes a closure that borrows, which the library can then refuse in its own words.
@@ -43,6 +44,16 @@ pub struct Definition {
     pub tolerance: Option<f64>,
     /// Its variants and the tuner's winners.
     pub cache: Cache,
+    /// What stands for the functions of its instance, if Tile has derived it from another kernel.
+    pub generated: Option<Box<dyn Generated>>,
+}
+
+/// A kernel that has no function.
+pub trait Generated: Send + Sync {
+    /// As [`Instance::evaluate`].
+    fn evaluate(&self, scope: &Scope) -> Evaluated;
+    /// As [`Instance::trace`].
+    fn trace(&self, request: &Request) -> tile_ir::Result<Kernel>;
 }
 
 impl Definition {
@@ -54,6 +65,7 @@ impl Definition {
 }
 
 /// A generic parameter, or a field of a `Config`.
+#[derive(Clone, Copy)]
 pub struct Generic {
     /// Its name.
     pub name: &'static str,
@@ -106,6 +118,25 @@ pub struct Instance {
     pub evaluate: fn(&Scope) -> Evaluated,
     /// Runs the body.
     pub trace: fn(&Request) -> tile_ir::Result<Kernel>,
+    /// What `#[tile::gradient]` says, if it is there.
+    pub rule: Option<Rule>,
+}
+
+impl Instance {
+    #[inline]
+    pub(crate) fn evaluate(&self, scope: &Scope) -> Evaluated {
+        match &self.definition.generated {
+            None => (self.evaluate)(scope),
+            Some(generated) => generated.evaluate(scope),
+        }
+    }
+
+    pub(crate) fn trace(&self, request: &Request) -> tile_ir::Result<Kernel> {
+        match &self.definition.generated {
+            None => (self.trace)(request),
+            Some(generated) => generated.trace(request),
+        }
+    }
 }
 
 /// What the attributes' expressions can see.

@@ -7,4 +7,5 @@ pub(crate) mod config;
 pub mod definition;
 pub(crate) mod list_args;
 pub(crate) mod log;
+mod rule;
 pub(crate) mod space;

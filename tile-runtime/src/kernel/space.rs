@@ -41,7 +41,7 @@ impl Definition {
 }
 
 impl Space {
-    fn new(lists: Vec<Vec<usize>>, listed: &[usize]) -> Option<Space> {
+    pub(crate) fn new(lists: Vec<Vec<usize>>, listed: &[usize]) -> Option<Space> {
         let default = lists.iter().map(|list| list.first().copied()).collect::<Option<_>>()?;
         let alone = (0..lists.len()).filter(|field| !listed.contains(field));
         let together = (!listed.is_empty()).then(|| listed.to_vec());
@@ -199,7 +199,7 @@ pub(crate) fn with_splits(config: &[usize], splits: usize) -> Sizes {
 }
 
 /// One step of the generator SplitMix64.
-fn mix(state: u64) -> u64 {
+pub(crate) fn mix(state: u64) -> u64 {
     let mut bits = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);

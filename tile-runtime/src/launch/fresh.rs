@@ -3,13 +3,12 @@
 //! The kernel finds zeros in them. A clear costs as much traffic as the kernel's own stores, so it is
 //! left out where [`tile_ir::overwrites`] proves that no one could tell.
 
-use super::{Call, Launch};
+use super::{Call, graph};
 use crate::backend::execute::Extras;
 use crate::backend::operands::Operands;
 use crate::error::fail;
 use crate::kernel::bind::Bound;
 use crate::kernel::call::Traced;
-use crate::memory::claim::Claim;
 use crate::tensor::argument::Value;
 use crate::{Result, Stream};
 use smallvec::SmallVec;
@@ -17,31 +16,38 @@ use smallvec::SmallVec;
 /// Positions among the arguments.
 type Positions = SmallVec<[usize; 4]>;
 
-impl<C> Launch<'_, C> {
-    /// As [`Launch::launch`]. The arguments at these positions are fresh.
-    pub(crate) fn launch_on_fresh(self, stream: &Stream, fresh: &[usize]) -> Result<()> {
-        self.call.launch_on_fresh(stream, fresh.into())
-    }
-}
-
 impl Call<'_> {
-    fn launch_on_fresh(&self, stream: &Stream, mut fresh: Positions) -> Result<()> {
+    /// A launch on which the arguments at these positions are fresh.
+    pub(crate) fn launch_on_fresh(&self, stream: &Stream, fresh: &[usize]) -> Result<()> {
         if fresh.is_empty() {
             return self.launch(stream, &mut Extras::default());
         }
         self.bound(Some(stream), |bound| {
-            // The tuner's trials start from what the tensors hold, so this cannot wait for a winner.
-            let first = self.untuned(bound).ok();
-            clear_unless_overwritten(bound, stream, first, &mut fresh)?;
             let mut operands = Operands::default();
-            let (config, job) = self.select(bound, stream, &mut operands)?;
-            if first != Some(config) && !fresh.is_empty() {
-                clear_unless_overwritten(bound, stream, Some(config), &mut fresh)?;
-            }
+            let (config, job) = self
+                .with_fresh(bound, stream, fresh, || self.select(bound, stream, &mut operands))?;
             let Some(job) = job else { return Ok(()) };
             // SAFETY: both were selected for these arguments and this device.
             unsafe { self.run(stream, config, job, &mut operands, &mut Extras::default()) }
         })
+    }
+
+    /// Makes the fresh tensors ready for the configuration that `select` gives, which may tune.
+    pub(crate) fn with_fresh<C: AsRef<[usize]>, T>(
+        &self,
+        bound: &Bound,
+        stream: &Stream,
+        fresh: &[usize],
+        select: impl FnOnce() -> Result<(C, T)>,
+    ) -> Result<(C, T)> {
+        // The tuner's trials start from what the tensors hold, so this cannot wait for a winner.
+        let (first, mut fresh) = (self.untuned(bound).ok(), Positions::from(fresh));
+        clear_unless_overwritten(bound, stream, first, &mut fresh)?;
+        let (config, selected) = select()?;
+        if first != Some(config.as_ref()) && !fresh.is_empty() {
+            clear_unless_overwritten(bound, stream, Some(config.as_ref()), &mut fresh)?;
+        }
+        Ok((config, selected))
     }
 }
 
@@ -54,7 +60,7 @@ fn clear_unless_overwritten(
 ) -> Result<()> {
     // A configuration that cannot be traced proves nothing. The launch reports it, if it matters.
     let mut operands = Operands::default();
-    let traced = config.and_then(|config| {
+    let traced = config.filter(|_| !fresh.is_empty()).and_then(|config| {
         bound.specialize(stream, config, &bound.evaluate(config), &mut operands).ok()?
     });
     for at in std::mem::take(fresh) {
@@ -84,17 +90,6 @@ fn clear(bound: &Bound, stream: &Stream, at: usize) -> Result<()> {
     if span.len() != layout.len() {
         fail!(Argument, "`{name}` was allocated with gaps, so it must be given: it has {layout}");
     }
-    let (address, bytes) =
-        (buffer.address + (span.start * elem.bytes()) as u64, span.len() * elem.bytes());
-    let _claim = Claim::new(stream.queue(), [(&**buffer, true)])?;
-    // SAFETY: binding found the tensor writable and on this device, these bytes are exactly its
-    // elements, and they are claimed.
-    unsafe {
-        match stream.queue() {
-            _ if bytes == 0 => {}
-            Some(queue) => queue.clear(address, bytes)?,
-            None => (address as *mut u8).write_bytes(0, bytes),
-        }
-    }
-    Ok(())
+    // SAFETY: binding found the tensor writable and on this device, and these bytes are exactly its elements.
+    unsafe { graph::clear(stream, buffer, span.start * elem.bytes()..span.end * elem.bytes()) }
 }

@@ -17,10 +17,11 @@ use crate::memory::pool;
 use crate::memory::workspace::Workspace;
 use crate::profile::{self, Subject};
 use crate::tensor::copy::Run;
-use crate::{Error, Result, Stream};
+use crate::{Error, Result, Stream, lock};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A sequence of launches, from [`Stream::capture`]. It keeps their arrays' memory alive.
@@ -47,7 +48,7 @@ struct Recording {
 #[derive(Clone)]
 enum Step {
     Launch(Job<'static>, Box<Operands>),
-    /// Gives an array that the closure made its first contents again: a copy of them, or zeros.
+    /// Clears some memory, or gives an array that the closure made its first contents again from a copy.
     Reset {
         to: u64,
         from: Option<u64>,
@@ -87,6 +88,27 @@ pub(crate) fn capture_launch<'a>(
     capture_steps(stream, [Step::Launch(job, Box::new(operands.clone()))], buffers.chain(table))
 }
 
+/// Writes zeros to some bytes of a buffer on the stream's device, now or in this thread's capture.
+///
+/// # Safety
+/// The bytes lie in the buffer, and may be written.
+pub(crate) unsafe fn clear(
+    stream: &Stream,
+    buffer: &Arc<Buffer>,
+    bytes: Range<usize>,
+) -> Result<()> {
+    let step =
+        Step::Reset { to: buffer.address + bytes.start as u64, from: None, bytes: bytes.len() };
+    if bytes.is_empty() {
+        return Ok(());
+    } else if is_capturing() {
+        return capture_steps(stream, [step], [(buffer, true)].into_iter());
+    }
+    let _claim = Claim::new(stream.queue(), [(&**buffer, true)])?;
+    // SAFETY: the caller's promise, and the buffer is claimed.
+    unsafe { step.run(stream) }
+}
+
 fn capture_steps<'a>(
     stream: &Stream,
     steps: impl IntoIterator<Item = Step>,
@@ -115,6 +137,7 @@ impl Recording {
     fn keep(&mut self, buffer: &Arc<Buffer>, writes: bool) {
         let entry = self.buffers.entry(Arc::as_ptr(buffer).addr());
         entry.or_insert_with(|| (buffer.clone(), false)).1 |= writes;
+        lock(&buffer.users).version += u64::from(writes);
     }
 
     /// A split launch that gets none for want of memory is replayed unsplit.

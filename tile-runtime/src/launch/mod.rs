@@ -35,15 +35,15 @@ use tile_sim::Counters;
 /// A method that fails with anything but an assertion or a fault has left the arguments untouched.
 #[must_use = "a kernel does nothing until it is launched"]
 pub struct Launch<'a, C> {
-    call: Call<'a>,
+    pub(crate) call: Call<'a>,
     config: PhantomData<C>,
 }
 
 /// The part that does not depend on `C`, so that a user's crate compiles little for each kernel.
-struct Call<'a> {
-    instance: Instance,
-    args: SmallVec<[Arg<'a>; 16]>,
-    pinned: Option<Sizes>,
+pub(crate) struct Call<'a> {
+    pub(crate) instance: Instance,
+    pub(crate) args: SmallVec<[Arg<'a>; 16]>,
+    pub(crate) pinned: Option<Sizes>,
 }
 
 /// A method for each knob, such as [`Launch::warps`].
@@ -112,11 +112,7 @@ impl<'a, C: Config> Launch<'a, C> {
     /// Does all that [`launch`](Self::launch) does but run the kernel: tunes it, compiles it and loads
     /// it. Gives the configuration that a launch would use, with its count of `splits` if it splits.
     pub fn prepare(self, stream: &Stream) -> Result<C> {
-        let (config, job) = self.call.prepare(stream)?;
-        Ok(C::from_sizes(&match job {
-            Some(job) if job.parts > 1 => with_splits(&config, job.parts as usize),
-            _ => config,
-        }))
+        Ok(C::from_sizes(&self.call.prepare(stream)?))
     }
 
     /// Times every configuration, a sample of a huge space, or only the pinned one. It leaves the
@@ -157,7 +153,7 @@ impl<'a> Call<'a> {
 
     /// Checks the arguments, and does something with them. An error names the kernel.
     #[inline]
-    fn bound<T>(
+    pub(crate) fn bound<T>(
         &self,
         stream: Option<&Stream>,
         then: impl FnOnce(&Bound) -> Result<T>,
@@ -173,7 +169,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    fn has_slices(&self) -> bool {
+    pub(crate) fn has_slices(&self) -> bool {
         self.args.iter().any(|arg| matches!(arg.0, Value::Lent(_)))
     }
 
@@ -188,13 +184,13 @@ impl<'a> Call<'a> {
     }
 
     #[cold]
-    fn blame(&self, error: Error) -> Error {
+    pub(crate) fn blame(&self, error: Error) -> Error {
         error.within(format_args!("kernel `{}`", self.instance.definition.name))
     }
 
     /// The configuration to use and its job, with the operands filled in.
     #[inline]
-    fn select(
+    pub(crate) fn select(
         &self,
         bound: &Bound,
         stream: &Stream,
@@ -208,7 +204,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn launch(&self, stream: &Stream, extras: &mut Extras) -> Result<()> {
+    pub(crate) fn launch(&self, stream: &Stream, extras: &mut Extras) -> Result<()> {
         let (instance, args, pinned) = (&self.instance, &self.args[..], self.pinned.as_deref());
         let given =
             Given { instance, args, pinned, device: stream.id(), generation: cache::generation() };
@@ -272,10 +268,12 @@ impl<'a> Call<'a> {
         )
     }
 
-    fn prepare(&self, stream: &Stream) -> Result<(Sizes, Option<Job<'static>>)> {
+    pub(crate) fn prepare(&self, stream: &Stream) -> Result<Sizes> {
         self.bound(Some(stream), |bound| {
             let (config, job) = self.select(bound, stream, &mut Operands::default())?;
-            Ok((config.into(), job))
+            Ok(job
+                .filter(|job| job.parts > 1)
+                .map_or(config.into(), |job| with_splits(config, job.parts as usize)))
         })
     }
 
@@ -294,12 +292,16 @@ impl<'a> Call<'a> {
     }
 
     /// The configuration to use where nothing can be timed.
-    fn untuned(&self, bound: &Bound) -> Result<&[usize]> {
+    pub(crate) fn untuned(&self, bound: &Bound) -> Result<&[usize]> {
         self.pinned.as_deref().map_or_else(|| tune::first_kept(bound), Ok)
     }
 
     /// Builds the pinned configuration, or else the first that `keep` accepts and that is within the limits.
-    fn first_fitting<R>(&self, bound: &Bound, build: impl Fn(&[usize]) -> Result<R>) -> Result<R> {
+    pub(crate) fn first_fitting<R>(
+        &self,
+        bound: &Bound,
+        build: impl Fn(&[usize]) -> Result<R>,
+    ) -> Result<R> {
         let is_too_large =
             |built: &Result<R>| built.as_ref().is_err_and(|e| e.kind() == crate::ErrorKind::Limit);
         let first = build(self.untuned(bound)?);
@@ -310,7 +312,7 @@ impl<'a> Call<'a> {
         others.map(|config| build(&config)).find(|built| !is_too_large(built)).unwrap_or(first)
     }
 
-    fn compile(&self, target: Target) -> Result<Compiled> {
+    pub(crate) fn compile(&self, target: Target) -> Result<Compiled> {
         self.bound(None, |bound| {
             self.first_fitting(bound, |config| {
                 let (variant, grid) =

@@ -170,6 +170,6 @@ impl Entry {
             return false;
         }
         let scope = Scope { args: given.args, extents: &self.extents, config: &self.config };
-        (given.instance.evaluate)(&scope) == self.evaluated
+        given.instance.evaluate(&scope) == self.evaluated
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Call, Launch};
 use crate::backend::execute::{Extras, Job};
+use crate::backend::operands::Operands;
 use crate::kernel::call;
 use crate::{Result, Stream};
 use std::ops::Range;
@@ -35,7 +36,10 @@ pub trait LaunchTesting {
 impl<C> LaunchTesting for Launch<'_, C> {
     fn plan(self, stream: &Stream) -> Result<LaunchPlan> {
         let plan = |job: Job| LaunchPlan { grid: job.grid, programs: job.programs() };
-        Ok(self.call.prepare(stream)?.1.map(plan).unwrap_or_default())
+        self.call.bound(Some(stream), |bound| {
+            let (_, job) = self.call.select(bound, stream, &mut Operands::default())?;
+            Ok(job.map(plan).unwrap_or_default())
+        })
     }
 
     fn launch_part(self, stream: &Stream, programs: Range<u64>) -> Result<()> {

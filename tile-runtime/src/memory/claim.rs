@@ -60,6 +60,7 @@ impl<'a> Claim<'a> {
             if !users.replayers.is_empty() {
                 users.follow_replays(queue, writes)?;
             }
+            users.version += u64::from(writes);
             match queue {
                 Some(queue) if writes => users.add_writer(queue)?,
                 Some(queue) => users.add_reader(queue)?,
@@ -84,6 +85,8 @@ pub(crate) struct Users {
     writer: Option<Arc<Queue>>,
     readers: SmallVec<[Arc<Queue>; 4]>,
     replayers: Vec<Replayer>,
+    /// Rises with each claim to write, so that a pullback can tell if a tensor that it needs has changed.
+    pub(crate) version: u64,
 }
 
 /// Another library's graph that uses a buffer.

@@ -78,6 +78,12 @@ impl Array {
 }
 
 impl Elements {
+    /// Gives dense elements one axis.
+    pub(super) fn flatten(&mut self) {
+        let len = self.shape.iter().fold(1, |len: usize, &extent| len.saturating_mul(extent));
+        (self.shape, self.strides) = ([len][..].into(), [1][..].into());
+    }
+
     fn is_dense(&self) -> bool {
         let mut axes = self.shape.iter().zip(&self.strides).rev();
         let step = |len: usize, (&extent, &stride): (&usize, &isize)| {

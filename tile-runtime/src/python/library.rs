@@ -2,8 +2,7 @@
 
 use dlpark::python::consumer::exchange::ExchangeApi;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyType};
+use pyo3::types::PyType;
 use std::sync::{Arc, Mutex};
 
 /// More classes of arrays than a program has, unless it makes them as it goes.
@@ -28,7 +27,8 @@ impl Library {
         if let Some((_, library)) = crate::lock(&KNOWN).iter().find(|known| known.0.is(&class)) {
             return Ok(Some(library.clone()));
         }
-        let object = library_of(array.py())?.call1((&class,))?;
+        let object =
+            super::module::load(array.py(), "library")?.call_method1("library_of", (&class,))?;
         if object.is_none() {
             return Ok(None);
         }
@@ -45,15 +45,4 @@ impl Library {
         drop((known, oldest));
         Ok(Some(library))
     }
-}
-
-fn library_of(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
-    static FUNCTION: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let function = FUNCTION.get_or_try_init(py, || {
-        let (builtins, globals) = (py.import("builtins")?, PyDict::new(py));
-        let source = (include_str!("library.py"), "<tile: library.py>", "exec");
-        builtins.call_method1("exec", (builtins.call_method1("compile", source)?, &globals))?;
-        globals.as_any().get_item("library_of").map(Bound::unbind)
-    })?;
-    Ok(function.bind(py))
 }

@@ -66,7 +66,7 @@ impl Place {
     }
 
     /// Gives `launch` the stream. This runs no Python, so it needs no GIL.
-    pub(super) fn run(&self, launch: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+    pub(super) fn run<T>(&self, launch: impl FnOnce(&Stream) -> Result<T>) -> Result<T> {
         let within = |error: crate::Error| {
             error.within(format_args!("{} is on {}", self.first, self.memory))
         };
@@ -74,8 +74,8 @@ impl Place {
         // The current context is also the caller's current GPU.
         let current = cuda::Current::keep().map_err(within)?;
         let stream = adopted(ordinal, self.stream, &current).map_err(within)?;
-        launch(stream)?;
-        if self.must_wait { stream.synchronize() } else { Ok(()) }
+        let launched = launch(stream)?;
+        if self.must_wait { stream.synchronize().map(|()| launched) } else { Ok(launched) }
     }
 }
 

@@ -1,19 +1,17 @@
 //! What PyTorch knows of a tensor and DLPack does not: its gradient, its tracers and its version.
 //!
-//! A kernel goes past PyTorch's dispatcher. So a call is refused if autograd or a tracer would have to
-//! record it, since they would take its outputs for constants. Inside a `torch.library` operation
+//! A kernel goes past PyTorch's dispatcher. So a call takes the way of `torch_ops.py` if autograd or a tracer
+//! must record it, since they would take its outputs for constants. Inside a `torch.library` operation
 //! neither is active: they have recorded that operation.
 //!
 //! This is not in `library.py`, whose functions cost more to call and are traced by `torch.compile`.
 
 use super::Subject;
 use dlpark::ffi::DLDataType;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-
-const REMEDY: &str = "make the kernel a `torch.library.custom_op`";
 
 /// The parts of PyTorch that every call needs.
 pub(super) struct Torch {
@@ -62,54 +60,25 @@ impl Torch {
         })
     }
 
-    /// Fails if this thread's operations are being recorded or transformed.
-    pub(super) fn refuse_tracers(&self, py: Python, subject: Subject) -> PyResult<()> {
-        let is_pre_dispatch = || self.is_key_included.bind(py).call1((&self.pre_dispatch_key,));
-        let tracer = if ask(py, &self.is_jit_tracing)? {
-            "`torch.jit.trace`"
-        } else if ask(py, &self.is_transforming)? {
-            "a transform of `torch.func`"
-        } else if ask(py, &self.dispatch_mode_count)? {
-            "a dispatch mode, such as that of `make_fx` or of fake tensors"
-        } else if ask(py, &self.has_function_mode)? && is_pre_dispatch()?.is_truthy()? {
-            "`make_fx` or `torch.export`"
-        } else {
-            return Ok(());
-        };
-        let what = format_args!("is passed under {tracer}, which cannot see this call: {REMEDY}");
-        Err(subject.error::<PyRuntimeError>(what))
+    /// Whether this thread's operations are being traced or transformed, or may have tangents.
+    pub(super) fn is_tracing(&self, py: Python) -> PyResult<bool> {
+        let is_pre_dispatch =
+            || self.is_key_included.bind(py).call1((&self.pre_dispatch_key,))?.is_truthy();
+        let level: i64 =
+            self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?.extract()?;
+        Ok(ask(py, &self.is_jit_tracing)?
+            || ask(py, &self.is_transforming)?
+            || ask(py, &self.dispatch_mode_count)?
+            || ask(py, &self.has_function_mode)? && is_pre_dispatch()?
+            || level >= 0 && ask(py, &self.is_forward_grad_enabled)?)
     }
 
-    /// Fails if a gradient or a tangent should flow through a tensor.
-    pub(super) fn refuse_derivatives(
-        &self,
-        tensor: &Bound<PyAny>,
-        subject: Subject,
-    ) -> PyResult<()> {
+    /// Whether a gradient should flow to a tensor.
+    pub(super) fn is_recording(&self, tensor: &Bound<PyAny>) -> PyResult<bool> {
         let py = tensor.py();
-        let is_in_operation = || self.is_key_excluded.bind(py).call1((&self.autograd_key,));
-        if tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+        Ok(tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
             && ask(py, &self.is_grad_enabled)?
-            && !is_in_operation()?.is_truthy()?
-        {
-            return Err(subject.error::<PyRuntimeError>(format_args!(
-                "requires grad, and autograd cannot see this call: use `torch.no_grad()`, or {REMEDY}"
-            )));
-        }
-        let forward_ad = self.forward_ad.bind(py);
-        let level: i64 = forward_ad.getattr(intern!(py, "_current_level"))?.extract()?;
-        if level < 0 || !ask(py, &self.is_forward_grad_enabled)? {
-            return Ok(());
-        }
-        // `torch.func.jvp` hides an operation's tangents from it, and takes its derivative for 0.
-        let tangent = || forward_ad.call_method1("unpack_dual", (tensor,))?.getattr("tangent");
-        if is_in_operation()?.is_truthy()? || !tangent()?.is_none() {
-            return Err(subject.error::<PyRuntimeError>(
-                "may have a tangent, and forward-mode autograd cannot see this call: make the \
-                 kernel a `torch.autograd.Function` that has `jvp`",
-            ));
-        }
-        Ok(())
+            && !self.is_key_excluded.bind(py).call1((&self.autograd_key,))?.is_truthy()?)
     }
 
     /// Lets autograd notice if a tensor that it has saved for a backward pass is overwritten.

@@ -2,69 +2,91 @@
 
 use super::array::{Elements, dtype};
 use super::{Function, Kind, Subject};
-use crate::error::fail;
-use crate::{Borrowed, Launch, Result, Stream};
+use crate::gradient::held::Held;
+use crate::kernel::definition::{Instance, Sizes};
+use crate::launch::Call;
+use crate::memory::buffer::Loan;
+use crate::tensor::argument;
+use crate::tensor::borrowed::borrow;
+use crate::{Arg, Result, Stream};
 use pyo3::exceptions::{PyOverflowError, PyTypeError};
 use pyo3::prelude::*;
+use smallvec::SmallVec;
 use tile_ir::{Constant, ElemType, Element};
+
+pub(super) type PerParam<T> = SmallVec<[T; 8]>;
 
 #[derive(Clone, Copy)]
 pub(super) enum Value<'a> {
     Absent,
     Scalar(Constant),
     Tensor(&'a Elements),
+    /// A dense tensor of which only the shape is known.
+    Shape(&'a [usize]),
 }
 
 /// Arguments that have the kinds, ranks and types of one overload.
-pub struct Values<'a> {
-    pub(super) function: &'a Function,
-    pub(super) elems: &'a [ElemType],
+pub(super) struct Values<'a> {
+    pub(super) function: &'static Function,
+    pub(super) overload: usize,
+    pub(super) instance: Instance,
+    pub(super) pinned: Option<&'a [usize]>,
     pub(super) values: &'a [Value<'a>],
-    /// The positions of the tensors that this call has allocated, and not cleared.
-    pub(super) fresh: &'a [usize],
-    pub(super) stream: &'a Stream,
 }
 
-impl<'a> Values<'a> {
-    /// Launches a kernel whose arguments are these values.
-    pub fn launch<C>(&self, launch: Launch<C>) -> Result<()> {
-        launch.launch_on_fresh(self.stream, self.fresh)
+impl Elements {
+    /// The caller of a Python function vouches for the memory, which is on the stream's device.
+    pub(super) fn held(&self, stream: &Stream, elem: ElemType, writable: bool) -> Result<Held> {
+        let loan = Loan { writable, may_alias: true };
+        // SAFETY: DLPack or XLA promises these elements on this device while the call lasts, and a mutable one
+        // was found writable. On a GPU its library's work is ordered with the stream. As with NumPy's own
+        // functions, the caller keeps other threads from writing it meanwhile.
+        let (buffer, layout) =
+            unsafe { borrow(stream, self.first, elem.bytes(), &self.shape, &self.strides, loan) }?;
+        Ok(Held { buffer, layout, elem })
+    }
+}
+
+impl Values<'_> {
+    pub(super) fn elems(&self) -> &'static [ElemType] {
+        self.function.overloads[self.overload].elems
     }
 
-    /// The scalar at a position, unless it is `None`.
-    pub fn scalar<T: Element>(&self, at: usize) -> Option<T> {
-        let Value::Scalar(value) = self.values[at] else { return None };
-        Some(T::from_low_bits(value.bits))
+    /// Each tensor as the kernel sees it. Without a stream, all are placeholders.
+    pub(super) fn tensors(&self, stream: Option<&Stream>) -> Result<PerParam<Option<Held>>> {
+        let tensor = |at: usize| {
+            let (param, elem) = (&self.function.params[at], self.elems()[at]);
+            let Kind::Tensor { mutable, .. } = param.kind else { return Ok(None) };
+            let subject = Subject { kernel: self.function.name, param: param.name };
+            Ok(match (self.values[at], stream) {
+                (Value::Tensor(elements), Some(stream)) => Some(
+                    elements.held(stream, elem, mutable).map_err(|error| error.within(subject))?,
+                ),
+                (Value::Tensor(Elements { shape, .. }), None) => {
+                    Some(Held::placeholder(elem, shape))
+                }
+                (Value::Shape(shape), _) => Some(Held::placeholder(elem, shape)),
+                _ => None,
+            })
+        };
+        (0..self.values.len()).map(tensor).collect()
     }
 
-    /// The tensor at a position, unless it is `None`. A slice has rank 1.
-    pub fn tensor<T: Element, const R: usize>(
-        &self,
-        at: usize,
-    ) -> Result<Option<Borrowed<'a, T, R>>> {
-        let param = &self.function.params[at];
-        let (Value::Tensor(elements), Kind::Tensor { rank, mutable }) =
-            (self.values[at], param.kind)
-        else {
-            return Ok(None);
-        };
-        if T::TYPE != self.elems[at] || R != rank.unwrap_or(1) {
-            fail!(Internal, "`{}` is not of the type or rank that was checked", param.name);
-        }
-        let (shape, strides) = match rank {
-            Some(_) => (
-                std::array::from_fn(|axis| elements.shape[axis]),
-                std::array::from_fn(|axis| elements.strides[axis]),
-            ),
-            None => ([elements.shape.iter().fold(1, |len, &n| n.saturating_mul(len)); R], [1; R]),
-        };
-        // SAFETY: DLPack promises these elements on this device while the call holds the array, and
-        // a mutable one was found writable. On a GPU its library's work is ordered with the stream.
-        // As with NumPy's own functions, the caller keeps other threads from writing it meanwhile.
-        let borrowed =
-            unsafe { self.stream.borrow_raw(elements.first as *mut T, shape, strides, mutable) };
-        let subject = Subject { kernel: self.function.name, param: param.name };
-        borrowed.map(Some).map_err(|error| error.within(subject))
+    /// The call on these tensors.
+    pub(super) fn call<'a>(&self, tensors: &'a [Option<Held>]) -> Call<'a> {
+        let own = self.instance.definition.params.len();
+        let arg =
+            |(at, param): (usize, &super::Param)| match (&tensors[at], self.values[at], param.kind)
+            {
+                (Some(held), _, Kind::Tensor { mutable, .. }) => held.arg(mutable),
+                (_, Value::Scalar(value), Kind::Scalar) if at < own => {
+                    Arg(argument::Value::Scalar(value))
+                }
+                (_, Value::Scalar(value), _) => Arg::size(value.bits as usize),
+                _ => Arg::ABSENT,
+            };
+        let args = self.function.params.iter().enumerate().map(arg).collect();
+        Call { instance: self.instance, args, pinned: self.pinned.map(Sizes::from_slice) }
     }
 }
 

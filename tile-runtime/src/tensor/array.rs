@@ -31,7 +31,7 @@ fn dense<T, const R: usize>(shape: [usize; R]) -> Layout {
 }
 
 impl<T, const R: usize> Array<T, R> {
-    fn new(buffer: impl Into<Arc<Buffer>>, layout: Layout) -> Self {
+    pub(crate) fn new(buffer: impl Into<Arc<Buffer>>, layout: Layout) -> Self {
         Array { buffer: buffer.into(), layout, element: PhantomData }
     }
 

@@ -4,9 +4,10 @@ use crate::error::fail;
 use crate::memory::buffer::{ALIGN_BYTES, Buffer, Loan};
 use crate::tensor::layout::Layout;
 use crate::{Result, Stream};
+use smallvec::SmallVec;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use tile_ir::Element;
+use tile_ir::{Element, MAX_RANK};
 
 /// A tensor of rank `R` in memory that something else owns, for `'a`.
 ///
@@ -53,45 +54,12 @@ impl<T: Element, const R: usize> Borrowed<'_, T, R> {
         first: *mut T,
         shape: [usize; R],
         strides: [isize; R],
-        mut loan: Loan,
+        loan: Loan,
     ) -> Result<Self> {
-        let (size, dense) = (size_of::<T>(), Layout::dense(&shape, size_of::<T>()));
-        dense.check()?;
-        let (mut layout, mut base) = (dense, 0);
-        if !dense.is_empty() {
-            let first = first as usize;
-            if first == 0 || !first.is_multiple_of(size) {
-                fail!(
-                    Argument,
-                    "the address {first:#x} is null, or not a multiple of {size} bytes"
-                );
-            }
-            // An axis of one position may have any stride.
-            let strides = std::array::from_fn::<_, R, _>(|axis| match shape[axis] {
-                1 => dense.strides()[axis],
-                _ => strides[axis] as i64,
-            });
-            let reach = |sign: i64| {
-                let axes = shape.iter().zip(strides).filter(|axis| axis.1.signum() == sign);
-                let steps =
-                    axes.map(|(&n, stride)| (n as u128 - 1) * stride.unsigned_abs() as u128);
-                steps.fold(0, u128::saturating_add).saturating_mul(size as u128)
-            };
-            let (below, above) = (reach(-1), reach(1));
-            if below > first as u128 || above.saturating_add(first as u128) >= isize::MAX as u128 {
-                fail!(
-                    Argument,
-                    "the shape {shape:?} with strides {strides:?} leaves the address space"
-                );
-            }
-            // Launch facts rely on every buffer's being aligned alike.
-            base = (first - below as usize) / ALIGN_BYTES * ALIGN_BYTES;
-            layout = Layout::of((first - base) / size, &shape, &strides);
-        }
-        if loan.may_alias && loan.writable && layout.without_overlap().is_err() {
-            loan.writable = false;
-        }
-        let buffer = Arc::new(Buffer::borrowed(stream, base as u64, loan, None));
+        const { crate::tensor::array::assert_rank(R) };
+        // SAFETY: the caller's promise.
+        let (buffer, layout) =
+            unsafe { borrow(stream, first as usize, size_of::<T>(), &shape, &strides, loan) }?;
         Ok(Borrowed::of(buffer, layout))
     }
 
@@ -99,4 +67,55 @@ impl<T: Element, const R: usize> Borrowed<'_, T, R> {
         const { crate::tensor::array::assert_rank(R) };
         Borrowed { buffer, layout, element: PhantomData }
     }
+}
+
+/// A tensor of at most [`MAX_RANK`] axes, whose elements have `size` bytes.
+///
+/// # Safety
+/// The memory is as [`Stream::borrow_raw`] requires.
+pub(crate) unsafe fn borrow(
+    stream: &Stream,
+    first: usize,
+    size: usize,
+    shape: &[usize],
+    strides: &[isize],
+    mut loan: Loan,
+) -> Result<(Arc<Buffer>, Layout)> {
+    let dense = Layout::dense(shape, size);
+    dense.check()?;
+    let (mut layout, mut base) = (dense, 0);
+    if !dense.is_empty() {
+        if first == 0 || !first.is_multiple_of(size) {
+            fail!(Argument, "the address {first:#x} is null, or not a multiple of {size} bytes");
+        }
+        // An axis of one position may have any stride.
+        let strides =
+            SmallVec::<[i64; MAX_RANK]>::from_iter((0..shape.len()).map(|axis| {
+                match shape[axis] {
+                    1 => dense.strides()[axis],
+                    _ => strides[axis] as i64,
+                }
+            }));
+        let reach = |sign: i64| {
+            let axes =
+                shape.iter().zip(strides.iter().copied()).filter(|axis| axis.1.signum() == sign);
+            let steps = axes.map(|(&n, stride)| (n as u128 - 1) * stride.unsigned_abs() as u128);
+            steps.fold(0, u128::saturating_add).saturating_mul(size as u128)
+        };
+        let (below, above) = (reach(-1), reach(1));
+        if below > first as u128 || above.saturating_add(first as u128) >= isize::MAX as u128 {
+            fail!(
+                Argument,
+                "the shape {shape:?} with strides {strides:?} leaves the address space"
+            );
+        }
+        // Launch facts rely on every buffer's being aligned alike.
+        base = (first - below as usize) / ALIGN_BYTES * ALIGN_BYTES;
+        layout = Layout::of((first - base) / size, shape, &strides);
+    }
+    if loan.may_alias && loan.writable && layout.without_overlap().is_err() {
+        loan.writable = false;
+    }
+    let buffer = Arc::new(Buffer::borrowed(stream, base as u64, loan, None));
+    Ok((buffer, layout))
 }

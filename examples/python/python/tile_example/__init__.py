@@ -3,8 +3,11 @@
 from ._kernels import (
     chunk_sums,
     column_sums,
+    gated_norm,
     heat_step,
+    load_tuning,
     row_extremes,
+    save_tuning,
     saxpy,
     softmax,
     softmax_backward,
@@ -13,8 +16,11 @@ from ._kernels import (
 __all__ = [
     "chunk_sums",
     "column_sums",
+    "gated_norm",
     "heat_step",
+    "load_tuning",
     "row_extremes",
+    "save_tuning",
     "saxpy",
     "softmax",
     "softmax_backward",
