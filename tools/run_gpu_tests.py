@@ -117,6 +117,9 @@ class Runner:
             outcomes = [outcome for each in work for outcome in self.report(each.result())]
         if self.args.fuzz and self.is_chosen(FUZZER):
             outcomes += self.report([self.run_fuzzer(FUZZER, self.args.fuzz)])
+            # Each of these compiles several kernels, in one process.
+            count = -(-self.args.fuzz // 5)
+            outcomes += self.report([self.run_fuzzer(FUZZER, count, "--gradients")])
         if self.args.stress and self.is_chosen(FUZZER):
             outcomes += self.report([self.run_fuzzer(FUZZER, self.args.stress, "--stress")])
         return outcomes

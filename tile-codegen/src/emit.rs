@@ -39,7 +39,9 @@ pub fn emit(
     let remedy = "unroll less, or loop over the axis in smaller tiles";
     within(pressure.weighted_size(registers), MAX_INSTRUCTIONS, CODE_SIZE, remedy)?;
 
-    let entry = print::identifier(&kernel.signature.name);
+    // A profiler shows the derived kernel `norm[d_x, d_w]` as `norm_d_x__d_w`.
+    let entry =
+        print::identifier(&kernel.signature.name.replace(['[', ',', ' '], "_").replace(']', ""));
     let (threads, uses_async_proxy) = (scheduled.threads(), uses_async_proxy(scheduled, plan));
     let cluster = if scheduled.cluster.is_some() { CLUSTER_BLOCKS } else { 1 };
     let module = print::Module {

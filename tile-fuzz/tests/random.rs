@@ -60,6 +60,23 @@ fn the_optimiser_agrees() {
     agree("interpreter", 200..400);
 }
 
+fn gradients_agree(device: &str, seeds: Range<u64>) {
+    let (seed, count) = (seeds.start, seeds.end - seeds.start);
+    let (code, output) =
+        fuzz(&format!("--gradients --device {device} --seed {seed} --count {count}"));
+    assert!(code == Some(0) && output.starts_with("0 failed"), "{output}");
+}
+
+#[test]
+fn gradients_match_finite_differences() {
+    gradients_agree("interpreter", 0..250);
+}
+
+#[test]
+fn gradients_match_on_the_simulator() {
+    gradients_agree("sim", 250..300);
+}
+
 #[test]
 fn a_seed_always_gives_the_same_case() {
     let text = |seed| generate(seed, Scale::Small).unwrap().to_string();

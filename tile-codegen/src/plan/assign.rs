@@ -226,7 +226,9 @@ impl Plan<'_> {
                 let block = kernel.common_block(inst);
                 let moves = layout.project(&block) != *layout;
                 let layout = if moves { layout.refit(&block) } else { layout.clone() };
-                if is_result || layout.free_mask() == 0 {
+                // Threads that share a small tile's elements would repeat each other's work on a large one.
+                let is_joined = is_result && matches!(inst.op, Op::Concat { .. });
+                if is_joined || layout.free_mask() == 0 {
                     let values = inst.args.iter().chain(&inst.results);
                     let queue = if moves { &mut self.postponed } else { proposals };
                     queue.extend(values.map(|&value| (value, layout.clone())));

@@ -6,7 +6,7 @@
 //! | Prepare | `source`, `exits`, `softmax` | Copies what is overwritten, removes early exits, and makes plain sums of online softmaxes |
 //! | Reverse | `reverse` | Writes one kernel on the same grid, in which the adjoint of a load is an atomic addition |
 //! | Place | `place` | Turns those additions into stores, in as many kernels as that takes |
-//! | Retile | `step`, `retile` | Finds the tile sizes that each kernel may be tuned over |
+//! | Retile | `step`, `polish`, `retile` | Tidies each kernel's loops, and finds the tile sizes that it may be tuned over |
 //!
 //! A gradient is right, or it is refused with the line that stands in its way.
 
@@ -16,6 +16,7 @@ mod exits;
 mod kept;
 mod memory;
 mod place;
+mod polish;
 mod prune;
 mod retile;
 mod reverse;
@@ -202,7 +203,7 @@ impl Forward {
 
 impl Source {
     fn reverse(&self, seeded: &[TensorId], memory: &mut Memory) -> Result<Reversed> {
-        let kernel = settle(softmax::fix_maxima(&self.kernel, seeded)?)?;
+        let kernel = settle(saved::unanchored(softmax::fix_maxima(&self.kernel, seeded)?, memory))?;
         let nest = Nest::of(&kernel);
         let mut ends = Ends { written: self.written.clone(), ..Ends::default() };
         let (mut rests, mut copied) = (Table::<TensorId, Option<TensorId>>::default(), Vec::new());

@@ -5,7 +5,7 @@ use super::analysis::{Nest, Spans, is_view};
 use super::exits::has_exit;
 use super::kept::Kept;
 use super::memory::{Memory, Role};
-use crate::{Builder, GradientOp, Inst, Kernel, Op, Result, Rewriter, Table, Value};
+use crate::{Builder, GradientOp, Id, Inst, Kernel, Op, RegionId, Result, Rewriter, Table, Value};
 
 /// A shorter axis is reduced again.
 const MIN_REDUCED: usize = 32;
@@ -64,11 +64,26 @@ pub(super) fn storing(kernel: &Kernel, saved: &[Kept], memory: &Memory) -> Resul
 }
 
 /// The same kernel with each of these values loaded, while its gradient flows as before.
+///
+/// A store anchors each, since a loop's running maximum is needed although the kernel has no use for its last value.
 pub(super) fn loading(kernel: &Kernel, saved: &[Kept], memory: &Memory) -> Result<Kernel> {
     replace(kernel, saved, memory, |b, kept, value| {
         let loaded = kept.load(b);
-        b.op(Op::Gradient(GradientOp::Through), &[value, loaded])
+        let value = b.op(Op::Gradient(GradientOp::Through), &[value, loaded]);
+        kept.store(b, value);
+        value
     })
+}
+
+/// The kernel without the anchors of [`loading`].
+pub(super) fn unanchored(mut kernel: Kernel, memory: &Memory) -> Kernel {
+    let Kernel { regions, insts, .. } = &mut kernel;
+    let is_anchor =
+        |op: &Op| matches!(*op, Op::Store(tensor) if memory.role(tensor) == Role::Saved);
+    for region in (0..regions.len()).map(RegionId::new) {
+        regions[region].insts.retain(|&id| !is_anchor(&insts[id].op));
+    }
+    kernel
 }
 
 fn replace(

@@ -3,6 +3,7 @@
 use super::analysis::{Label, Nest, Spans, Sweep};
 use super::memory::{Memory, Size, unused};
 use super::place::partial::{self, Partials};
+use super::polish::polish;
 use super::prune::{accessed, is_write, settle};
 use super::retile::{Sizes, retile};
 use crate::*;
@@ -104,7 +105,7 @@ impl Step {
         partial: &[TensorId],
         memory: &mut Memory,
     ) -> Result<Step> {
-        let mut step = Step::fixed(kernel, memory)?;
+        let mut step = Step::fixed(polish(settle(kernel)?)?, memory)?;
         let kernel = step.kernel.clone();
         let nest = Nest::of(&kernel);
         let spans = Spans::of(&nest);

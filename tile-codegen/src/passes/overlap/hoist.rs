@@ -9,7 +9,7 @@
 //! wait p0;  %q = view p0.0;  %s = dot ..  to  %g = exp ..
 //! ```
 
-use super::{registers, unroll};
+use super::{has_own_accumulators, registers, unroll};
 use crate::analysis::nesting::{is_control, is_loop};
 use crate::analysis::usage::{Evaluation, Usage, is_arithmetic};
 use crate::passes::Context;
@@ -53,8 +53,7 @@ fn has_registers(effects: &Effects, body: &Region) -> bool {
     let kernel = effects.kernel;
     let dots =
         body.insts.iter().map(|&id| &kernel.insts[id]).filter(|inst| matches!(inst.op, Op::Dot(_)));
-    let fresh =
-        dots.filter(|dot| effects.usage.evaluation[dot.args[2]] == Evaluation::Rematerializable);
+    let fresh = dots.filter(|dot| has_own_accumulators(effects, dot));
     let live = fresh.map(|dot| dot.results[0]).chain(body.params.iter().copied());
     registers(kernel, effects.machine.thread_bits, live) <= unroll::MAX_REGISTERS
 }

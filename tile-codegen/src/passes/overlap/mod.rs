@@ -24,7 +24,7 @@ use super::Context;
 use crate::analysis::axis;
 use crate::analysis::nesting::{Nesting, is_control, is_or_holds};
 use crate::analysis::range::Range;
-use crate::analysis::usage::Usage;
+use crate::analysis::usage::{Evaluation, Usage};
 use crate::output::Report;
 use crate::sched::Scheduled;
 use crate::sched::effects::{Effects, Memory};
@@ -146,4 +146,11 @@ fn registers(kernel: &Kernel, thread_bits: usize, tiles: impl IntoIterator<Item 
         Class::B32 | Class::Pred => 2 * kernel.ty(tile).count(),
     };
     tiles.into_iter().map(halves).sum::<usize>() >> (thread_bits + 1)
+}
+
+/// Whether a dot's result takes more registers, and not those of the tile that it adds to.
+fn has_own_accumulators(effects: &Effects, dot: &Inst) -> bool {
+    let start = dot.args[2];
+    effects.usage.evaluation[start] == Evaluation::Rematerializable
+        || effects.kernel.def(start).is_some_and(|it| matches!(it.op, Op::Broadcast(_)))
 }

@@ -3,9 +3,9 @@
 //! A `wgmma` of 64 columns reads as many bytes of its left operand as of its right, and both together take
 //! shared memory as long as the product takes the tensor cores.
 
-use super::{registers, unroll};
+use super::{has_own_accumulators, registers, unroll};
 use crate::analysis::nesting::{Nesting, is_loop};
-use crate::analysis::usage::{Evaluation, Usage};
+use crate::analysis::usage::Usage;
 use crate::passes::Context;
 use crate::plan::assign::MAX_RESIDENT_BYTES;
 use crate::sched::effects::Effects;
@@ -59,9 +59,7 @@ fn resident_operands(effects: &Effects, nesting: &Nesting, repeat: InstId) -> Ve
     let body = &kernel.regions[kernel.insts[repeat].regions[0]];
     let dots =
         body.insts.iter().map(|&id| &kernel.insts[id]).filter(|inst| effects.is_async_dot(inst));
-    let fresh = dots
-        .clone()
-        .filter(|dot| effects.usage.evaluation[dot.args[2]] == Evaluation::Rematerializable);
+    let fresh = dots.clone().filter(|dot| has_own_accumulators(effects, dot));
     let mut live =
         Vec::from_iter(fresh.map(|dot| dot.results[0]).chain(body.params.iter().copied()));
     let count = live.len();

@@ -25,20 +25,17 @@ impl Reverse<'_> {
                     .filter_map(|axis| order.iter().position(|&it| it == axis))
                     .collect(),
             ),
-            Op::Slice { axis, start, len } => g.along(b, axis, |b, mut g| {
-                for (side, is_before) in [(start, true), (shape[axis] - start - len, false)] {
-                    let mut padding = shape.clone();
-                    padding[axis] = side;
-                    if side > 0 {
-                        let padding = zeros(b, g, &padding);
-                        g = b.op(
-                            Op::Concat { axis },
-                            &if is_before { [padding, g] } else { [g, padding] },
-                        );
-                    }
-                }
-                g
-            }),
+            // Joining zeros to it would make tiles with odd sides, which threads share badly.
+            Op::Slice { axis, start, len } => {
+                let positions = b.positions(shape, axis);
+                let from = b.test(CompareOp::Ge, positions, start as f64);
+                let to = b.test(CompareOp::Lt, positions, (start + len) as f64);
+                let spread = g.along(b, axis, |b, g| match len {
+                    1 => b.broadcast(g, shape),
+                    _ => b.shifted(g, shape, axis, -(start as i64)),
+                });
+                spread.within(b, from, true).within(b, to, true)
+            }
             Op::Concat { axis } => {
                 let start = at * old.shape(inst.args[0])[axis];
                 g.along(b, axis, |b, g| b.op(Op::Slice { axis, start, len: shape[axis] }, &[g]))
