@@ -127,6 +127,8 @@ pub mod __rt {
 mod pages {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/guide/gradients.md")]
+    mod gradients {}
     #[doc = include_str!("../docs/guide/hopper.md")]
     mod hopper {}
     #[doc = include_str!("../docs/reference/language.md")]

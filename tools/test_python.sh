@@ -9,7 +9,7 @@ pip=("$bin/pip" install --quiet --disable-pip-version-check --no-compile)
 wheels=$(mktemp -d)
 trap 'rm -rf "$wheels"' EXIT
 
-"${pip[@]}" "maturin~=1.16" "pytest~=9.2" "numpy~=2.2" "dask[array,distributed]==2026.11.0"
+"${pip[@]}" "maturin~=1.16" maturin-import-hook "pytest~=9.2" "numpy~=2.2" "dask[array,distributed]==2026.11.0"
 "$bin/maturin" build --quiet --interpreter "$bin/python" --compatibility linux --out "$wheels"
 PYO3_PYTHON=$bin/python cargo clippy -p tile-example -p tile-field --features python -- -D warnings
 "${pip[@]}" --force-reinstall --no-deps "$wheels"/*.whl

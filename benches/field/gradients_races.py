@@ -77,9 +77,7 @@ def both_ways(
     def reference(*given: Tensor) -> tuple[Tensor, ...]:
         return step(exact, widened(share(given)))
 
-    return Race(
-        with_copies, reference, {who: runner(who) for who in forwards}, tolerance
-    )
+    return Race(with_copies, reference, {who: runner(who) for who in forwards}, tolerance)
 
 
 @workload

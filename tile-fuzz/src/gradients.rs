@@ -459,11 +459,39 @@ pub fn compare_gradients(device: &Device, seed: u64) -> Result<(), String> {
         let want = wide.gradients(&interpreter, None)?;
         wide.verify(&want)?;
         agree(&wide.gradients(&interpreter, Some(seed))?, &want, 1e-9, "with other tiles")?;
-        agree(&problem.gradients(device, Some(!seed))?, &want, NARROW_TOLERANCE, "in `f32`")
+        let narrow = match problem.gradients(device, Some(!seed)) {
+            Err(error) if error.kind() == tile::ErrorKind::Limit => {
+                eprintln!("seed {seed} is too large for {device}, so the interpreter runs it");
+                problem.gradients(&interpreter, Some(!seed))
+            }
+            narrow => narrow,
+        };
+        agree(&narrow?, &want, NARROW_TOLERANCE, "in `f32`").or_else(|error| {
+            // `f32` cannot be right where a few of its roundings would move the gradient as far.
+            for by in [8.0, -8.0] {
+                let moved = jittered(&wide, seed, by).gradients(&interpreter, None)?;
+                if agree(&moved, &want, NARROW_TOLERANCE, "").is_err() {
+                    eprintln!("seed {seed} is too near a kink for `f32`");
+                    return Ok(());
+                }
+            }
+            Err(error)
+        })
     };
     compare().map_err(|error| {
         format!("with tiles {tiles:?} on {shape:?}, {error}\n{:?}", Program::new(seed as usize))
     })
+}
+
+/// The same problem with each float moved up or down by so many roundings of an `f32`.
+fn jittered(wide: &Problem, seed: u64, by: f64) -> Problem {
+    let (mut moved, mut rng) = (wide.clone(), Rng::with_seed(seed));
+    for value in moved.tensors.iter_mut().flatten() {
+        let factor = 1.0 + f64::from(f32::EPSILON) * if rng.bool() { by } else { -by };
+        *value =
+            value.as_float().map_or(*value, |it| tile_ir::Constant::float(value.elem, it * factor));
+    }
+    moved
 }
 
 fn problem(

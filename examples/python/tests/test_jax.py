@@ -56,8 +56,12 @@ TRANSFORMS = {
     "grad of jit": lambda f: jax.grad(jax.jit(f), (0, 2)),
     "checkpoint": lambda f: jax.grad(jax.checkpoint(f), 1),
     "vmap": lambda f: lambda x, *rest: jax.vmap(f, (0, None, None))(batch(x), *rest),
-    "vmap of grad": lambda f: lambda x, *rest: jax.vmap(jax.grad(f, 2), (0, None, None))(batch(x), *rest),
-    "grad of vmap": lambda f: jax.grad(lambda x, *rest: jax.vmap(f, (0, None, None))(batch(x), *rest).sum(), (0, 2)),
+    "vmap of grad": lambda f: (
+        lambda x, *rest: jax.vmap(jax.grad(f, 2), (0, None, None))(batch(x), *rest)
+    ),
+    "grad of vmap": lambda f: jax.grad(
+        lambda x, *rest: jax.vmap(f, (0, None, None))(batch(x), *rest).sum(), (0, 2)
+    ),
 }
 
 

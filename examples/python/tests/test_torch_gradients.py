@@ -67,7 +67,10 @@ def with_integers(ops, x, gate, weight):
 
 
 def inputs(device: str, rows: int = 5) -> list[Any]:
-    return [torch.randn(*shape, device=device, requires_grad=True) for shape in [(rows, 37), (rows, 37), (37,)]]
+    return [
+        torch.randn(*shape, device=device, requires_grad=True)
+        for shape in [(rows, 37), (rows, 37), (37,)]
+    ]
 
 
 def agree(ours: Any, loss: Any, args: list[Any]) -> None:
@@ -81,7 +84,11 @@ def agree(ours: Any, loss: Any, args: list[Any]) -> None:
 @pytest.mark.parametrize("backend", [None, "aot_eager"])
 @pytest.mark.parametrize("loss", [chain, twice, in_place, into_a_constant, with_integers])
 def test_values_and_gradients(device: str, backend: str | None, loss: Any) -> None:
-    agree(torch.compile(loss, fullgraph=True, backend=backend) if backend else loss, loss, inputs(device))
+    agree(
+        torch.compile(loss, fullgraph=True, backend=backend) if backend else loss,
+        loss,
+        inputs(device),
+    )
 
 
 @devices

@@ -5,7 +5,7 @@
 //!
 //! [`Problem`] is for Tile's own tests.
 
-use super::derivative::{Derivative, Origin, trace};
+use super::derivative::{Derivative, trace};
 use super::generated::Launcher;
 use super::held::Held;
 use super::pass::{Derived, Memories, Pass};
@@ -177,8 +177,7 @@ impl Problem {
     pub fn gradients(&self, stream: &Stream, mut seed: Option<u64>) -> Result<Solution> {
         let (kernel, axes) =
             (&self.kernel, self.grid.map(|grid| grid.map(|programs| programs != 1)));
-        let derivative =
-            Derivative::new(Origin::bare(&kernel.signature.name), kernel, axes, &self.wanted)?;
+        let derivative = Derivative::of_ir(kernel, axes, &self.wanted)?;
         let (dims, scalars, grid) =
             (self.dims.clone(), self.scalars.clone(), self.grid.unwrap_or([1; 3]));
         let derived = Derived { derivative, key: dims[..].into(), dims, scalars, grid };

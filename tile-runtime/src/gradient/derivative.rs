@@ -22,6 +22,9 @@ pub(super) struct Origin {
     pub(super) knobs: Vec<usize>,
 }
 
+/// Each lasts as long as the process, as compiled kernels do.
+static KNOWN: Table<&'static Derivative> = Table::new();
+
 pub(super) struct Derivative {
     origin: Origin,
     pub(super) forward: Forward,
@@ -53,7 +56,7 @@ impl Origin {
     }
 
     /// For a kernel that is only IR, with the compiler's default options.
-    pub(super) fn bare(name: &str) -> Origin {
+    fn bare(name: &str) -> Origin {
         let mut knobs = vec![0; Knobs::COUNT];
         Knobs::of_options(&Default::default()).store(&mut knobs);
         Origin { name: name.into(), instance: None, constants: Vec::new(), knobs }
@@ -73,7 +76,6 @@ impl Derivative {
         evaluated: &Evaluated,
         wanted: &[Vec<TensorId>],
     ) -> Result<&'static Derivative> {
-        static KNOWN: Table<&'static Derivative> = Table::new();
         let (mut key, axes) =
             (Key::default(), evaluated.grid.map(|grid| grid.map(|programs| programs != 1)));
         key.add_trace(bound, evaluated);
@@ -90,7 +92,22 @@ impl Derivative {
         Ok(KNOWN.update(&key, |raced| raced.unwrap_or(new)))
     }
 
-    pub(super) fn new(
+    /// That of a kernel that is only IR.
+    pub(super) fn of_ir(
+        kernel: &Kernel,
+        axes: Option<[bool; 3]>,
+        wanted: &[Vec<TensorId>],
+    ) -> Result<&'static Derivative> {
+        let mut key = Key::default();
+        (kernel.to_string(), axes, wanted).hash(&mut key);
+        let new = || Derivative::new(Origin::bare(&kernel.signature.name), kernel, axes, wanted);
+        KNOWN
+            .get(&key)
+            .map_or_else(new, Ok)
+            .map(|found| KNOWN.update(&key, |raced| raced.unwrap_or(found)))
+    }
+
+    fn new(
         origin: Origin,
         kernel: &Kernel,
         axes: Option<[bool; 3]>,

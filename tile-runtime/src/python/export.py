@@ -1,7 +1,7 @@
 """Makes the functions of a module of kernels, and their type stubs.
 
-`native` is the `Kernel` of `kernel.rs`. A plain call goes straight to it. One that autograd or a tracer must
-see comes back, and goes on to `torch_ops.py` or `jax_ops.py`, which are loaded when they are first needed.
+`native` is the `Kernel` of `kernel.rs`. A plain call goes straight to it. One that autograd or a
+tracer must see comes back, and goes on to `torch_ops.py` or `jax_ops.py`, which load on first use.
 """
 
 import keyword
@@ -30,11 +30,13 @@ class Param(NamedTuple):
 
     @property
     def scalar_type(self) -> str:
-        return "bool" if self.dtypes[0] == "bool" else "float" if "float" in self.dtypes[0] else "int"
+        return (
+            "bool" if self.dtypes[0] == "bool" else "float" if "float" in self.dtypes[0] else "int"
+        )
 
 
 class Sweep(list[dict[str, Any]]):
-    """A row for each configuration, with its `config`, `seconds` and `skipped`. It prints as a table."""
+    """Each configuration's `config`, `seconds` and `skipped`. It prints as a table."""
 
     table = ""
 
@@ -57,7 +59,7 @@ class Kernel:
         self.name: str = described["name"]
         self.doc = "\n".join(line.removeprefix(" ") for line in described["doc"].splitlines())
         self.params = [Param(identifier(name), *rest) for name, *rest in described["params"]]
-        # For each position that is returned, its extents: an axis of another tensor, or None and a number.
+        # The extents at each returned position: a tensor and its axis, or None and a number.
         self.returns: dict[int, list[tuple[int | None, int]]] = dict(described["returns"])
         self.fields: list[tuple[str, int, list[str] | None]] = described["fields"]
         self.required = [at for at in range(len(self.params)) if at not in self.returns]
@@ -77,19 +79,27 @@ class Kernel:
 
     def likes(self, args: Sequence[Any]) -> list[Any]:
         """The arguments with a `Like` for each tensor, also for those that are to be allocated."""
-        likes = [self.like(arg) if p.is_tensor and arg is not None else arg for p, arg in zip(self.params, args)]
-        overloads = range(len(self.params[0].dtypes))
+        likes = [
+            self.like(arg) if p.is_tensor and arg is not None else arg
+            for p, arg in zip(self.params, args)
+        ]
+        overloads = list(range(len(self.params[0].dtypes)))
         for at, (param, like) in enumerate(zip(self.params, likes)):
             if not param.is_tensor or like is None and param.is_optional:
                 continue
             if like is None:
                 raise TypeError(f"{self.subject(at)} must be an array, and is None")
             if param.rank not in (None, len(like[1])):
-                raise ValueError(f"{self.subject(at)} must have rank {param.rank}, and its shape is {list(like[1])}")
+                raise ValueError(
+                    f"{self.subject(at)} must have rank {param.rank}, "
+                    f"and its shape is {list(like[1])}"
+                )
             wanted = dict.fromkeys(param.dtypes[overload] for overload in overloads)
-            overloads = [it for it in overloads if param.dtypes[it] == like[0]]  # type: ignore[assignment]
+            overloads = [it for it in overloads if param.dtypes[it] == like[0]]
             if not overloads:
-                raise TypeError(f"{self.subject(at)} must hold {' or '.join(wanted)}, and holds {like[0]}")
+                raise TypeError(
+                    f"{self.subject(at)} must hold {' or '.join(wanted)}, and holds {like[0]}"
+                )
         for at, extents in self.returns.items():
             if likes[at] is None:
                 shape = tuple(axis if of is None else likes[of][1][axis] for of, axis in extents)
@@ -117,7 +127,9 @@ class Kernel:
 
     def function(self, config: tuple[int, ...] = ()) -> Any:
         names, scope = ", ".join(param.name for param in self.params), {"__name__": __name__}
-        source = FUNCTION.format(name=identifier(self.name), signature=self.signature(), names=names)
+        source = FUNCTION.format(
+            name=identifier(self.name), signature=self.signature(), names=names
+        )
         made: dict[str, Any] = {}
         exec(compile(source, f"<tile: {self.name}>", "exec"), globals() | scope, made)
         native = self.pinned(config)
@@ -133,7 +145,10 @@ class Kernel:
 
         def sweep(*args: Any, **named: Any) -> Sweep:
             table, rows = native.sweep(bind(*args, **named))
-            found = Sweep({"config": self.named(it), "seconds": took, "skipped": why} for it, took, why in rows)
+            found = Sweep(
+                {"config": self.named(it), "seconds": took, "skipped": why}
+                for it, took, why in rows
+            )
             found.table = table
             return found
 
@@ -149,19 +164,30 @@ class Kernel:
         def value(number: int, default: int, names: list[str] | None) -> Any:
             if names is None:
                 return number
-            return bool(number) if "True" in names else names[number if number < len(names) else default]
+            return (
+                bool(number)
+                if "True" in names
+                else names[number if number < len(names) else default]
+            )
 
-        return {name: value(number, *rest) for (name, *rest), number in zip(self.fields, config)}  # type: ignore[arg-type]
+        return {field[0]: value(it, *field[1:]) for field, it in zip(self.fields, config)}
 
     def numbered(self, start: Sequence[int], fields: dict[str, Any]) -> tuple[int, ...]:
-        config, known = list(start) or [field[1] for field in self.fields], [field[0] for field in self.fields]
+        config, known = (
+            list(start) or [field[1] for field in self.fields],
+            [field[0] for field in self.fields],
+        )
         for name, value in fields.items():
             if name not in known:
-                raise TypeError(f"kernel `{self.name}` has no field `{name}`: it has {', '.join(known)}")
+                raise TypeError(
+                    f"kernel `{self.name}` has no field `{name}`: it has {', '.join(known)}"
+                )
             names = self.fields[known.index(name)][2]
             if str(value) not in names if names else not isinstance(value, int) or value < 0:
                 allowed = " or ".join(names) if names else "a whole number"
-                raise ValueError(f"kernel `{self.name}`: `{name}` is {value!r}, and must be {allowed}")
+                raise ValueError(
+                    f"kernel `{self.name}`: `{name}` is {value!r}, and must be {allowed}"
+                )
             config[known.index(name)] = names.index(str(value)) if names else value
         return tuple(config)
 
@@ -175,17 +201,24 @@ class Kernel:
             return f": {kind}" + " | None" * param.is_optional
 
         results = ["_A" if has_like else "Any"] * len(self.returns)
-        result = "None" if not results else results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
+        result = (
+            "None"
+            if not results
+            else results[0]
+            if len(results) == 1
+            else f"tuple[{', '.join(results)}]"
+        )
         name, doc = identifier(self.name), self.doc.replace("\\", "\\\\").replace('"', '\\"')
-        head = f"class _{name}(_Kernel):\n    def __call__(self, {self.signature(annotate)}) -> {result}:"
+        call = f"def __call__(self, {self.signature(annotate)}) -> {result}:"
+        head = f"class _{name}(_Kernel):\n    {call}"
         return head + (f'\n        """{doc}"""' if doc else " ...") + f"\n\n{name}: _{name}\n"
 
 
 # torch.compile traces this function, and must not meet the native call.
 FUNCTION = """
-def make(_tile_call, _tile_kernel, _tile_config, _tile_modules):
+def make(_tile_call, _tile_kernel, _tile_config, _tile_loaded):
     def {name}({signature}):
-        if "torch" not in _tile_modules or not _tile_modules["torch"].compiler.is_dynamo_compiling():
+        if not ("torch" in _tile_loaded and _tile_loaded["torch"].compiler.is_dynamo_compiling()):
             _tile_result = _tile_call({names})
             if _tile_result is not NotImplemented:
                 return _tile_result
@@ -220,7 +253,9 @@ class _Kernel:
     def torch_op(self) -> Any: ...
 
 def save_tuning(path: str | PathLike[str]) -> None: ...
-def load_tuning(path: str | PathLike[str], on_miss: Literal["tune", "nearest", "fail"] = "tune") -> None: ...
+def load_tuning(
+    path: str | PathLike[str], on_miss: Literal["tune", "nearest", "fail"] = "tune"
+) -> None: ...
 def type_stubs() -> str: ...
 """
 
@@ -229,8 +264,15 @@ class Package:
     """A module of kernels."""
 
     def __init__(self, module: ModuleType, load: Callable[[str], Any], xla_handler: Any) -> None:
-        self.module, self.name, self.load, self.xla_handler = module, module.__name__, load, xla_handler
-        self.namespace = "tile_" + "".join(c if c.isascii() and c.isalnum() else "_" for c in self.name)
+        self.module, self.name, self.load, self.xla_handler = (
+            module,
+            module.__name__,
+            load,
+            xla_handler,
+        )
+        self.namespace = "tile_" + "".join(
+            c if c.isascii() and c.isalnum() else "_" for c in self.name
+        )
         self.jax_ops: dict[Kernel, Any] = {}
 
     @property
@@ -249,7 +291,9 @@ class Package:
         return self.jax_ops[kernel]
 
 
-def export(module: Any, natives: list[Any], load: Callable[[str], Any], xla_handler: Any) -> dict[str, Any]:
+def export(
+    module: Any, natives: list[Any], load: Callable[[str], Any], xla_handler: Any
+) -> dict[str, Any]:
     """What the module holds, by name."""
     package = Package(module, load, xla_handler)
     kernels = [Kernel(native, package) for native in natives]
@@ -258,4 +302,6 @@ def export(module: Any, natives: list[Any], load: Callable[[str], Any], xla_hand
         """The text of this module's `.pyi` file."""
         return "\n".join([STUBS, *(kernel.stub() for kernel in kernels)])
 
-    return {"type_stubs": type_stubs} | {identifier(kernel.name): kernel.function() for kernel in kernels}
+    return {"type_stubs": type_stubs} | {
+        identifier(kernel.name): kernel.function() for kernel in kernels
+    }

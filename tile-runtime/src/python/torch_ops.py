@@ -1,6 +1,6 @@
 """A kernel in PyTorch: its place in autograd, and its operations in `torch.library`.
 
-The public operation is composite. It comes down to three that run kernels, each with a fake implementation:
+The public operation is composite. It comes down to three, each with a fake implementation:
 
 | Operation | Does |
 |---|---|
@@ -23,7 +23,7 @@ from torch._guards import detect_fake_mode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-# It keeps each kernel's operations alive, and is shared, so that a module that is built again replaces its own.
+# It keeps the operations alive. It is shared, so that a rebuilt module replaces its own.
 LIBRARIES: dict[str, Any] = vars(sys).setdefault("_tile_torch_libraries", {})
 REGISTERING = threading.Lock()
 # In the place of a number of saved bytes: as many as it takes.
@@ -47,7 +47,7 @@ def is_under_func_grad() -> bool:
 
 
 def hiding_sizes(like: Tensor) -> contextlib.AbstractContextManager[None]:
-    """A tracer that does not look inside the public operation has no use for the number of saved bytes."""
+    """A tracer that does not look inside the public operation never meets the saved bytes."""
     mode = detect_fake_mode([like])
     if mode is None or mode.shape_env is None or get_proxy_mode() is not None:
         return contextlib.nullcontext()
@@ -74,7 +74,9 @@ class Operations:
         with REGISTERING:
             if earlier := LIBRARIES.pop(f"{namespace}::{name}", None):
                 earlier._destroy()
-            self.library = LIBRARIES[f"{namespace}::{name}"] = torch.library.Library(namespace, "FRAGMENT")
+            self.library = LIBRARIES[f"{namespace}::{name}"] = torch.library.Library(
+                namespace, "FRAGMENT"
+            )
             self.define()
         ops = getattr(torch.ops, namespace)
         self.public = getattr(ops, name)
@@ -82,13 +84,17 @@ class Operations:
             getattr(ops, f"_{name}_{part}").default for part in ("launch", "forward", "backward")
         )
 
-    def declare(self, positions: Sequence[int], writes: bool, is_optional: bool = False) -> list[str]:
+    def declare(
+        self, positions: Sequence[int], writes: bool, is_optional: bool = False
+    ) -> list[str]:
         def declared(at: int) -> str:
             param = self.kernel.params[at]
             kind = "Tensor" if param.is_tensor else param.scalar_type.replace("int", "SymInt")
             kind += f"(a{at}!)" * (param.is_mutable and writes)
             is_required = not param.is_optional or writes and at in self.kernel.returns
-            return f"{kind}{'?' * (not is_required or is_optional and param.is_tensor)} {param.name}"
+            return (
+                f"{kind}{'?' * (not is_required or is_optional and param.is_tensor)} {param.name}"
+            )
 
         return [declared(at) for at in positions]
 
@@ -104,11 +110,33 @@ class Operations:
             self.library.impl(op, function, "CompositeImplicitAutograd")
 
         forward = "int[] tile_wanted, SymInt tile_room"
-        backward = "str tile_dtypes, SymInt[] tile_shapes, Tensor tile_saved, Tensor?[] tile_seeds, int[] tile_wanted"
+        backward = "str tile_dtypes, SymInt[] tile_shapes, Tensor tile_saved, "
+        backward += "Tensor?[] tile_seeds, int[] tile_wanted"
         leaves: list[tuple[str, list[str], str, str, Any, Any]] = [
-            ("launch", self.declare(every, True), "int[] tile_fresh", "()", self.launch, lambda *args: None),
-            ("forward", self.declare(every, False), forward, "Tensor[]", self.forward, self.fake_forward),
-            ("backward", self.declare(every, False, True), backward, "Tensor[]", self.backward, self.fake_backward),
+            (
+                "launch",
+                self.declare(every, True),
+                "int[] tile_fresh",
+                "()",
+                self.launch,
+                lambda *args: None,
+            ),
+            (
+                "forward",
+                self.declare(every, False),
+                forward,
+                "Tensor[]",
+                self.forward,
+                self.fake_forward,
+            ),
+            (
+                "backward",
+                self.declare(every, False, True),
+                backward,
+                "Tensor[]",
+                self.backward,
+                self.fake_backward,
+            ),
         ]
         for part, params, more, result, real, fake in leaves:
             op = f"_{name}_{part}"
@@ -122,10 +150,20 @@ class Operations:
         kernel, args = self.kernel, list(given)
         for at, param in enumerate(kernel.params):
             if param.is_tensor and args[at] is not None and not isinstance(args[at], Tensor):
-                raise TypeError(f"{kernel.subject(at)} must be a tensor of PyTorch, which is recording this call")
+                raise TypeError(
+                    f"{kernel.subject(at)} must be a tensor of PyTorch, which records this call"
+                )
             if not param.is_tensor and isinstance(args[at], Tensor):
-                if args[at].requires_grad and torch.is_grad_enabled() or not torch.compiler.is_compiling() and has_tangent(args[at]):
-                    raise RuntimeError(f"{kernel.subject(at)} requires grad, and a scalar has no gradient: make that parameter a `Tensor`")
+                if (
+                    args[at].requires_grad
+                    and torch.is_grad_enabled()
+                    or not torch.compiler.is_compiling()
+                    and has_tangent(args[at])
+                ):
+                    raise RuntimeError(
+                        f"{kernel.subject(at)} requires grad, and a scalar has no gradient: "
+                        "make that parameter a `Tensor`"
+                    )
                 args[at] = args[at].item()
         if not torch.compiler.is_compiling():
             self.refuse_tangents(args)
@@ -145,8 +183,8 @@ class Operations:
         for at, arg in enumerate(args):
             if isinstance(arg, Tensor) and has_tangent(arg):
                 raise RuntimeError(
-                    f"{self.kernel.subject(at)} may have a tangent, and a kernel has no forward-mode "
-                    "derivative: use reverse mode, or a `torch.autograd.Function` that has `jvp`"
+                    f"{self.kernel.subject(at)} may have a tangent, and a kernel has no "
+                    "forward-mode derivative: use reverse mode, or a `Function` that has `jvp`"
                 )
 
     def run_new(self, *given: Any, tile_config: Sequence[int] = (), tile_build: int = 0) -> Any:
@@ -162,17 +200,25 @@ class Operations:
     def run(self, config: Sequence[int], args: list[Any]) -> list[Any]:
         """Gives the arguments, with what it has allocated."""
         kernel, traced = self.kernel, is_traced(args)
-        wanted = [at for at, arg in enumerate(args) if isinstance(arg, Tensor) and arg.requires_grad]
+        wanted = [
+            at for at, arg in enumerate(args) if isinstance(arg, Tensor) and arg.requires_grad
+        ]
         likes, device = kernel.likes(args), first_tensor(args).device
         outputs = [at for at in self.mutable if likes[at] is not None]
-        if not (wanted and torch.is_grad_enabled() and any("float" in likes[at][0] for at in outputs)):
+        if not (
+            wanted and torch.is_grad_enabled() and any("float" in likes[at][0] for at in outputs)
+        ):
             fresh = [at for at in kernel.returns if args[at] is None]
             args = [empty(likes[at], device) if at in fresh else arg for at, arg in enumerate(args)]
             with torch.no_grad():
                 (self.launch_op if traced else self.launch)(*args, fresh, list(config))
             return args
         room = AS_NEEDED
-        sizes = [size for param, like in zip(kernel.params, likes) for size in (like[1] if param.is_tensor and like else [like])]
+        sizes = [
+            size
+            for param, like in zip(kernel.params, likes)
+            for size in (like[1] if param.is_tensor and like else [like])
+        ]
         if traced and all(size is None or type(size) in (int, float, bool) for size in sizes):
             room = kernel.pinned(config).most_saved_bytes(likes, wanted)
         with hiding_sizes(first_tensor(args)) if traced else contextlib.nullcontext():
@@ -196,7 +242,9 @@ class Operations:
         for at, output in outputs.items():
             given[at] = output if at in fresh else output.copy_(given[at])
         room = None if room == AS_NEEDED else room
-        saved = self.kernel.pinned(config).forward(given, fresh, wanted, room, allocator(first_tensor(given)))
+        saved = self.kernel.pinned(config).forward(
+            given, fresh, wanted, room, allocator(first_tensor(given))
+        )
         return [*outputs.values(), saved]
 
     def fake_forward(self, *args: Any) -> list[Tensor]:
@@ -215,7 +263,10 @@ class Operations:
     def fake_backward(self, *args: Any) -> list[Tensor]:
         *given, dtypes, shapes, saved, _, wanted, _ = args
         given = self.unpacked(given, dtypes, shapes)
-        likes = (self.kernel.like(given[at]) if isinstance(given[at], Tensor) else given[at] for at in wanted)
+        likes = (
+            self.kernel.like(given[at]) if isinstance(given[at], Tensor) else given[at]
+            for at in wanted
+        )
         return [empty(like, saved.device) for like in likes]
 
     def backward(self, *args: Any) -> list[Tensor]:
@@ -235,17 +286,31 @@ def has_tangent(tensor: Tensor) -> bool:
     if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
         return False
     # `torch.func.jvp` hides an operation's tangents from it, and takes its derivative for 0.
-    is_hidden = torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutogradFunctionality)
+    is_hidden = torch._C._dispatch_tls_is_dispatch_key_excluded(
+        torch._C.DispatchKey.AutogradFunctionality
+    )
     return bool(is_hidden or forward_ad.unpack_dual(tensor).tangent is not None)
 
 
 class Record:
     """What the two passes of one call share, apart from tensors."""
 
-    def __init__(self, ops: Operations, config: Sequence[int], likes: list[Any], wanted: list[int], room: int) -> None:
-        self.ops, self.config, self.likes, self.wanted, self.room = ops, list(config), likes, wanted, room
+    def __init__(
+        self, ops: Operations, config: Sequence[int], likes: list[Any], wanted: list[int], room: int
+    ) -> None:
+        self.ops, self.config, self.likes, self.wanted, self.room = (
+            ops,
+            list(config),
+            likes,
+            wanted,
+            room,
+        )
         self.outputs = [at for at in ops.mutable if likes[at] is not None]
-        self.tensors = [at for at, param in enumerate(ops.kernel.params) if param.is_tensor and likes[at] is not None]
+        self.tensors = [
+            at
+            for at, param in enumerate(ops.kernel.params)
+            if param.is_tensor and likes[at] is not None
+        ]
         self.kept = [at for at in self.tensors if ops.kernel.params[at].is_kept]
 
 
@@ -254,7 +319,9 @@ class Pass(torch.autograd.Function):
     def vmap(cls, info: Any, axes: Sequence[int | None], *args: Any) -> tuple[Any, int]:
         """Runs once for each of a batch."""
         each = (
-            cls.apply(*(arg if axis is None else arg.select(axis, at) for arg, axis in zip(args, axes)))
+            cls.apply(
+                *(arg if axis is None else arg.select(axis, at) for arg, axis in zip(args, axes))
+            )
             for at in range(info.batch_size)
         )
         return tuple(torch.stack(results) for results in zip(*each)), 0
@@ -280,7 +347,9 @@ class Forward(Pass):
         given = [by_position.get(at) for at in record.ops.mutable]
         # With `create_graph`, a second derivative must meet a node that refuses it.
         link = [torch.empty(0, requires_grad=True)] if torch.is_grad_enabled() else []
-        gradients = dict(zip(record.wanted, Backward.apply(record, *given, *ctx.saved_tensors, *link)))
+        gradients = dict(
+            zip(record.wanted, Backward.apply(record, *given, *ctx.saved_tensors, *link))
+        )
         return None, *(gradients.get(at) for at in range(len(record.likes)))
 
 
@@ -288,11 +357,17 @@ class Backward(Pass):
     @staticmethod
     def forward(record: Record, *tensors: Any) -> tuple[Tensor, ...]:
         count = len(record.ops.mutable)
-        seeds, saved, kept = list(tensors[:count]), tensors[count], dict(zip(record.kept, tensors[count + 1 :]))
-        args = [kept.get(at) if at in record.tensors else like for at, like in enumerate(record.likes)]
-        others = [(at, *record.likes[at]) for at in record.tensors if at not in kept]
-        dtypes = " ".join(f"{at}:{dtype}:{len(shape)}" for at, dtype, shape in others)
-        shapes = [size for *_, shape in others for size in shape]
+        seeds, saved, kept = (
+            list(tensors[:count]),
+            tensors[count],
+            dict(zip(record.kept, tensors[count + 1 :])),
+        )
+        args = [
+            kept.get(at) if at in record.tensors else like for at, like in enumerate(record.likes)
+        ]
+        others = {at: record.likes[at] for at in record.tensors if at not in kept}
+        dtypes = " ".join(f"{at}:{dtype}:{len(shape)}" for at, (dtype, shape) in others.items())
+        shapes = [size for _, shape in others.values() for size in shape]
         run = record.ops.backward_op if is_traced(tensors) else record.ops.backward
         return tuple(run(*args, dtypes, shapes, saved, seeds, record.wanted, record.config))
 
@@ -303,6 +378,6 @@ class Backward(Pass):
     @staticmethod
     def backward(ctx: Any, *seeds: Tensor) -> None:
         raise RuntimeError(
-            f"kernel `{ctx.name}` has no second derivative: write its backward pass as a kernel, and call "
-            "that from a `torch.autograd.Function`"
+            f"kernel `{ctx.name}` has no second derivative: write its backward pass as a kernel, "
+            "and call that from a `torch.autograd.Function`"
         )

@@ -14,12 +14,15 @@ use crate::kernel::space::Space;
 use std::collections::BTreeSet;
 use tile_ir::Kernel;
 
+/// A configuration, the digest of its kernel, its rivals, and what it was timed on.
+type Winner = (Vec<usize>, Digest, Vec<Finalist>, Option<Setting>);
+
 #[derive(Default)]
 pub(super) struct Record {
     slot: Option<Slot>,
     setting: Option<Setting>,
     /// There are several where one does not suit every launch.
-    winners: Vec<(Vec<usize>, Digest, Vec<Finalist>, Option<Setting>)>,
+    winners: Vec<Winner>,
     pub(super) considered: BTreeSet<Vec<usize>>,
 }
 

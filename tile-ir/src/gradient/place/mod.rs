@@ -79,12 +79,15 @@ struct Site {
     to: Destination,
 }
 
-/// The kernels of a backward pass, and the lines whose gradients are added atomically.
+/// The line of a load whose gradient is added atomically, and the tensor that it goes to.
+type AtomicSite = (Loc, TensorId);
+
+/// The kernels of a backward pass, and the additions that stay atomic.
 pub(super) fn place(
     mut kernel: Kernel,
     targets: &[Target],
     memory: &mut Memory,
-) -> Result<(Vec<Step>, Vec<(Loc, TensorId)>)> {
+) -> Result<(Vec<Step>, Vec<AtomicSite>)> {
     // A kernel with a tape or a consumed seed must run once, and in its order.
     let written = accessed(&kernel, is_write);
     let is_pure = !kernel.insts.iter().any(|(_, inst)| match inst.op {

@@ -77,7 +77,7 @@ impl Reverse<'_> {
             }
             _ => true,
         };
-        if !self.varied[access.values[0]] && !(is_store && is_consumed) {
+        if !(self.varied[access.values[0]] || is_store && is_consumed) {
             return Ok(());
         }
         self.effects += usize::from(is_consumed);

@@ -149,8 +149,9 @@ fn solve(
     // Products of the matrices fill in what their paths reach.
     for via in 0..count {
         for i in (0..count).filter(|&i| slopes[i][via].is_some()).collect::<Vec<_>>() {
-            for j in 0..count {
-                slopes[i][j] = slopes[i][j].or(slopes[via][j].map(|_| zero));
+            let onward = slopes[via].clone();
+            for (slope, onward) in slopes[i].iter_mut().zip(onward) {
+                *slope = slope.or(onward.map(|_| zero));
             }
         }
     }
