@@ -109,12 +109,12 @@ fn dim(param: usize) -> DimId {
 }
 
 #[track_caller]
-fn extent(param: usize) -> Raw {
+pub(crate) fn extent(param: usize) -> Raw {
     trace::here();
     Raw::op(Op::Extent(dim(param)), &[])
 }
 
-fn nonzero(size: usize) -> usize {
+pub(crate) fn nonzero(size: usize) -> usize {
     if size == 0 {
         trace::fail("a tile cannot have an axis of size 0: use 1 or more");
     }
@@ -122,7 +122,7 @@ fn nonzero(size: usize) -> usize {
     size
 }
 
-fn program_start(param: usize, tile: usize, axis: usize) -> Raw {
+pub(crate) fn program_start(param: usize, tile: usize, axis: usize) -> Raw {
     let (id, wanted) =
         (Raw::op(Op::ProgramId(axis), &[]), GridAxis { dim: dim(param), tile: nonzero(tile) });
     trace::with(|trace| {

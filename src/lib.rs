@@ -27,6 +27,7 @@ mod comparison;
 mod debug;
 mod dim;
 mod dot;
+pub mod dynamic;
 mod elem;
 mod flow;
 mod gradient;

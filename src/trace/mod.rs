@@ -58,13 +58,17 @@ pub(crate) struct Trace {
 
 /// Runs a kernel's body, and gives what it recorded.
 pub fn trace(request: &Request, body: fn()) -> tile_ir::Result<Kernel> {
+    trace_closure(request, &body)
+}
+
+pub(crate) fn trace_closure(request: &Request, body: &dyn Fn()) -> tile_ir::Result<Kernel> {
     trace_knowing(request, body, Vec::new())
 }
 
 /// Starts again if a loop turns out to carry a `usize` that its first iteration took for an `i64`.
 fn trace_knowing(
     request: &Request,
-    body: fn(),
+    body: &dyn Fn(),
     carried_usizes: Vec<(Label, usize)>,
 ) -> tile_ir::Result<Kernel> {
     let known = carried_usizes.len();

@@ -19,10 +19,10 @@ pub(super) fn throw(error: Error) -> ! {
     panic::resume_unwind(Box::new(error))
 }
 
-pub(super) fn catch(body: fn()) -> Result<(), Error> {
+pub(super) fn catch(body: &dyn Fn()) -> Result<(), Error> {
     install_hook();
     let outer = IS_CATCHING.replace(true);
-    let outcome = panic::catch_unwind(body);
+    let outcome = panic::catch_unwind(panic::AssertUnwindSafe(body));
     IS_CATCHING.set(outer);
     let place = PANIC_PLACE.take();
     outcome.map_err(|payload| match payload.downcast::<Error>() {

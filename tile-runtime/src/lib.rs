@@ -41,6 +41,8 @@ mod tune;
 mod launch;
 
 mod gradient;
+
+pub mod dynamic;
 #[cfg(feature = "python")]
 pub mod python;
 

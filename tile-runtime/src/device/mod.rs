@@ -227,6 +227,21 @@ impl Device {
     }
 }
 
+/// Two are equal if they hold the same arrays.
+impl PartialEq for Device {
+    fn eq(&self, other: &Device) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Device {}
+
+impl std::hash::Hash for Device {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
 impl Deref for Device {
     type Target = Stream;
     fn deref(&self) -> &Stream {

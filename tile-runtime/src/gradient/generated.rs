@@ -4,7 +4,6 @@
 
 use super::derivative::Origin;
 use crate::kernel::definition::*;
-use crate::kernel::space::Space;
 use crate::knobs::Knobs;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -32,21 +31,7 @@ struct Source {
     default: Sizes,
 }
 
-fn leaked(text: &str) -> &'static str {
-    text.to_owned().leak()
-}
-
-fn knob(name: &'static str) -> Generic {
-    let class = match name {
-        "schedule" => Class::Schedule,
-        "splits" => Class::Splits,
-        _ => Class::Size,
-    };
-    Generic { name, class }
-}
-
 impl Launcher {
-    /// Its definition lasts as long as the process, as every other does.
     pub(super) fn new(
         origin: &Origin,
         step: &Step,
@@ -56,7 +41,7 @@ impl Launcher {
         let (signature, forward) = (&memory.signature, origin.instance.map(|it| it.definition));
         let tilings =
             step.tilings.iter().map(|it| Generic { name: leaked(&it.name), class: Class::Size });
-        let fields = Vec::from_iter(tilings.clone().chain(Knobs::NAMES.map(knob)));
+        let fields = Vec::from_iter(tilings.clone());
         let dims = signature
             .dims
             .iter()
@@ -82,9 +67,8 @@ impl Launcher {
             .filter(|it| it.1.varies && it.1.is_written)
             .map(|it| it.0.name);
 
-        let (mut lists, cache) = (candidates(step, &origin.knobs, is_tuned), Cache::new());
+        let (ignored, lists) = (Vec::from_iter(ignored), candidates(step, &origin.knobs, is_tuned));
         let default = Sizes::from_iter(lists.iter().map(|list| list[0]));
-        cache.space.get_or_init(|| Space::new(std::mem::take(&mut lists), &[]));
         let (step, constants) =
             (Arc::new(step.clone()), origin.constants.iter().map(|it| it.1).collect());
         let source = Source {
@@ -93,36 +77,21 @@ impl Launcher {
             constants,
             default: default.clone(),
         };
+        let name = format!("{}[{}]", origin.name, if is_tuned { &step.computes } else { "saving" });
         let definition = Definition {
-            name: leaked(&format!(
-                "{}[{}]",
-                origin.name,
-                if is_tuned { &step.computes } else { "saving" }
-            )),
             config_name: forward.map_or(|| "", |it| it.config_name),
-            generics: Vec::from_iter(generics).leak(),
-            ignored: Vec::from_iter(ignored).leak(),
-            params: params.leak(),
-            fields: fields.leak(),
-            listed: &[],
-            candidates: Vec::new,
+            ignored: ignored.leak(),
             names_schedule: !is_tuned && forward.is_some_and(|it| it.names_schedule),
-            derived: &[],
-            grid: "",
-            fast_math: false,
-            compare: true,
-            tolerance: None,
-            cache,
-            generated: Some(Box::new(source)),
+            ..Definition::generated(
+                &name,
+                generics.collect(),
+                params,
+                (fields, lists),
+                Box::new(source),
+            )
         };
-        let instance = Instance {
-            definition: Box::leak(Box::new(definition)),
-            types: type_id::<()>(),
-            type_names: origin.instance.map_or(Vec::new, |it| it.type_names),
-            evaluate: |_| unreachable!("its definition is generated"),
-            trace: |_| unreachable!("its definition is generated"),
-            rule: None,
-        };
+        let type_names = origin.instance.map_or(Vec::new as fn() -> _, |it| it.type_names);
+        let instance = Instance { type_names, ..Instance::generated(definition) };
         Launcher { step, instance, default, is_tuned }
     }
 }

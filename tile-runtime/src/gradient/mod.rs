@@ -10,7 +10,7 @@ mod derivative;
 mod generated;
 pub(crate) mod held;
 pub(crate) mod pass;
-mod pullback;
+pub(crate) mod pullback;
 mod rule;
 
 pub use compiled::CompiledGradient;

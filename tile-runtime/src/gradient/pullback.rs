@@ -147,7 +147,7 @@ impl Call<'_> {
         Ok(wanted)
     }
 
-    fn record(&self, stream: &Stream, wanted: &[Vec<usize>]) -> Result<Recorded> {
+    pub(crate) fn record(&self, stream: &Stream, wanted: &[Vec<usize>]) -> Result<Recorded> {
         let plan = |bound: &Bound| {
             let config = self.select(bound, stream, &mut Operands::default())?.0;
             let pass = Pass::new(bound, config, wanted)?;
@@ -206,7 +206,7 @@ pub struct Pullback<G> {
 }
 
 /// Each list is in the order of the arguments.
-struct Recorded {
+pub(crate) struct Recorded {
     pass: Pass,
     tensors: Vec<Option<Held>>,
     versions: Vec<u64>,
@@ -269,6 +269,28 @@ impl<'a, G> Seeded<'a, G> {
 
 impl Recorded {
     fn gradients(&self, stream: &Stream, given: &[(Identity, Arg)]) -> Result<Vec<Held>> {
+        let mut seeds = Vec::new();
+        for (output, seed) in given {
+            let at = self.outputs.iter().position(|it| it.as_ref().is_some_and(|it| it.is(output)));
+            let Some(seed) = at.zip(Held::of(seed)) else {
+                fail!(Argument, "the tensor with {} is none of its outputs of floats", output.1);
+            };
+            seeds.push(seed);
+        }
+        let like = self.pass.wanted.iter().filter_map(|same| self.pass.like(same[0]));
+        let gradients = like
+            .map(|it| Held::new(stream, it.elem, it.layout.shape()))
+            .collect::<Result<Vec<_>>>()?;
+        self.backward(stream, &seeds, &gradients).map(|()| gradients)
+    }
+
+    /// Each seed comes with the position of its output.
+    pub(crate) fn backward(
+        &self,
+        stream: &Stream,
+        seeds: &[(usize, Held)],
+        gradients: &[Held],
+    ) -> Result<()> {
         let Recorded { pass, tensors, saved, .. } = self;
         if let Some(at) =
             versions(tensors).iter().zip(&self.versions).position(|(now, then)| now != then)
@@ -285,21 +307,8 @@ impl Recorded {
                 stream.id()
             );
         }
-        let mut seeds = Vec::new();
-        for (output, seed) in given {
-            let at = self.outputs.iter().position(|it| it.as_ref().is_some_and(|it| it.is(output)));
-            let Some(seed) = at.zip(Held::of(seed)) else {
-                fail!(Argument, "the tensor with {} is none of its outputs of floats", output.1);
-            };
-            seeds.push(seed);
-        }
-        let like = pass.wanted.iter().filter_map(|same| pass.like(same[0]));
-        let gradients = like
-            .map(|it| Held::new(stream, it.elem, it.layout.shape()))
-            .collect::<Result<Vec<_>>>()?;
-        pass.backward(stream, (tensors, saved), &seeds, &gradients, &mut |bytes| {
+        pass.backward(stream, (tensors, saved), seeds, gradients, &mut |bytes| {
             Held::new(stream, ElemType::U8, &[bytes])
-        })?;
-        Ok(gradients)
+        })
     }
 }

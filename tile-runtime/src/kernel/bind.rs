@@ -58,7 +58,15 @@ impl<'a> Bound<'a> {
                 _ => continue,
             };
             check_tensor(&name, buffer, layout, device)?;
-            if param.axes.is_none() && !layout.is_dense() {
+            // rustc checks the rank of all but a dynamic array.
+            if let Some(rank) = param.axes.map(<[_]>::len).filter(|&it| it != layout.shape().len())
+            {
+                fail!(
+                    Argument,
+                    "`{name}` must have rank {rank}, and its shape is {:?}",
+                    layout.shape()
+                );
+            } else if param.axes.is_none() && !layout.is_dense() {
                 fail!(
                     Argument,
                     "`{name}` is a slice, so it must be contiguous, but it has {layout}: make the \

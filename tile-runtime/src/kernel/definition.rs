@@ -44,7 +44,7 @@ pub struct Definition {
     pub tolerance: Option<f64>,
     /// Its variants and the tuner's winners.
     pub cache: Cache,
-    /// What stands for the functions of its instance, if Tile has derived it from another kernel.
+    /// What stands for the functions of its instance, if it was made at run time.
     pub generated: Option<Box<dyn Generated>>,
 }
 
@@ -56,7 +56,47 @@ pub trait Generated: Send + Sync {
     fn trace(&self, request: &Request) -> tile_ir::Result<Kernel>;
 }
 
+/// A name for a definition that is made at run time.
+pub(crate) fn leaked(text: &str) -> &'static str {
+    text.to_owned().leak()
+}
+
 impl Definition {
+    /// One that has no function. Its fields are the `tuned` ones and then the knobs, with a list of candidates for each.
+    pub(crate) fn generated(
+        name: &str,
+        generics: Vec<Generic>,
+        params: Vec<Param>,
+        (tuned, lists): (Vec<Generic>, Vec<Vec<usize>>),
+        source: Box<dyn Generated>,
+    ) -> Definition {
+        let knob = |name| match name {
+            "schedule" => Generic { name, class: Class::Schedule },
+            "splits" => Generic { name, class: Class::Splits },
+            _ => Generic { name, class: Class::Size },
+        };
+        let cache = Cache::new();
+        cache.space.get_or_init(|| super::space::Space::new(lists, &[]));
+        Definition {
+            name: leaked(name),
+            config_name: || "",
+            generics: generics.leak(),
+            params: params.leak(),
+            fields: [tuned, crate::knobs::Knobs::NAMES.map(knob).into()].concat().leak(),
+            listed: &[],
+            candidates: Vec::new,
+            names_schedule: false,
+            derived: &[],
+            grid: "",
+            fast_math: false,
+            compare: true,
+            ignored: &[],
+            tolerance: None,
+            cache,
+            generated: Some(source),
+        }
+    }
+
     /// The path of the module or function that it is in, from the crate's name on.
     pub(crate) fn module(&self) -> &'static str {
         let config = (self.config_name)();
@@ -123,6 +163,18 @@ pub struct Instance {
 }
 
 impl Instance {
+    /// Its definition lasts as long as the process, as every other does.
+    pub(crate) fn generated(definition: Definition) -> Instance {
+        Instance {
+            definition: Box::leak(Box::new(definition)),
+            types: type_id::<()>(),
+            type_names: Vec::new,
+            evaluate: |_| unreachable!("its definition is generated"),
+            trace: |_| unreachable!("its definition is generated"),
+            rule: None,
+        }
+    }
+
     #[inline]
     pub(crate) fn evaluate(&self, scope: &Scope) -> Evaluated {
         match &self.definition.generated {

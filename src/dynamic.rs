@@ -1,0 +1,281 @@
+//! Kernels that a program puts together while it runs, as a library of fused array expressions does.
+//!
+//! Element types, ranks, sizes and the number of parameters are values here, so a mistake in them is an error of
+//! the launch and not of rustc. No element is [absent](crate::Span): past the end of an axis a load gives zero,
+//! and a reduction needs a mask.
+//!
+//! ```
+//! use tile::dynamic::{self, Argument, BinaryOp, Dim, ElemType::F32, Param, Signature, Tile};
+//!
+//! // The sum of any number of vectors.
+//! let count = 3;
+//! let mut params = vec![Param::Input(F32, vec![0]); count];
+//! params.push(Param::Output(F32, vec![0]));
+//! let kernel = dynamic::kernel("sum", Signature { dims: 1, params, warps: 4, stages: 1 }, move || {
+//!     let at = [Dim(0).program_start(256, 0).binary(BinaryOp::Add, Tile::arange(256))];
+//!     let terms = (0..count).map(|param| Tile::load(param, &at));
+//!     terms.reduce(|a, b| a.binary(BinaryOp::Add, b)).unwrap().store(count, &at);
+//! })?;
+//!
+//! let dev = tile::Device::best()?;
+//! let x = dynamic::Array::from(dev.upload(&[1.0f32, 2.0], [2])?);
+//! let sum = dynamic::Array::scratch(&dev, F32, &[2])?;
+//! kernel.call(&[&x, &x, &x, &sum].map(|it| Argument::Tensor(it.clone())), &[2])?.launch(&dev)?;
+//! assert_eq!(sum.typed::<f32>()?.view::<1>()?.to_vec()?, [3.0, 6.0]);
+//! # Ok::<(), tile::Error>(())
+//! ```
+
+use crate::elem::Elem;
+use crate::flow::steps::Steps;
+use crate::flow::value::{Parts, Value};
+use crate::tile::Scalar;
+use crate::trace::{self, Raw};
+use std::marker::PhantomData;
+use tile_ir::{AtomicOp, Op, Ordering, Precision, TensorId};
+
+pub use tile_ir::{BinaryOp, CompareOp, Constant, ElemType, MathOp, UnaryOp};
+pub use tile_runtime::dynamic::*;
+
+/// A kernel whose body is traced when a launch first needs it.
+pub fn kernel(
+    name: &str,
+    signature: Signature,
+    body: impl Fn() + Send + Sync + 'static,
+) -> crate::Result<Kernel> {
+    Kernel::traced_by(
+        name,
+        signature,
+        Box::new(move |request| trace::trace_closure(request, &body)),
+    )
+}
+
+/// The value that stands for an element type.
+pub fn type_of<T: Elem>() -> ElemType {
+    T::TYPE
+}
+
+/// One of a kernel's extents, by its number.
+#[derive(Clone, Copy, Debug)]
+pub struct Dim(pub usize);
+
+impl Dim {
+    fn checked(self) -> usize {
+        if self.0 >= trace::with(|trace| trace.request.generics.len()) {
+            trace::fail(format!("the kernel has no extent {}", self.0));
+        }
+        self.0
+    }
+
+    /// The extent.
+    #[track_caller]
+    pub fn len(self) -> Tile {
+        Tile::new(crate::dim::extent(self.checked()))
+    }
+
+    /// Runs one program for each `tile` positions along an axis of the grid, and gives this program's first.
+    #[track_caller]
+    pub fn program_start(self, tile: usize, axis: usize) -> Tile {
+        trace::here();
+        Tile::new(crate::dim::program_start(self.checked(), tile, axis))
+    }
+
+    /// A run-time loop over the first of each `tile` positions, for a `for` in a [`func`](crate::func).
+    #[track_caller]
+    pub fn starts(self, tile: usize) -> Steps<Tile> {
+        Steps::new(Raw::index(0), self.len().0, crate::dim::nonzero(tile), Tile::new)
+    }
+}
+
+/// A [`Tile`](crate::Tile) of any type and shape. Operands broadcast as they do there.
+#[derive(Clone, Copy)]
+pub struct Tile(Raw, PhantomData<*const ()>);
+
+impl Value for Tile {
+    fn visit(&mut self, parts: &mut Parts<'_>) {
+        (parts.device)(&mut self.0);
+    }
+}
+
+impl<T, S> From<crate::Tile<T, S>> for Tile {
+    fn from(tile: crate::Tile<T, S>) -> Tile {
+        Tile::new(tile.0)
+    }
+}
+
+fn raws(tiles: &[Tile]) -> Vec<Raw> {
+    tiles.iter().map(|tile| tile.0).collect()
+}
+
+fn argument(param: usize) -> Option<tile_ir::Argument> {
+    trace::with(|trace| trace.request.arguments.get(param).copied())
+}
+
+/// The tensor, and the operands of an access to it.
+fn access(
+    param: usize,
+    indices: &[Tile],
+    mask: Raw,
+    value: impl FnOnce(ElemType) -> Raw,
+) -> (TensorId, Vec<Raw>) {
+    let Some(tile_ir::Argument::Tensor(id)) = argument(param) else {
+        trace::fail(format!("parameter {param} is not a tensor"));
+    };
+    let value = value(trace::with(|trace| trace.request.signature.tensors[id].elem));
+    (id, Raw::align(&[raws(indices), vec![mask, value]].concat()))
+}
+
+impl Tile {
+    fn new(raw: Raw) -> Tile {
+        Tile(raw, PhantomData)
+    }
+
+    #[track_caller]
+    fn op(op: Op, args: &[Tile]) -> Tile {
+        trace::here();
+        Tile::new(Raw::elementwise(op, &raws(args)))
+    }
+
+    /// A scalar.
+    #[track_caller]
+    pub fn constant(value: Constant) -> Tile {
+        Tile::op(Op::Const(value), &[])
+    }
+
+    /// `0..len`, as `i64`.
+    #[track_caller]
+    pub fn arange(len: usize) -> Tile {
+        Tile::op(Op::Arange(len), &[])
+    }
+
+    /// The scalar at this position among the kernel's parameters.
+    #[track_caller]
+    pub fn param(param: usize) -> Tile {
+        let Some(tile_ir::Argument::Scalar(id)) = argument(param) else {
+            trace::fail(format!("parameter {param} is not a scalar"));
+        };
+        Tile::op(Op::Param(id), &[])
+    }
+
+    /// The elements of the tensor at this position among them. It takes an `i64` index for each axis, and
+    /// those broadcast against each other.
+    #[track_caller]
+    pub fn load(param: usize, indices: &[Tile]) -> Tile {
+        trace::here();
+        let (tensor, operands) =
+            access(param, indices, Raw::int(ElemType::Bool, 1), |elem| Raw::int(elem, 0));
+        Tile::new(Raw::op(Op::Load(tensor), &operands))
+    }
+
+    /// Writes it to such elements.
+    #[track_caller]
+    pub fn store(self, param: usize, indices: &[Tile]) {
+        trace::here();
+        let (tensor, operands) = access(param, indices, Raw::int(ElemType::Bool, 1), |_| self.0);
+        Raw::effect(Op::Store(tensor), &operands);
+    }
+
+    /// Adds it to them where a mask holds, atomically and with relaxed ordering.
+    #[track_caller]
+    pub fn atomic_add(self, param: usize, indices: &[Tile], mask: Tile) {
+        trace::here();
+        let (tensor, operands) = access(param, indices, mask.0, |_| self.0);
+        Raw::effect(
+            Op::Atomic { tensor, op: AtomicOp::Add, ordering: Ordering::Relaxed },
+            &operands,
+        );
+    }
+
+    /// The type of its elements.
+    pub fn elem(self) -> ElemType {
+        self.0.elem()
+    }
+
+    /// Its size along each axis.
+    pub fn shape(self) -> Vec<usize> {
+        self.0.shape()
+    }
+
+    /// The same scalar with its type, for code that is written on those.
+    #[track_caller]
+    pub fn scalar<T: Elem>(self) -> Scalar<T> {
+        trace::here();
+        if self.elem() != T::TYPE || !self.shape().is_empty() {
+            trace::fail(format!("expected a scalar of {}, and found {}", T::TYPE, self.0.ty()));
+        }
+        Scalar::new(self.0)
+    }
+
+    /// An exact operation on each element.
+    #[track_caller]
+    pub fn unary(self, op: UnaryOp) -> Tile {
+        Tile::op(Op::Unary(op), &[self])
+    }
+
+    /// An exact operation on each pair.
+    #[track_caller]
+    pub fn binary(self, op: BinaryOp, other: Tile) -> Tile {
+        trace::here();
+        Tile::new(self.0.binary(op, other.0))
+    }
+
+    /// A mask.
+    #[track_caller]
+    pub fn compare(self, op: CompareOp, other: Tile) -> Tile {
+        Tile::op(Op::Compare(op), &[self, other])
+    }
+
+    /// The accurate form of a function of floats.
+    #[track_caller]
+    pub fn math(op: MathOp, operands: &[Tile]) -> Tile {
+        Tile::op(Op::Math { op, fast: false }, operands)
+    }
+
+    /// `a` where this mask holds, and `b` elsewhere.
+    #[track_caller]
+    pub fn select(self, a: Tile, b: Tile) -> Tile {
+        Tile::op(Op::Select, &[self, a, b])
+    }
+
+    /// As `as` converts.
+    pub fn cast(self, to: ElemType) -> Tile {
+        Tile::new(self.0.cast(to))
+    }
+
+    /// The same bits, as a type of the same size.
+    pub fn bitcast(self, to: ElemType) -> Tile {
+        Tile::new(self.0.bitcast(to))
+    }
+
+    /// The same elements in row-major order.
+    pub fn reshape(self, shape: &[usize]) -> Tile {
+        Tile::new(self.0.reshape(shape))
+    }
+
+    /// Repeats of it.
+    pub fn broadcast(self, shape: &[usize]) -> Tile {
+        Tile::new(self.0.broadcast(shape))
+    }
+
+    /// Folds an axis in any order. Its size becomes 1.
+    #[track_caller]
+    pub fn reduce(self, op: BinaryOp, axis: usize) -> Tile {
+        trace::here();
+        Tile::new(self.0.reduce(op, axis))
+    }
+
+    /// As [`Tile::add_dot`](crate::Tile::add_dot).
+    #[track_caller]
+    pub fn add_dot(self, a: Tile, b: Tile) -> Tile {
+        Tile::op(Op::Dot(Precision::Exact), &[a, b, self])
+    }
+
+    /// Runs a function of scalars on each element of some tiles.
+    #[track_caller]
+    pub fn map(operands: &[Tile], function: &dyn Fn(&[Tile]) -> Tile) -> Tile {
+        trace::here();
+        let mut body = |scalars: &[Raw]| {
+            vec![function(&Vec::from_iter(scalars.iter().map(|&it| Tile::new(it)))).0]
+        };
+        Tile::new(trace::with_closure(Op::Map, &Raw::align(&raws(operands)), 1, &mut body)[0])
+    }
+}
