@@ -20,15 +20,16 @@ def main() -> None:
     parser.add_argument("--profile", default="release", help="cargo's profile; `release` strips")
     profile = f"--profile={parser.parse_args().profile}"
     # Two builds, since a program that shared the feature `python` would need libpython.
-    (benchmark,) = build(profile, "--package=tile-bench")
+    programs = build(profile, "--package=tile-bench")
     os.environ["PYO3_BUILD_EXTENSION_MODULE"] = "1"
     build(profile, "--package=tile-field", "--features=python")
-    library = benchmark.path.with_name("libtile_field.so")
+    library = programs[0].path.with_name("libtile_field.so")
 
     ARCHIVE.parent.mkdir(exist_ok=True)
     unfinished = ARCHIVE.with_suffix(".part")
     with tarfile.open(unfinished, "w:xz", preset=2, dereference=True) as archive:
-        archive.add(benchmark.path, "target/release/tile-bench")
+        for program in programs:
+            archive.add(program.path, f"target/release/{program.name}")
         archive.add(library, f"{FIELD}/{library.name}")
         for races in sorted((ROOT / FIELD).glob("*_races.py")):
             link = tarfile.TarInfo(f"{FIELD}/{races.name.removesuffix('_races.py')}.abi3.so")

@@ -19,6 +19,11 @@ pub struct Plot<'a> {
 }
 
 impl Plot<'_> {
+    /// A line's points, from their two coordinates.
+    pub fn points(x: &[f32], y: &[f32]) -> Vec<(f64, f64)> {
+        x.iter().zip(y).map(|(&x, &y)| (x.into(), y.into())).collect()
+    }
+
     /// Writes charts one above another.
     pub fn save(plots: &[Plot], path: &Path) -> Result<()> {
         let mut svg = String::new();

@@ -1,239 +1,137 @@
-//! The transformer's two passes: RMS norms, rotary positions, causal attention and GELU.
+//! The transformer: RMS norms, rotary positions, causal attention and GELU. Nothing in it or in its gradient
+//! uses atomics, so a run can be repeated.
 
-#[path = "../../../examples/attention_backward/kernels.rs"]
-mod attention;
+use tile::prelude::{Device, Dim, One, Tensor, dot, full, shape, zeros};
+use tile_array::{Array, Keep, call, concat, tree};
 
-use crate::kernels::*;
-use crate::parameters::{DEPTH, Layout, Normed, Slot};
-use tile::Result;
-use tile::prelude::*;
-use tile_kernels::Sum;
-use tile_kernels::array::{fill, reduce_axis};
-use tile_kernels::model::epilogue::{Epilogue, Identity, Residual};
-use tile_kernels::model::{cross_entropy, gelu_tanh, matmul_with, rms_norm, rotary};
-
+/// The depth of a head.
+pub const DEPTH: usize = 16;
 const EPSILON: f32 = 1e-5;
-const ROTARY_BASE: f32 = 1000.0;
-const SCALE: f32 = 1.0 / DEPTH.isqrt() as f32;
+const ROTARY_BASE: f64 = 1000.0;
 
-type Matrix = Array<f32, 2>;
+type Floats = Array<f32>;
 
-/// What a layer's backward pass needs of its forward pass. Its gradients have the same shapes.
-struct Activations {
-    input: Matrix,
-    normal_input: Matrix,
+/// A linear layer that follows an RMS norm.
+#[derive(Clone)]
+pub struct Normed {
+    pub gain: Floats,
+    pub weight: Floats,
+}
+tree!(Normed { gain, weight });
+
+#[derive(Clone)]
+pub struct Layer {
     /// For each head its query, key and value.
-    qkv: Matrix,
-    /// What attention saves for its backward pass.
-    softmax: Array<f32, 3>,
-    attended: Matrix,
-    mixed: Matrix,
-    normal_mixed: Matrix,
-    hidden: Matrix,
-    active: Matrix,
+    pub qkv: Normed,
+    pub mix: Floats,
+    pub up: Normed,
+    pub down: Floats,
+}
+tree!(Layer { qkv, mix, up, down });
+
+#[derive(Clone)]
+pub struct Model {
+    pub table: Floats,
+    pub layers: Vec<Layer>,
+    pub head: Normed,
+}
+tree!(Model { table, layers, head });
+
+#[tile::jit(fast_math, BM = 32, BN = 32)]
+fn attention<B: Dim, S: Dim, H: Dim, const BM: usize, const BN: usize>(
+    q: &Tensor<f32, shape![B, S, H, DEPTH]>,
+    k: &Tensor<f32, shape![B, S, H, DEPTH]>,
+    v: &Tensor<f32, shape![B, S, H, DEPTH]>,
+    out: &mut Tensor<f32, shape![B, S, H, DEPTH]>,
+) {
+    let (m, h, b) = (S::program_tile::<BM>(0), H::program(1), B::program(2));
+    let query = q.load((b, m, h, ..)) / (DEPTH as f32).sqrt();
+    let (mut top, mut total) =
+        (full::<f32, (BM, One)>(f32::NEG_INFINITY), zeros::<f32, (BM, One)>());
+    let mut sum = zeros::<f32, shape![BM, DEPTH]>();
+    for n in S::tiles::<BN>().until(m.end()) {
+        let is_seen = n.index().row() <= m.index().col();
+        let scores = is_seen.select(dot(query, k.load((b, n, h, ..)).t()), f32::NEG_INFINITY);
+        let new_top = top.max(scores.amax::<1>());
+        let (weights, fade) = ((scores - new_top).exp(), (top - new_top).exp());
+        total = total * fade + weights.sum::<1>();
+        sum = sum * fade + dot(weights, v.load((b, n, h, ..)));
+        top = new_top;
+    }
+    out.store((b, m, h, ..), sum / total);
 }
 
-impl Activations {
-    fn new(dev: &Device, [context, batch]: [usize; 2], width: usize) -> Result<Activations> {
-        let rows = |times: usize| dev.zeros([context * batch, times * width]);
-        Ok(Activations {
-            input: rows(1)?,
-            normal_input: rows(1)?,
-            qkv: rows(3)?,
-            softmax: dev.zeros([3, batch * width / DEPTH, context])?,
-            attended: rows(1)?,
-            mixed: rows(1)?,
-            normal_mixed: rows(1)?,
-            hidden: rows(4)?,
-            active: rows(4)?,
-        })
+/// Turns each pair `i, i + DEPTH / 2` of `[sequences, positions, heads, DEPTH]` by its position's angle.
+fn rotary(x: &Floats, dev: &Device, positions: usize) -> Floats {
+    let half = DEPTH as isize / 2;
+    let rates = (Floats::arange(dev, DEPTH / 2) * (-ROTARY_BASE.ln() / half as f64)).exp();
+    let angles = Floats::arange(dev, positions).reshape(&[positions, 1, 1]) * rates;
+    let (a, b, sin, cos) = (x.slice(3, ..half), x.slice(3, half..), angles.sin(), angles.cos());
+    concat(&[&a * &cos - &b * &sin, a * sin + b * cos], 3)
+}
+
+impl Normed {
+    fn apply(&self, x: &Floats) -> Floats {
+        (x * (x.square().mean_axis(Keep(-1)) + EPSILON).rsqrt() * &self.gain).matmul(&self.weight)
     }
 }
 
-/// The arrays for a batch of one shape.
-pub struct Network<'a> {
-    dev: &'a Device,
-    layout: &'a Layout,
-    /// Positions by sequences.
-    pub inputs: Array<i32, 2>,
-    pub labels: Array<i32, 2>,
-    /// The positions, and their negatives, which turn a gradient back.
-    turns: [Array<i32, 1>; 2],
-    /// One for each layer, and one whose input is that of the head.
-    saved: Vec<Activations>,
-    pub logits: Matrix,
-    pub losses: Array<f32, 1>,
-    scratch: Activations,
-}
-
-impl<'a> Network<'a> {
-    pub fn new(dev: &'a Device, layout: &'a Layout, shape: [usize; 2]) -> Result<Network<'a>> {
-        let (rows, activations) =
-            (shape[0] * shape[1], || Activations::new(dev, shape, layout.width));
-        let turn =
-            |by| dev.upload(&Vec::from_iter((0..shape[0] as i32).map(|at| at * by)), [shape[0]]);
-        Ok(Network {
-            dev,
-            layout,
-            inputs: dev.zeros(shape)?,
-            labels: dev.zeros(shape)?,
-            turns: [turn(1)?, turn(-1)?],
-            saved: (0..=layout.layers.len()).map(|_| activations()).collect::<Result<_>>()?,
-            logits: dev.zeros([rows, layout.table.shape[0]])?,
-            losses: dev.zeros([rows])?,
-            scratch: activations()?,
-        })
-    }
-
-    /// From the inputs and the labels to the logits and the losses.
-    pub fn forward(&mut self, weights: &Array<f32, 1>) -> Result<()> {
-        let (dev, layout, rows) = (self.dev, self.layout, self.losses.len());
-        let context = self.turns[0].len();
-        let normed = |layer: &Normed, x: &Matrix, normal: &mut Matrix, out: &mut Matrix| {
-            let gain = layer.gain.of(weights)?.index_axis(0, 0);
-            rms_norm(x, &gain, normal, EPSILON).launch(dev)?;
-            product::<Identity>(dev, normal.view(), layer.weight.of(weights)?, None, out.view_mut())
+impl Model {
+    /// `width` is a multiple of [`DEPTH`].
+    pub fn new(dev: &Device, alphabet: usize, width: usize, layers: usize, seed: u64) -> Model {
+        let mut streams = 1..;
+        let mut draw = |shape: [usize; 2], inputs: usize| {
+            let seed = seed ^ streams.next().unwrap_or(0u64) << 32;
+            Floats::normal(dev, seed, &shape) * (0.5 / (inputs as f64).sqrt())
         };
-        let add = |slot: &Slot, x: &Matrix, residual: &Matrix, out: &mut Matrix| {
-            product::<Residual>(dev, x.view(), slot.of(weights)?, Some(residual), out.view_mut())
-        };
-        let (tokens, table) = (self.inputs.reshape([rows])?, layout.table.of(weights)?);
-        embed(&tokens, &table, &mut self.saved[0].input).launch(dev)?;
-        for (at, layer) in layout.layers.iter().enumerate() {
-            let [this, next, ..] = &mut self.saved[at..] else { unreachable!() };
-            normed(&layer.qkv, &this.input, &mut this.normal_input, &mut this.qkv)?;
-            turn(dev, &mut this.qkv, &self.turns[0])?;
-            let [q, k, v] = heads(&this.qkv, context)?;
-            let [mut out] = heads_mut(&mut this.attended, context)?;
-            attention::forward(&q, &k, &v, &mut out, &mut this.softmax, SCALE).launch(dev)?;
-            add(&layer.mix, &this.attended, &this.input, &mut this.mixed)?;
-            normed(&layer.up, &this.mixed, &mut this.normal_mixed, &mut this.hidden)?;
-            let flat = [this.hidden.len()];
-            gelu_tanh(&this.hidden.reshape(flat)?, &mut this.active.reshape_mut(flat)?)
-                .launch(dev)?;
-            add(&layer.down, &this.active, &this.mixed, &mut next.input)?;
+        let normed = |weight| Normed { gain: Floats::ones(dev, &[width]), weight };
+        let table = draw([alphabet, width], 1);
+        let layers = Vec::from_iter((0..layers).map(|_| Layer {
+            qkv: normed(draw([width, 3 * width], width)),
+            mix: draw([width, width], width),
+            up: normed(draw([width, 4 * width], width)),
+            down: draw([4 * width, width], 4 * width),
+        }));
+        Model { table, layers, head: normed(draw([width, alphabet], width)) }
+    }
+
+    /// The logits of the token that follows each of `[sequences, positions]`.
+    pub fn logits(&self, tokens: &Array<i32>) -> Floats {
+        let mut x = tokens.one_hot::<f32>(self.table.shape()[0]).matmul(&self.table);
+        let (&[batch, positions, width], Ok(dev)) = (x.shape(), tokens.device()) else { return x };
+        for layer in &self.layers {
+            let qkv = layer.qkv.apply(&x).reshape(&[batch, positions, width / DEPTH, 3, DEPTH]);
+            let [q, k, v] = [0, 1, 2].map(|part| qkv.index_axis(3, part));
+            let heads = (rotary(&q, dev, positions), rotary(&k, dev, positions), v);
+            let attended = call(&heads, &q, |(q, k, v), out| attention(q, k, v, out));
+            x = attended.reshape(x.shape()).matmul(&layer.mix) + x;
+            x = layer.up.apply(&x).gelu().matmul(&layer.down) + x;
         }
-        let last = &mut self.saved[layout.layers.len()];
-        normed(&layout.head, &last.input, &mut last.normal_input, &mut self.logits)?;
-        cross_entropy(&self.logits, &self.labels.reshape([rows])?, &mut self.losses).launch(dev)
+        self.head.apply(&x)
     }
 
-    /// After `forward`, writes the gradient of the mean loss. It overwrites the logits.
-    pub fn backward(
-        &mut self,
-        weights: &Array<f32, 1>,
-        gradients: &mut Array<f32, 1>,
-    ) -> Result<()> {
-        let (dev, layout, rows) = (self.dev, self.layout, self.losses.len());
-        let context = self.turns[0].len();
-        let mut back = Backward { dev, weights, gradients };
-        let d = &mut self.scratch;
-        let (dx, dy) = (&mut d.input, &mut d.normal_input);
-        let delta = &mut d.softmax.index_axis_mut::<2>(0, 0);
-        let (d_qkv, d_attended, d_hidden) = (&mut d.qkv, &mut d.attended, &mut d.hidden);
-        let last = &self.saved[layout.layers.len()];
+    /// The mean cross entropy of each token of some passages, given those before it.
+    pub fn loss(&self, passages: &Array<i32>) -> Floats {
+        let labels = passages.slice(1, 1..).one_hot::<bool>(self.table.shape()[0]);
+        -labels
+            .select::<f32>(self.logits(&passages.slice(1, ..-1)).log_softmax(-1), 0)
+            .sum_axis(-1)
+            .mean()
+    }
 
-        let labels = self.labels.reshape([rows])?;
-        cross_entropy_backward(&mut self.logits, &labels).launch(dev)?;
-        fill(dev, 0.0, dx)?;
-        back.normed(&layout.head, [&last.input, &last.normal_input], &self.logits, dy, dx)?;
-        for (layer, this) in layout.layers.iter().zip(&self.saved).rev() {
-            back.linear::<GeluBackward>(
-                &layer.down,
-                &this.active,
-                dx,
-                Some(&this.hidden),
-                d_hidden,
-            )?;
-            back.normed(&layer.up, [&this.mixed, &this.normal_mixed], d_hidden, dy, dx)?;
-            back.linear::<Identity>(&layer.mix, &this.attended, dx, None, d_attended)?;
-            let ([q, k, v], [out]) = (heads(&this.qkv, context)?, heads(&this.attended, context)?);
-            let ([d_out], saved) = (heads(d_attended, context)?, &this.softmax);
-            let [mut dq, mut dk, mut dv] = heads_mut(d_qkv, context)?;
-            attention::query_gradient(&q, &k, &v, &out, &d_out, saved, delta, &mut dq, SCALE)
-                .launch(dev)?;
-            attention::key_gradients(&q, &k, &v, &d_out, saved, delta, &mut dk, &mut dv, SCALE)
-                .launch(dev)?;
-            attention::redo_key_gradients(
-                &q, &k, &v, &d_out, saved, delta, &mut dk, &mut dv, SCALE,
-            )
-            .launch(dev)?;
-            turn(dev, d_qkv, &self.turns[1])?;
-            back.normed(&layer.qkv, [&this.input, &this.normal_input], d_qkv, dy, dx)?;
+    /// Each array, with its name in a file.
+    pub fn named(&mut self) -> Vec<(String, &mut Floats)> {
+        let mut all = vec![("table".into(), &mut self.table)];
+        for (at, Layer { qkv, mix, up, down }) in self.layers.iter_mut().enumerate() {
+            let names =
+                ["qkv.gain", "qkv.weight", "mix.weight", "up.gain", "up.weight", "down.weight"];
+            let arrays = [&mut qkv.gain, &mut qkv.weight, mix, &mut up.gain, &mut up.weight, down];
+            all.extend(names.map(|name| format!("layers.{at}.{name}")).into_iter().zip(arrays));
         }
-        let mut d_table = layout.table.of_mut(gradients)?;
-        embed_backward(&self.inputs.reshape([rows])?, dx, &mut d_table).launch(dev)
+        all.extend([
+            ("head.gain".into(), &mut self.head.gain),
+            ("head.weight".into(), &mut self.head.weight),
+        ]);
+        all
     }
-}
-
-/// The backward steps that write a parameter's gradient.
-struct Backward<'a> {
-    dev: &'a Device,
-    weights: &'a Array<f32, 1>,
-    gradients: &'a mut Array<f32, 1>,
-}
-
-impl Backward<'_> {
-    /// Writes the gradient of the input, through an epilogue.
-    fn linear<E: Epilogue + 'static>(
-        &mut self,
-        slot: &Slot,
-        x: &Matrix,
-        d_out: &Matrix,
-        other: Option<&Matrix>,
-        dx: &mut Matrix,
-    ) -> Result<()> {
-        product::<Identity>(self.dev, x.t(), d_out.view(), None, slot.of_mut(self.gradients)?)?;
-        product::<E>(self.dev, d_out.view(), slot.of(self.weights)?.t(), other, dx.view_mut())
-    }
-
-    /// Adds the gradient of the norm's input to `dx`. `dy` is scratch.
-    fn normed(
-        &mut self,
-        layer: &Normed,
-        [x, normal]: [&Matrix; 2],
-        d_out: &Matrix,
-        dy: &mut Matrix,
-        dx: &mut Matrix,
-    ) -> Result<()> {
-        self.linear::<Identity>(&layer.weight, normal, d_out, None, dy)?;
-        let gain = layer.gain.of(self.weights)?.index_axis(0, 0);
-        rms_norm_backward(x, &gain, dy, dx, EPSILON).launch(self.dev)?;
-        let mut d_gain = layer.gain.of_mut(self.gradients)?.index_axis_mut::<1>(0, 0);
-        reduce_axis(self.dev, &*dy, 0, Sum, &mut d_gain)
-    }
-}
-
-fn product<E: Epilogue + 'static>(
-    dev: &Device,
-    a: View<f32, 2>,
-    b: View<f32, 2>,
-    other: Option<&Matrix>,
-    mut out: ViewMut<f32, 2>,
-) -> Result<()> {
-    matmul_with::<E, f32, f32>(&a, &b, None, other.map(|other| other as _), &mut out).launch(dev)
-}
-
-/// The `N` tensors that are interleaved by head, each as the batch's heads × positions × depth.
-fn heads<const N: usize>(x: &Matrix, context: usize) -> Result<[View<'_, f32, 3>; N]> {
-    let all = x.reshape([context, x.len() / (context * N * DEPTH), N * DEPTH])?.permute([1, 0, 2]);
-    Ok(std::array::from_fn(|at| all.narrow(2, at * DEPTH..(at + 1) * DEPTH)))
-}
-
-fn heads_mut<const N: usize>(x: &mut Matrix, context: usize) -> Result<[ViewMut<'_, f32, 3>; N]> {
-    let shape = [context, x.len() / (context * N * DEPTH), N * DEPTH];
-    let mut rest = Some(x.reshape_mut(shape)?.permute_mut([1, 0, 2]));
-    Ok(std::array::from_fn(|_| {
-        let (first, others) = rest.take().expect("it is put back").split_at_mut(2, DEPTH);
-        rest = Some(others);
-        first
-    }))
-}
-
-/// Rotates the queries and the keys.
-fn turn(dev: &Device, qkv: &mut Matrix, positions: &Array<i32, 1>) -> Result<()> {
-    let [q, k, _] = heads_mut(qkv, positions.len())?;
-    [q, k].into_iter().try_for_each(|x| {
-        rotary(&mut x.permute_mut([1, 0, 2]), positions, ROTARY_BASE, false).launch(dev)
-    })
 }

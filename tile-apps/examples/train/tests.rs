@@ -2,61 +2,44 @@ use super::*;
 
 const TEXT: &str = "the quick brown fox jumps over the lazy dog. ";
 
-fn trainer<'a>(dev: &'a Device, layout: &'a Layout, steps: usize) -> tile::Result<Trainer<'a>> {
-    let plan = Plan { shape: [11, 3], steps, rate: 0.02, seed: 1 };
-    Trainer::new(dev, layout, &Text::new(TEXT).tokens, plan)
-}
-
-fn layout(layers: usize) -> Layout {
-    Layout::new(Text::new(TEXT).alphabet.len(), 32, layers)
+/// A small model, its text, and one batch of that.
+fn setting(dev: &Device, layers: usize) -> (Args, Model, Array<i32>, Array<i32>) {
+    let args =
+        Args::parse_from("train file --steps 3 --context 11 --batch 3 --rate 0.02".split(' '));
+    let (text, step) = (Text::new(TEXT), Array::zeros(dev, &[]));
+    let (model, tokens) =
+        (Model::new(dev, text.alphabet.len(), 32, layers, 1), Array::vector(dev, &text.tokens));
+    let batch = passages(dev, &tokens, &step, &args);
+    (args, model, tokens, batch)
 }
 
 #[test]
 fn gradients_match_finite_differences_and_a_wrong_one_does_not() -> Result<()> {
-    let (dev, layout) = (Device::cpu()?, layout(2));
-    let mut trainer = trainer(&dev, &layout, 3)?;
+    let (args, mut model, tokens, batch) = setting(&Device::cpu()?, 2);
     // The gains must leave 1 first, where forgetting one would not show.
-    train(&dev, &mut trainer, 3)?;
-    let error = check_gradients(&mut trainer, &layout)?;
+    train(&mut model, &tokens, &args)?;
+    let mut gradients = grad(|it: &Model| it.loss(&batch))(&model);
+    let error = check_gradients(&model, gradients.clone(), &batch)?;
     assert!(error < 5e-3, "{error}");
 
-    let slot = &layout.layers[0].mix;
-    slot.of_mut(&mut trainer.gradients)?.slice_mut(..8).copy_from(&[0.0; 8 * 32])?;
-    assert!(trainer.gradient_error(slot, 0)? > GRADIENT_LIMIT);
+    gradients.layers[0].mix = gradients.layers[0].mix.tril(0);
+    let error = check_gradients(&model, gradients, &batch).unwrap_err().to_string();
+    assert!(error.contains("layers.0.mix.weight"), "{error}");
     Ok(())
 }
 
 #[test]
 fn every_device_finds_the_same_gradients() -> Result<()> {
-    let layout = layout(1);
     let gradients = |dev: &Device| {
-        let mut trainer = trainer(dev, &layout, 1)?;
-        trainer.step()?;
-        trainer.gradients.to_vec()
+        let (_, model, _, batch) = setting(dev, 1);
+        let mut gradients = grad(|it: &Model| it.loss(&batch))(&model);
+        eval(&[&gradients])?;
+        gradients.named().iter().map(|it| it.1.to_vec()).collect::<tile::Result<Vec<_>>>()
     };
-    let want = gradients(&Device::cpu()?)?;
+    let want = gradients(&Device::cpu()?)?.concat();
     for dev in Device::for_tests()? {
-        let mut pairs = gradients(&dev)?.into_iter().zip(&want);
+        let mut pairs = gradients(&dev)?.concat().into_iter().zip(&want);
         assert!(pairs.all(|(got, want)| (got - want).abs() < 1e-5), "on {dev}");
-    }
-    Ok(())
-}
-
-#[test]
-fn adamw_follows_its_formula() -> Result<()> {
-    // Halfway through the schedule, with moments from earlier steps.
-    let (t, rate) = (50, 0.1 * 0.55);
-    let (mean, square) = (0.9 * 0.5 - 0.1 * 2.0, 0.99 * 0.25 + 0.01 * 4.0);
-    let push = mean / (1.0 - 0.9f32.powi(t)) / (square / (1.0 - 0.99f32.powi(t))).sqrt();
-    let want = [3.0 - rate * push, 3.0 - rate * (push + 0.3), mean, mean, square, square];
-    for dev in Device::for_tests()? {
-        let (mut weights, gradients) = (dev.upload(&[3.0; 2], [2])?, dev.upload(&[-2.0; 2], [2])?);
-        let (mut moments, step) =
-            (dev.upload(&[0.5, 0.5, 0.25, 0.25], [2, 2])?, dev.upload(&[t - 1], [1])?);
-        kernels::adamw(&mut weights, &gradients, &mut moments, &step, 100.0, 0.1, 1)
-            .launch(&dev)?;
-        let got = [weights.to_vec()?, moments.to_vec()?].concat();
-        assert!(got.iter().zip(want).all(|(got, want)| (got - want).abs() < 1e-5), "{got:?}");
     }
     Ok(())
 }
@@ -102,29 +85,5 @@ fn bad_input_is_named() -> Result<()> {
         assert!(error.contains(cause), "{error}");
     }
     assert!(!folder.path().join("model.safetensors").exists());
-    Ok(())
-}
-
-#[test]
-fn the_gradient_of_the_loss_takes_any_offset_and_label() -> Result<()> {
-    for dev in Device::for_tests()? {
-        let mut logits = dev.upload(&[1e9, 1e9, f32::MIN, f32::MIN, 1.0, 2.0, 1.0, 2.0], [4, 2])?;
-        let labels = dev.upload(&[0, 1, -100, 2], [4])?;
-        kernels::cross_entropy_backward(&mut logits, &labels).launch(&dev)?;
-        let got = logits.to_vec()?;
-        assert_eq!(got[..6], [-0.125, 0.125, 0.125, -0.125, 0.0, 0.0], "on {dev}");
-        assert!(got[6..].iter().all(|x| x.is_nan()), "{got:?} on {dev}");
-    }
-    Ok(())
-}
-
-#[test]
-fn the_gradient_of_a_norm_takes_values_whose_squares_are_out_of_range() -> Result<()> {
-    for (dev, size) in Device::for_tests()?.iter().flat_map(|dev| [(dev, 1e30), (dev, 1e-30)]) {
-        let (x, gain) = (dev.upload(&[size, -size], [1, 2])?, dev.upload(&[1.0; 2], [2])?);
-        let (mut dy, mut dx) = (dev.upload(&[3.0, 1.0], [1, 2])?, dev.zeros([1, 2])?);
-        kernels::rms_norm_backward(&x, &gain, &mut dy, &mut dx, 0.0).launch(dev)?;
-        assert!(dx.to_vec()?.iter().all(|dx| (dx * size - 2.0).abs() < 1e-5), "{size} on {dev}");
-    }
     Ok(())
 }
