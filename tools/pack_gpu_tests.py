@@ -36,8 +36,8 @@ def main() -> None:
     args = parser.parse_args()
     # One selection of packages gives one set of features, so that nothing is built twice.
     built = build(
-        *("--package=tile-jit", "--package=tile-kernels", "--package=tile-array", "--package=tile-fuzz"),
-        *("--package=tile-files", "--package=tile-differential"),
+        *("--package=tile-jit", "--package=tile-kernels", "--package=tile-fuzz"),
+        *("--package=tile-array", "--package=tile-files", "--package=tile-differential"),
         *("--package=tile-examples", "--package=tile-bench", "--package=tile-tools"),
         f"--profile={args.profile}",
         *("--examples", "--bins", "--test=*", "--features=report,nccl"),
