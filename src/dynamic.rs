@@ -5,15 +5,15 @@
 //! and a reduction needs a mask.
 //!
 //! ```
-//! use tile::dynamic::{self, Argument, BinaryOp, Dim, ElemType::F32, Param, Signature, Tile};
+//! use tile::dynamic::{self, Argument, BinaryOp, Dim, ElemType::F32, Param, Signature, AnyTile};
 //!
 //! // The sum of any number of vectors.
 //! let count = 3;
 //! let mut params = vec![Param::Input(F32, vec![0]); count];
 //! params.push(Param::Output(F32, vec![0]));
 //! let kernel = dynamic::kernel("sum", Signature { dims: 1, params, warps: 4, stages: 1 }, move || {
-//!     let at = [Dim(0).program_start(256, 0).binary(BinaryOp::Add, Tile::arange(256))];
-//!     let terms = (0..count).map(|param| Tile::load(param, &at));
+//!     let at = [Dim(0).program_start(256, 0).binary(BinaryOp::Add, AnyTile::arange(256))];
+//!     let terms = (0..count).map(|param| AnyTile::load(param, &at));
 //!     terms.reduce(|a, b| a.binary(BinaryOp::Add, b)).unwrap().store(count, &at);
 //! })?;
 //!
@@ -68,41 +68,41 @@ impl Dim {
 
     /// The extent.
     #[track_caller]
-    pub fn len(self) -> Tile {
-        Tile::new(crate::dim::extent(self.checked()))
+    pub fn len(self) -> AnyTile {
+        AnyTile::new(crate::dim::extent(self.checked()))
     }
 
     /// Runs one program for each `tile` positions along an axis of the grid, and gives this program's first.
     #[track_caller]
-    pub fn program_start(self, tile: usize, axis: usize) -> Tile {
+    pub fn program_start(self, tile: usize, axis: usize) -> AnyTile {
         trace::here();
-        Tile::new(crate::dim::program_start(self.checked(), tile, axis))
+        AnyTile::new(crate::dim::program_start(self.checked(), tile, axis))
     }
 
     /// A run-time loop over the first of each `tile` positions, for a `for` in a [`func`](crate::func).
     #[track_caller]
-    pub fn starts(self, tile: usize) -> Steps<Tile> {
-        Steps::new(Raw::index(0), self.len().0, crate::dim::nonzero(tile), Tile::new)
+    pub fn starts(self, tile: usize) -> Steps<AnyTile> {
+        Steps::new(Raw::index(0), self.len().0, crate::dim::nonzero(tile), AnyTile::new)
     }
 }
 
 /// A [`Tile`](crate::Tile) of any type and shape. Operands broadcast as they do there.
 #[derive(Clone, Copy)]
-pub struct Tile(Raw, PhantomData<*const ()>);
+pub struct AnyTile(Raw, PhantomData<*const ()>);
 
-impl Value for Tile {
+impl Value for AnyTile {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         (parts.device)(&mut self.0);
     }
 }
 
-impl<T, S> From<crate::Tile<T, S>> for Tile {
-    fn from(tile: crate::Tile<T, S>) -> Tile {
-        Tile::new(tile.0)
+impl<T, S> From<crate::Tile<T, S>> for AnyTile {
+    fn from(tile: crate::Tile<T, S>) -> AnyTile {
+        AnyTile::new(tile.0)
     }
 }
 
-fn raws(tiles: &[Tile]) -> Vec<Raw> {
+fn raws(tiles: &[AnyTile]) -> Vec<Raw> {
     tiles.iter().map(|tile| tile.0).collect()
 }
 
@@ -113,7 +113,7 @@ fn argument(param: usize) -> Option<tile_ir::Argument> {
 /// The tensor, and the operands of an access to it.
 fn access(
     param: usize,
-    indices: &[Tile],
+    indices: &[AnyTile],
     mask: Raw,
     value: impl FnOnce(ElemType) -> Raw,
 ) -> (TensorId, Vec<Raw>) {
@@ -124,51 +124,51 @@ fn access(
     (id, Raw::align(&[raws(indices), vec![mask, value]].concat()))
 }
 
-impl Tile {
-    fn new(raw: Raw) -> Tile {
-        Tile(raw, PhantomData)
+impl AnyTile {
+    fn new(raw: Raw) -> AnyTile {
+        AnyTile(raw, PhantomData)
     }
 
     #[track_caller]
-    fn op(op: Op, args: &[Tile]) -> Tile {
+    fn op(op: Op, args: &[AnyTile]) -> AnyTile {
         trace::here();
-        Tile::new(Raw::elementwise(op, &raws(args)))
+        AnyTile::new(Raw::elementwise(op, &raws(args)))
     }
 
     /// A scalar.
     #[track_caller]
-    pub fn constant(value: Constant) -> Tile {
-        Tile::op(Op::Const(value), &[])
+    pub fn constant(value: Constant) -> AnyTile {
+        AnyTile::op(Op::Const(value), &[])
     }
 
     /// `0..len`, as `i64`.
     #[track_caller]
-    pub fn arange(len: usize) -> Tile {
-        Tile::op(Op::Arange(len), &[])
+    pub fn arange(len: usize) -> AnyTile {
+        AnyTile::op(Op::Arange(len), &[])
     }
 
     /// The scalar at this position among the kernel's parameters.
     #[track_caller]
-    pub fn param(param: usize) -> Tile {
+    pub fn param(param: usize) -> AnyTile {
         let Some(tile_ir::Argument::Scalar(id)) = argument(param) else {
             trace::fail(format!("parameter {param} is not a scalar"));
         };
-        Tile::op(Op::Param(id), &[])
+        AnyTile::op(Op::Param(id), &[])
     }
 
     /// The elements of the tensor at this position among them. It takes an `i64` index for each axis, and
     /// those broadcast against each other.
     #[track_caller]
-    pub fn load(param: usize, indices: &[Tile]) -> Tile {
+    pub fn load(param: usize, indices: &[AnyTile]) -> AnyTile {
         trace::here();
         let (tensor, operands) =
             access(param, indices, Raw::int(ElemType::Bool, 1), |elem| Raw::int(elem, 0));
-        Tile::new(Raw::op(Op::Load(tensor), &operands))
+        AnyTile::new(Raw::op(Op::Load(tensor), &operands))
     }
 
     /// Writes it to such elements.
     #[track_caller]
-    pub fn store(self, param: usize, indices: &[Tile]) {
+    pub fn store(self, param: usize, indices: &[AnyTile]) {
         trace::here();
         let (tensor, operands) = access(param, indices, Raw::int(ElemType::Bool, 1), |_| self.0);
         Raw::effect(Op::Store(tensor), &operands);
@@ -176,7 +176,7 @@ impl Tile {
 
     /// Adds it to them where a mask holds, atomically and with relaxed ordering.
     #[track_caller]
-    pub fn atomic_add(self, param: usize, indices: &[Tile], mask: Tile) {
+    pub fn atomic_add(self, param: usize, indices: &[AnyTile], mask: AnyTile) {
         trace::here();
         let (tensor, operands) = access(param, indices, mask.0, |_| self.0);
         Raw::effect(
@@ -207,75 +207,75 @@ impl Tile {
 
     /// An exact operation on each element.
     #[track_caller]
-    pub fn unary(self, op: UnaryOp) -> Tile {
-        Tile::op(Op::Unary(op), &[self])
+    pub fn unary(self, op: UnaryOp) -> AnyTile {
+        AnyTile::op(Op::Unary(op), &[self])
     }
 
     /// An exact operation on each pair.
     #[track_caller]
-    pub fn binary(self, op: BinaryOp, other: Tile) -> Tile {
+    pub fn binary(self, op: BinaryOp, other: AnyTile) -> AnyTile {
         trace::here();
-        Tile::new(self.0.binary(op, other.0))
+        AnyTile::new(self.0.binary(op, other.0))
     }
 
     /// A mask.
     #[track_caller]
-    pub fn compare(self, op: CompareOp, other: Tile) -> Tile {
-        Tile::op(Op::Compare(op), &[self, other])
+    pub fn compare(self, op: CompareOp, other: AnyTile) -> AnyTile {
+        AnyTile::op(Op::Compare(op), &[self, other])
     }
 
     /// The accurate form of a function of floats.
     #[track_caller]
-    pub fn math(op: MathOp, operands: &[Tile]) -> Tile {
-        Tile::op(Op::Math { op, fast: false }, operands)
+    pub fn math(op: MathOp, operands: &[AnyTile]) -> AnyTile {
+        AnyTile::op(Op::Math { op, fast: false }, operands)
     }
 
     /// `a` where this mask holds, and `b` elsewhere.
     #[track_caller]
-    pub fn select(self, a: Tile, b: Tile) -> Tile {
-        Tile::op(Op::Select, &[self, a, b])
+    pub fn select(self, a: AnyTile, b: AnyTile) -> AnyTile {
+        AnyTile::op(Op::Select, &[self, a, b])
     }
 
     /// As `as` converts.
-    pub fn cast(self, to: ElemType) -> Tile {
-        Tile::new(self.0.cast(to))
+    pub fn cast(self, to: ElemType) -> AnyTile {
+        AnyTile::new(self.0.cast(to))
     }
 
     /// The same bits, as a type of the same size.
-    pub fn bitcast(self, to: ElemType) -> Tile {
-        Tile::new(self.0.bitcast(to))
+    pub fn bitcast(self, to: ElemType) -> AnyTile {
+        AnyTile::new(self.0.bitcast(to))
     }
 
     /// The same elements in row-major order.
-    pub fn reshape(self, shape: &[usize]) -> Tile {
-        Tile::new(self.0.reshape(shape))
+    pub fn reshape(self, shape: &[usize]) -> AnyTile {
+        AnyTile::new(self.0.reshape(shape))
     }
 
     /// Repeats of it.
-    pub fn broadcast(self, shape: &[usize]) -> Tile {
-        Tile::new(self.0.broadcast(shape))
+    pub fn broadcast(self, shape: &[usize]) -> AnyTile {
+        AnyTile::new(self.0.broadcast(shape))
     }
 
     /// Folds an axis in any order. Its size becomes 1.
     #[track_caller]
-    pub fn reduce(self, op: BinaryOp, axis: usize) -> Tile {
+    pub fn reduce(self, op: BinaryOp, axis: usize) -> AnyTile {
         trace::here();
-        Tile::new(self.0.reduce(op, axis))
+        AnyTile::new(self.0.reduce(op, axis))
     }
 
     /// As [`Tile::add_dot`](crate::Tile::add_dot).
     #[track_caller]
-    pub fn add_dot(self, a: Tile, b: Tile) -> Tile {
-        Tile::op(Op::Dot(Precision::Exact), &[a, b, self])
+    pub fn add_dot(self, a: AnyTile, b: AnyTile) -> AnyTile {
+        AnyTile::op(Op::Dot(Precision::Exact), &[a, b, self])
     }
 
     /// Runs a function of scalars on each element of some tiles.
     #[track_caller]
-    pub fn map(operands: &[Tile], function: &dyn Fn(&[Tile]) -> Tile) -> Tile {
+    pub fn map(operands: &[AnyTile], function: &dyn Fn(&[AnyTile]) -> AnyTile) -> AnyTile {
         trace::here();
         let mut body = |scalars: &[Raw]| {
-            vec![function(&Vec::from_iter(scalars.iter().map(|&it| Tile::new(it)))).0]
+            vec![function(&Vec::from_iter(scalars.iter().map(|&it| AnyTile::new(it)))).0]
         };
-        Tile::new(trace::with_closure(Op::Map, &Raw::align(&raws(operands)), 1, &mut body)[0])
+        AnyTile::new(trace::with_closure(Op::Map, &Raw::align(&raws(operands)), 1, &mut body)[0])
     }
 }

@@ -9,8 +9,8 @@ use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock, Mutex};
 use tile::dynamic::{
-    self, Argument, BinaryOp, Dim, ElemType, Handle, Kernel, Param, Record, Signature, Tile, Typed,
-    type_of,
+    self, AnyTile, Argument, BinaryOp, Dim, ElemType, Handle, Kernel, Param, Record, Signature,
+    Typed, type_of,
 };
 use tile::prelude::{Elem, Scalar};
 use tile::{Device, Launch, Result};
@@ -26,7 +26,7 @@ pub trait Tensors: Tree + 'static {
     #[doc(hidden)]
     fn handles(typed: &Self::Typed) -> Vec<Handle>;
     #[doc(hidden)]
-    fn scalars(tiles: &[Tile]) -> Self::Scalars;
+    fn scalars(tiles: &[AnyTile]) -> Self::Scalars;
 }
 
 impl<T: Elem> Tensors for Array<T> {
@@ -41,7 +41,7 @@ impl<T: Elem> Tensors for Array<T> {
         vec![typed.handle()]
     }
 
-    fn scalars(tiles: &[Tile]) -> Scalar<T> {
+    fn scalars(tiles: &[AnyTile]) -> Scalar<T> {
         tiles[0].scalar()
     }
 }
@@ -60,7 +60,7 @@ macro_rules! tuples {
                 vec![$(typed.$at.handle()),*]
             }
 
-            fn scalars(tiles: &[Tile]) -> Self::Scalars {
+            fn scalars(tiles: &[AnyTile]) -> Self::Scalars {
                 ($(tiles[$at].scalar(),)*)
             }
         }
@@ -203,9 +203,9 @@ impl Launcher for Function {
                     move || {
                         let at = [Dim(0)
                             .program_start(TILE, 0)
-                            .binary(BinaryOp::Add, Tile::arange(TILE))];
-                        Tile::map(
-                            &Vec::from_iter((0..count).map(|param| Tile::load(param, &at))),
+                            .binary(BinaryOp::Add, AnyTile::arange(TILE))];
+                        AnyTile::map(
+                            &Vec::from_iter((0..count).map(|param| AnyTile::load(param, &at))),
                             &*body,
                         )
                         .store(count, &at);

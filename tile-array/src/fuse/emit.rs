@@ -10,7 +10,7 @@ use crate::graph::{Map, lock, number, wide};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use tile::Result;
-use tile::dynamic::{self, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, Param, Tile};
+use tile::dynamic::{self, AnyTile, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, Param};
 
 /// Equal specs share one.
 pub fn kernel(spec: Spec) -> Result<Arc<Kernel>> {
@@ -24,11 +24,11 @@ pub fn kernel(spec: Spec) -> Result<Arc<Kernel>> {
     Ok(known.entry(spec).or_insert(kernel).clone())
 }
 
-type Step<'a> = dyn Fn(Tile, Vec<Tile>) -> Vec<Tile> + 'a;
+type Step<'a> = dyn Fn(AnyTile, Vec<AnyTile>) -> Vec<AnyTile> + 'a;
 
 /// A run-time loop over the starts of a variable's tiles.
 #[tile::func]
-fn fold(dim: Dim, size: &dyn Fn() -> usize, first: Vec<Tile>, step: &Step) -> Vec<Tile> {
+fn fold(dim: Dim, size: &dyn Fn() -> usize, first: Vec<AnyTile>, step: &Step) -> Vec<AnyTile> {
     let mut carried = first;
     for start in dim.starts(size()) {
         carried = step(start, carried);
@@ -41,8 +41,8 @@ struct Scope<'a> {
     spec: &'a Spec,
     /// The variable of each axis of a tile.
     tiled: Vec<usize>,
-    positions: Vec<Option<Tile>>,
-    values: Vec<Option<Tile>>,
+    positions: Vec<Option<AnyTile>>,
+    values: Vec<Option<AnyTile>>,
 }
 
 fn body(spec: &Spec) {
@@ -99,12 +99,12 @@ fn body(spec: &Spec) {
     write(&mut scope, &once);
 }
 
-fn index(value: usize) -> Tile {
-    Tile::constant(Constant::int(ElemType::I64, value as i128))
+fn index(value: usize) -> AnyTile {
+    AnyTile::constant(Constant::int(ElemType::I64, value as i128))
 }
 
-fn identity(op: BinaryOp, elem: ElemType) -> Tile {
-    Tile::constant(match op {
+fn identity(op: BinaryOp, elem: ElemType) -> AnyTile {
+    AnyTile::constant(match op {
         BinaryOp::Min if elem.is_int() => Constant::int(elem, elem.int_range().1),
         BinaryOp::Max if elem.is_int() => Constant::int(elem, elem.int_range().0),
         BinaryOp::Min => number(elem, f64::INFINITY),
@@ -121,18 +121,19 @@ impl<'a> Scope<'a> {
             .collect()
     }
 
-    fn start(&mut self, var: usize, start: Tile) {
+    fn start(&mut self, var: usize, start: AnyTile) {
         let tile = self.spec.axes[var].tile;
-        let within =
-            || start.binary(BinaryOp::Add, Tile::arange(tile)).reshape(&self.sides(|it| it == var));
+        let within = || {
+            start.binary(BinaryOp::Add, AnyTile::arange(tile)).reshape(&self.sides(|it| it == var))
+        };
         self.positions[var] = Some(if tile == 1 { start } else { within() });
     }
 
-    fn position(&self, var: usize) -> Tile {
+    fn position(&self, var: usize) -> AnyTile {
         self.positions[var].expect("a variable is used only within its loop")
     }
 
-    fn is_present(&self, var: usize) -> Tile {
+    fn is_present(&self, var: usize) -> AnyTile {
         self.position(var).compare(CompareOp::Lt, Dim(var).len())
     }
 
@@ -147,7 +148,7 @@ impl<'a> Scope<'a> {
         self.tensor(tensor).1
     }
 
-    fn indices(&mut self, tensor: usize, computed: &[usize]) -> Vec<Tile> {
+    fn indices(&mut self, tensor: usize, computed: &[usize]) -> Vec<AnyTile> {
         match computed {
             [] => self.dims(tensor).iter().map(|&var| self.position(var)).collect(),
             _ => computed.iter().map(|&it| self.value(it)).collect(),
@@ -158,9 +159,9 @@ impl<'a> Scope<'a> {
     fn sweep(
         &mut self,
         vars: &[usize],
-        carried: Vec<Tile>,
-        step: &dyn Fn(&mut Scope, Vec<Tile>) -> Vec<Tile>,
-    ) -> Vec<Tile> {
+        carried: Vec<AnyTile>,
+        step: &dyn Fn(&mut Scope, Vec<AnyTile>) -> Vec<AnyTile>,
+    ) -> Vec<AnyTile> {
         let Some((&var, inner)) = vars.split_first() else { return step(self, carried) };
         fold(Dim(var), &|| self.spec.axes[var].tile, carried, &|start, carried| {
             let mut scope = self.clone();
@@ -215,19 +216,19 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn value(&mut self, at: usize) -> Tile {
+    fn value(&mut self, at: usize) -> AnyTile {
         if let Some(known) = self.values[at] {
             return known;
         }
         let spec = self.spec;
         let value = match spec.exprs[at] {
             Expr::Position(var) => self.position(var),
-            Expr::Literal(value) => Tile::constant(value),
-            Expr::Number(number) => Tile::param(spec.first_number + number),
+            Expr::Literal(value) => AnyTile::constant(value),
+            Expr::Number(number) => AnyTile::param(spec.first_number + number),
             Expr::Scalar(scalar, elem) => {
                 let bits = match spec.has_table {
-                    true => Tile::load(spec.first_scalar, &[index(scalar)]),
-                    false => Tile::param(spec.first_scalar + scalar).bitcast(ElemType::U64),
+                    true => AnyTile::load(spec.first_scalar, &[index(scalar)]),
+                    false => AnyTile::param(spec.first_scalar + scalar).bitcast(ElemType::U64),
                 };
                 if elem.is_float() {
                     bits.cast(elem.unsigned()).bitcast(elem)
@@ -238,24 +239,27 @@ impl<'a> Scope<'a> {
             Expr::Map(ref map, ref types, ref operands) => {
                 apply(map, types, &Vec::from_iter(operands.iter().map(|&it| self.value(it))))
             }
-            Expr::Load(tensor, ref computed) => Tile::load(tensor, &self.indices(tensor, computed)),
+            Expr::Load(tensor, ref computed) => {
+                AnyTile::load(tensor, &self.indices(tensor, computed))
+            }
             Expr::Dot(a, b) => self.product(at, [a, b]),
             Expr::Reduce(..) => unreachable!("its stage came earlier"),
         };
         *self.values[at].insert(value.cast(wide(value.elem())))
     }
 
-    fn product(&self, at: usize, operands: [usize; 2]) -> Tile {
-        let (depth, zeros) = (self.spec.axes.len() - 1, Tile::constant(number(self.elem(at), 0.0)));
+    fn product(&self, at: usize, operands: [usize; 2]) -> AnyTile {
+        let (depth, zeros) =
+            (self.spec.axes.len() - 1, AnyTile::constant(number(self.elem(at), 0.0)));
         let tile = self.spec.axes[depth].tile;
         fold(Dim(depth), &|| tile, vec![zeros.broadcast(&self.sides(|_| true))], &|start, sums| {
-            let along = start.binary(BinaryOp::Add, Tile::arange(tile));
+            let along = start.binary(BinaryOp::Add, AnyTile::arange(tile));
             let [a, b] =
                 [(operands[0], [1, tile]), (operands[1], [tile, 1])].map(|(tensor, sides)| {
                     let index = |&var: &usize| {
                         if var == depth { along.reshape(&sides) } else { self.position(var) }
                     };
-                    Tile::load(tensor, &Vec::from_iter(self.dims(tensor).iter().map(index)))
+                    AnyTile::load(tensor, &Vec::from_iter(self.dims(tensor).iter().map(index)))
                 });
             vec![sums[0].add_dot(a, b)]
         })[0]
@@ -273,7 +277,7 @@ impl<'a> Scope<'a> {
             return if is_scalar { value.reshape(&[]) } else { value }
                 .store(write.tensor, &indices);
         }
-        let all = Tile::constant(Constant::int(ElemType::Bool, 1));
+        let all = AnyTile::constant(Constant::int(ElemType::Bool, 1));
         let mask = self
             .tiled
             .iter()
@@ -283,7 +287,7 @@ impl<'a> Scope<'a> {
 }
 
 /// `types` has that of the result, and then those of the operands.
-fn apply(map: &Map, types: &[ElemType], operands: &[Tile]) -> Tile {
+fn apply(map: &Map, types: &[ElemType], operands: &[AnyTile]) -> AnyTile {
     // What tells numbers apart sees them rounded, as they would be if they were stored.
     let rounded =
         || Vec::from_iter(operands.iter().zip(&types[1..]).map(|(it, &elem)| it.cast(elem)));
@@ -291,9 +295,9 @@ fn apply(map: &Map, types: &[ElemType], operands: &[Tile]) -> Tile {
         Map::Unary(op) => operands[0].unary(op),
         Map::Binary(op) => operands[0].binary(op, operands[1]),
         Map::Compare(op) => rounded()[0].compare(op, rounded()[1]),
-        Map::Math(op) => Tile::math(op, operands),
+        Map::Math(op) => AnyTile::math(op, operands),
         Map::Select => operands[0].select(operands[1], operands[2]),
         Map::Cast => operands[0].cast(types[0]),
-        Map::Function(ref function) => Tile::map(&rounded(), &*function.body),
+        Map::Function(ref function) => AnyTile::map(&rounded(), &*function.body),
     }
 }

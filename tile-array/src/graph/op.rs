@@ -4,7 +4,7 @@ use super::{Call, Shape, Stride};
 use std::any::TypeId;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use tile::dynamic::{BinaryOp, CompareOp, Constant, MathOp, Tile, UnaryOp};
+use tile::dynamic::{AnyTile, BinaryOp, CompareOp, Constant, MathOp, UnaryOp};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -67,7 +67,7 @@ pub struct Function {
     pub body: Arc<Body>,
 }
 
-type Body = dyn Fn(&[Tile]) -> Tile + Send + Sync;
+type Body = dyn Fn(&[AnyTile]) -> AnyTile + Send + Sync;
 
 impl PartialEq for Function {
     fn eq(&self, other: &Function) -> bool {
