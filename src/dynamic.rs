@@ -90,6 +90,7 @@ impl Dim {
 #[derive(Clone, Copy)]
 pub struct AnyTile(Raw, PhantomData<*const ()>);
 
+#[diagnostic::do_not_recommend]
 impl Value for AnyTile {
     fn visit(&mut self, parts: &mut Parts<'_>) {
         (parts.device)(&mut self.0);
