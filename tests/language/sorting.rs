@@ -178,6 +178,33 @@ fn reverse_rows(x: &[i32], out: &mut [i32]) {
     out.store(at, Tile::<i32, shape![3, 64]>::stack(&rows));
 }
 
+/// Horner's rule, with coefficients that the threads of a warp hold.
+#[tile::jit]
+fn polynomial<const TERMS: usize>(coefficients: &[i64], x: &[i64], out: &mut [i64]) {
+    let (terms, i) = (coefficients.load(arange::<TERMS>()).unstack(), arange::<256>());
+    let x = x.load(i);
+    out.store(i, terms.into_iter().fold(x.zeros_like(), |sum, term| sum * x + term));
+}
+
+#[test]
+fn the_elements_of_a_short_line_are_unstacked() {
+    everywhere(|on| {
+        for terms in [2, 12, 32, 40] {
+            let coefficients = table(terms, |at| (at as i64 - 5) << 30);
+            let x = table(256, |at| at as i64 % 7 - 3);
+            let horner =
+                |x| coefficients.iter().fold(0i64, |sum, it| sum.wrapping_mul(x).wrapping_add(*it));
+            let got = on.output(256, |out| {
+                on.run(polynomial(&on.up(&coefficients), &on.up(&x), out, terms))
+            });
+            assert_eq!(got, table(256, |at| horner(x[at])));
+        }
+    });
+    let [coefficients, x, mut out] = [32, 256, 256].map(|len| tile::placeholder::<i64, 1>([len]));
+    let compiled = polynomial(&coefficients, &x, &mut out, 32).compile(tile::Target::Sm90).unwrap();
+    assert!(!compiled.ptx().contains("bar.sync"), "{}", compiled.ptx());
+}
+
 #[test]
 fn rows_are_unstacked_and_stacked() {
     everywhere(|on| {

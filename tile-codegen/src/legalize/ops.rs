@@ -3,6 +3,7 @@
 //! Afterwards an fp8 or TF32 `Dot` is one that the target's tensor cores take, and each `Slice` and
 //! `Concat` cuts where it leaves enough whole bits for the threads.
 
+use crate::layout::LANE_BITS;
 use crate::target::{Machine, Mma};
 use tile_ir::{
     BinaryOp, Builder, CompareOp, ElemType, Kernel, Op, Precision, Result, Rewriter, Value, Values,
@@ -37,6 +38,10 @@ pub fn legalize_ops(kernel: &Kernel, machine: Machine) -> Result<Kernel> {
                     });
                 b.op(Op::Dot(Precision::Exact), &[x, y, args[2]])
             }
+            // A shuffle reads one element of a tile that fits a warp.
+            Op::Slice { len: 1, axis, .. } if is_short_line(kernel.shape(inst.args[0]), axis) => {
+                return None;
+            }
             Op::Slice { axis, start, .. } if awkward() => {
                 b.shifted(args[0], kernel.shape(inst.results[0]), axis, start as i64)
             }
@@ -48,6 +53,10 @@ pub fn legalize_ops(kernel: &Kernel, machine: Machine) -> Result<Kernel> {
         };
         Some(Values::from_elem(result, 1))
     })
+}
+
+fn is_short_line(shape: &[usize], axis: usize) -> bool {
+    shape[axis] <= 1 << LANE_BITS && shape[axis] == shape.iter().product()
 }
 
 /// Drops 13 bits of mantissa, ties away from zero.

@@ -89,6 +89,14 @@ impl Lowerer<'_> {
         Tile::new(tile.elem, &tile.shape, to, vals)
     }
 
+    /// Gives every thread one element of a tile that each warp holds whole.
+    pub(super) fn read_in_warp(&mut self, tile: &Tile, coord: &[usize]) -> Val {
+        let lanes = tile.layout.bases().filter(|(_, bit)| bit.is_set(coord));
+        let lane = Val::Imm(lanes.map(|(lane, _)| 1 << lane).sum());
+        self.report.took(Path::ConvertWithinWarps);
+        self.b.shuffle_by(Shuffle::Index, tile.elem, tile.at(coord), lane)
+    }
+
     /// The element at this offset from the thread's position in `to`, from the lane that holds it.
     fn read_from_lane(&mut self, tile: &Tile, to: &Layout, coord: &[usize]) -> Val {
         let lanes = || tile.layout.bases().filter(|&(position, _)| position < LANE_BITS);

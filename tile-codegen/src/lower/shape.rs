@@ -1,7 +1,7 @@
 //! Operations that give the same elements other positions. Most only rename registers.
 
 use super::{Lowerer, Tile};
-use crate::layout::{Coord, Layout};
+use crate::layout::{Coord, LANE_BITS, Layout};
 use crate::path::Path;
 use crate::thread::Val;
 use tile_ir::{Inst, Op};
@@ -37,6 +37,16 @@ impl Lowerer<'_> {
     pub(super) fn cut_or_join(&mut self, inst: &Inst, wanted: &Layout) -> Tile {
         let (ty, block) = (self.kernel.ty(inst.results[0]), self.kernel.common_block(inst));
         let planned = self.plan.layout(inst.args[0]);
+        if let Op::Slice { axis, start, .. } = inst.op
+            && ty.count() == 1
+            && planned.bases().map(|(position, _)| position).max().is_some_and(|it| it < LANE_BITS)
+        {
+            let (tile, mut coord) =
+                (self.get(inst.args[0], &planned), Coord::from_elem(0, ty.shape.len()));
+            coord[axis] = start;
+            let element = self.read_in_warp(&tile, &coord);
+            return Tile::new(ty.elem, &ty.shape, wanted, vec![element]);
+        }
         let is_busy = |layout: &Layout| layout.free_mask() == 0;
         let layout = match wanted.project(&block) {
             fitted if fitted == *wanted => fitted,
