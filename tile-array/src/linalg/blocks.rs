@@ -8,9 +8,6 @@ use tile::prelude::*;
 
 use crate::Real;
 
-/// The side of a block on the diagonal.
-pub const BLOCK: usize = 32;
-
 /// Blocks of one matrix may be passed to one kernel, if what it writes is apart from the others.
 #[derive(Clone)]
 pub struct Matrix<'a, T> {
@@ -97,51 +94,6 @@ fn subtract_product<
         sums = sums.add_dot(a.load((m, k)), b.load((k, n)));
     }
     out.store((m, n), out.load((m, n)) - sums);
-}
-
-/// Each thread solves for one column of `b`, in its registers. It reads one triangle of `t`, and with `is_unit` not
-/// its diagonal.
-#[tile::jit(warps = 2)]
-pub fn substitute_block<
-    T: Real,
-    R: Dim,
-    N: Dim,
-    const SIDE: usize,
-    const IS_LOWER: bool,
-    const IS_UNIT: bool,
->(
-    t: &Tensor<T, (R, R)>,
-    b: &mut Tensor<T, (R, N)>,
-) {
-    let n = N::program_tile::<64>(0);
-    let order = Vec::from_iter((0..SIDE).map(|at| if IS_LOWER { at } else { SIDE - 1 - at }));
-    let mut x = Vec::from_iter(order.iter().map(|&row| b.load((row, n))));
-    for (at, &row) in order.iter().enumerate() {
-        if !IS_UNIT {
-            x[at] = x[at] / t.load_or((row, row), 1.0);
-        }
-        for later in unroll(at + 1..SIDE) {
-            x[later] = x[later] - t.load((order[later], row)) * x[at];
-        }
-    }
-    for (&row, x) in order.iter().zip(x) {
-        b.store((row, n), x);
-    }
-}
-
-/// The Cholesky factor of a block on the diagonal. Each thread of one warp holds a row.
-#[tile::jit(warps = 1)]
-pub fn cholesky_block<T: Real, R: Dim>(a: &mut Tensor<T, (R, R)>) {
-    let rows = arange::<BLOCK>();
-    let mut columns =
-        Vec::from_iter((0..BLOCK).map(|at| a.load_or((rows, at), (rows == at).cast::<T>())));
-    for at in unroll(0..BLOCK) {
-        let column = columns[at] / columns[at].slice::<0, 1>(at).sqrt();
-        for later in unroll(at + 1..BLOCK) {
-            columns[later] = columns[later] - column * column.slice::<0, 1>(later);
-        }
-        a.store((rows, at), column);
-    }
 }
 
 /// Factorises a few columns as LU, in one program. It gives the rows that move: for each, where to and where from.

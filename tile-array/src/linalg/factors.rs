@@ -1,6 +1,7 @@
 //! Blocked factorisations, in place. They finish a strip of columns at a time, so most of the work is in large products.
 
-use super::blocks::{BLOCK, Matrix, cholesky_block, factor_panel, move_rows, substitute_block};
+use super::blocks::{Matrix, factor_panel, move_rows};
+use super::triangles::{self, BLOCK};
 use crate::Real;
 use std::ops::Range;
 use tile::{Error, ErrorKind, Result};
@@ -10,21 +11,18 @@ const PANEL_BYTES: usize = 128 << 10;
 const WIDEST_PANEL: usize = 16;
 /// The columns that are factorised before the rest of the matrix is brought up to date.
 const STRIP: usize = 256;
+/// Large products gain nothing for so few right sides.
+const FEW_SIDES: usize = 128;
 
-fn blocks(range: Range<usize>, side: usize) -> impl DoubleEndedIterator<Item = Range<usize>> {
+fn blocks(range: Range<usize>, side: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(side).map(move |start| start..(start + side).min(range.end))
-}
-
-fn solve_block<T: Real>(t: &Matrix<T>, b: &Matrix<T>, is_lower: bool, is_unit: bool) -> Result<()> {
-    let side = t.shape()[0].next_power_of_two().max(8);
-    substitute_block(&t.typed()?, &mut b.typed()?, side, is_lower, is_unit).launch(t.dev)
 }
 
 /// Replaces `b` by the solution of a triangular system.
 fn solve<T: Real>(t: &Matrix<T>, b: &Matrix<T>, is_lower: bool, is_unit: bool) -> Result<()> {
     let [n, sides] = b.shape();
-    if n <= BLOCK {
-        return solve_block(t, b, is_lower, is_unit);
+    if n <= STRIP || sides <= FEW_SIDES {
+        return triangles::substitute(t, b, is_lower, is_unit);
     }
     let middle = (n / 2).next_multiple_of(BLOCK);
     let (first, second) = if is_lower { (0..middle, middle..n) } else { (middle..n, 0..middle) };
@@ -42,20 +40,10 @@ pub fn substitute<T: Real>(t: &Matrix<T>, b: &Matrix<T>, is_lower: bool) -> Resu
 /// Leaves the factor in the lower triangle, and anything above it.
 pub fn cholesky<T: Real>(a: &Matrix<T>) -> Result<()> {
     let n = a.shape()[0];
-    // Subtracts the products of some finished columns from those up to `end`.
-    let update = |done: &Range<usize>, end: usize| {
-        let (below, beside) =
-            (a.block(done.end..n, done.clone())?, a.block(done.end..end, done.clone())?);
-        a.block(done.end..n, done.end..end)?.subtract(&below, &beside.t()?, true)
-    };
     for strip in blocks(0..n, STRIP) {
-        for block in blocks(strip.clone(), BLOCK) {
-            let diagonal = a.block(block.clone(), block.clone())?;
-            cholesky_block(&mut diagonal.typed()?).launch(a.dev)?;
-            solve_block(&diagonal, &a.block(block.end..n, block.clone())?.t()?, true, false)?;
-            update(&block, strip.end)?;
-        }
-        update(&strip, n)?;
+        triangles::cholesky(&a.block(strip.start..n, strip.clone())?)?;
+        let below = a.block(strip.end..n, strip.clone())?;
+        a.block(strip.end..n, strip.end..n)?.subtract(&below, &below.t()?, true)?;
     }
     Ok(())
 }

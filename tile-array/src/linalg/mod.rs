@@ -4,6 +4,7 @@
 
 mod blocks;
 mod factors;
+mod triangles;
 
 use crate::graph::{Node, Primitive, Run};
 use crate::{Array, Keep, Real, concat, vmap};
