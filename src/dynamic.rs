@@ -225,10 +225,10 @@ impl AnyTile {
         AnyTile::op(Op::Compare(op), &[self, other])
     }
 
-    /// The accurate form of a function of floats.
+    /// A function of floats, in its accurate or its fast form.
     #[track_caller]
-    pub fn math(op: MathOp, operands: &[AnyTile]) -> AnyTile {
-        AnyTile::op(Op::Math { op, fast: false }, operands)
+    pub fn math(op: MathOp, fast: bool, operands: &[AnyTile]) -> AnyTile {
+        AnyTile::op(Op::Math { op, fast }, operands)
     }
 
     /// `a` where this mask holds, and `b` elsewhere.

@@ -10,7 +10,9 @@ use crate::graph::{Map, lock, number, wide};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use tile::Result;
-use tile::dynamic::{self, AnyTile, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, Param};
+use tile::dynamic::{
+    self, AnyTile, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, MathOp, Param,
+};
 
 /// Equal specs share one.
 pub fn kernel(spec: Spec) -> Result<Arc<Kernel>> {
@@ -295,7 +297,10 @@ fn apply(map: &Map, types: &[ElemType], operands: &[AnyTile]) -> AnyTile {
         Map::Unary(op) => operands[0].unary(op),
         Map::Binary(op) => operands[0].binary(op, operands[1]),
         Map::Compare(op) => rounded()[0].compare(op, rounded()[1]),
-        Map::Math(op) => AnyTile::math(op, operands),
+        // Its fast form is right to more digits than a float of 16 bits has, and compiles far sooner.
+        Map::Math(op) => {
+            AnyTile::math(op, op == MathOp::Sigmoid && types[0].bytes() <= 2, operands)
+        }
         Map::Select => operands[0].select(operands[1], operands[2]),
         Map::Cast => operands[0].cast(types[0]),
         Map::Function(ref function) => AnyTile::map(&rounded(), &*function.body),

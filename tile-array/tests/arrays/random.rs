@@ -229,7 +229,8 @@ fn naming(program: &Program, test: impl FnOnce()) {
 #[test]
 fn expressions_agree_with_ndarray() {
     for (first, dev) in (0..).step_by(100_000).zip(devices()) {
-        for program in seeds(first, if dev.is_sim() { 30 } else { 300 }) {
+        // The driver compiles each program's kernels, and the simulator is slow to run them.
+        for program in seeds(first, if dev.target().is_some() { 30 } else { 300 }) {
             naming(&program, || {
                 let all = program.run(&program.leaves(&dev));
                 let wanted = [all.len() - 1, all.len() - 2, LEAVES + all.len() % 3];
