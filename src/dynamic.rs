@@ -28,12 +28,13 @@
 use crate::elem::Elem;
 use crate::flow::steps::Steps;
 use crate::flow::value::{Parts, Value};
+use crate::tensor::{Flat, Tensor, tensor_param};
 use crate::tile::Scalar;
 use crate::trace::{self, Raw};
 use std::marker::PhantomData;
-use tile_ir::{AtomicOp, Op, Ordering, Precision, TensorId};
+use tile_ir::{Op, Ordering, Precision, TensorId};
 
-pub use tile_ir::{BinaryOp, CompareOp, Constant, ElemType, MathOp, UnaryOp};
+pub use tile_ir::{AtomicOp, BinaryOp, CompareOp, Constant, ElemType, MathOp, UnaryOp};
 pub use tile_runtime::dynamic::*;
 
 /// A kernel whose body is traced when a launch first needs it.
@@ -52,6 +53,23 @@ pub fn kernel(
 /// The value that stands for an element type.
 pub fn type_of<T: Elem>() -> ElemType {
     T::TYPE
+}
+
+/// The tensor of one axis at this position among the kernel's parameters, for code that takes a slice of `T`.
+#[track_caller]
+pub fn slice<T: Elem>(param: usize) -> Tensor<T, Flat> {
+    trace::here();
+    let is_such = trace::with(|trace| match trace.request.arguments.get(param) {
+        Some(&tile_ir::Argument::Tensor(id)) => {
+            let tensor = &trace.request.signature.tensors[id];
+            (tensor.elem, tensor.axes.len()) == (T::TYPE, 1)
+        }
+        _ => false,
+    });
+    if !is_such {
+        trace::fail(format!("parameter {param} is not a tensor of {} with one axis", T::TYPE));
+    }
+    tensor_param(param)
 }
 
 /// One of a kernel's extents, by its number.
@@ -175,15 +193,15 @@ impl AnyTile {
         Raw::effect(Op::Store(tensor), &operands);
     }
 
-    /// Adds it to them where a mask holds, atomically and with relaxed ordering.
+    /// Applies a relaxed atomic of one operand to them where a mask holds, and gives their old values.
     #[track_caller]
-    pub fn atomic_add(self, param: usize, indices: &[AnyTile], mask: AnyTile) {
+    pub fn atomic(self, op: AtomicOp, param: usize, indices: &[AnyTile], mask: AnyTile) -> AnyTile {
         trace::here();
+        if op.arity() != 1 || op == AtomicOp::Store {
+            trace::fail(format!("the atomic `{}` does not take one value and give one", op.name()));
+        }
         let (tensor, operands) = access(param, indices, mask.0, |_| self.0);
-        Raw::effect(
-            Op::Atomic { tensor, op: AtomicOp::Add, ordering: Ordering::Relaxed },
-            &operands,
-        );
+        AnyTile::new(Raw::op(Op::Atomic { tensor, op, ordering: Ordering::Relaxed }, &operands))
     }
 
     /// The type of its elements.

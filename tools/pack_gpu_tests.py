@@ -38,6 +38,7 @@ def main() -> None:
     built = build(
         *("--package=tile-jit", "--package=tile-kernels", "--package=tile-fuzz"),
         *("--package=tile-array", "--package=tile-files", "--package=tile-differential"),
+        "--package=tile-frame",
         *("--package=tile-examples", "--package=tile-bench", "--package=tile-tools"),
         f"--profile={args.profile}",
         *("--examples", "--bins", "--test=*", "--features=report,nccl"),

@@ -25,6 +25,10 @@ UNPACKED = ROOT / "target/gpu-tests"
 MANIFEST = "manifest.json"
 FORMAT_VERSION = 2
 BENCHMARK, FUZZER = "bins/tile-bench", "bins/tile-fuzz"
+ARGUMENTS = {
+    "examples/tpch": ["--scale=1"],
+    "examples/fit": ["tile-frame/examples/fit/houses.csv", "--target=price"],
+}
 TESTS_PER_PROCESS = 6
 # The statuses of `timeout` after a SIGTERM and after a SIGKILL, which also ends `timeout` itself.
 TIMED_OUT = (124, -9)
@@ -83,7 +87,7 @@ class Runner:
 
     def run_program(self, file: str) -> list[Outcome]:
         if file != BENCHMARK:
-            return [self.run(file, file, [], self.args.timeout)]
+            return [self.run(file, file, ARGUMENTS.get(file, []), self.args.timeout)]
         if self.sanitizer or not self.args.device.startswith("cuda"):
             print(f"{file} is skipped: its sizes need a GPU at full speed")
             return []

@@ -1,4 +1,4 @@
-//! Line plots, as SVG.
+//! Plots of lines and dots, as SVG.
 
 use anyhow::Result;
 use plotters::prelude::*;
@@ -9,6 +9,7 @@ use std::path::Path;
 const COLORS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
 
 /// One chart.
+#[derive(Default)]
 pub struct Plot<'a> {
     /// What stands above it.
     pub title: &'a str,
@@ -16,6 +17,8 @@ pub struct Plot<'a> {
     pub axes: [&'a str; 2],
     /// Each line's name and points, which are finite.
     pub lines: Vec<(&'a str, Vec<(f64, f64)>)>,
+    /// Points that no line joins.
+    pub dots: Vec<(f64, f64)>,
 }
 
 impl Plot<'_> {
@@ -41,7 +44,8 @@ impl Plot<'_> {
 
     /// What the points cover along one axis, with this share of room at each end.
     fn range(&self, axis: fn(&(f64, f64)) -> f64, room: f64) -> Range<f64> {
-        let values = || self.lines.iter().flat_map(|(_, points)| points).map(axis);
+        let values =
+            || self.lines.iter().flat_map(|(_, points)| points).chain(&self.dots).map(axis);
         let [low, high] = [f64::min, f64::max].map(|pick| values().reduce(pick).unwrap_or(0.0));
         let margin = if high > low { room * (high - low) } else { 1.0 };
         low - margin..high + margin
@@ -58,6 +62,8 @@ impl Plot<'_> {
         mesh.max_light_lines(0).label_style(("sans-serif", 16));
         mesh.x_label_formatter(&|x| format!("{x}"));
         mesh.x_desc(self.axes[0]).y_desc(self.axes[1]).draw()?;
+        let shade = COLORS[1].mix(0.5).filled();
+        chart.draw_series(self.dots.iter().map(|&dot| Circle::new(dot, 3, shade)))?;
         for ((name, points), color) in self.lines.iter().zip(COLORS.iter().cycle()) {
             let style = color.stroke_width(2);
             let line = chart.draw_series(LineSeries::new(points.iter().copied(), style))?;

@@ -102,7 +102,12 @@ fn run(dev: &Device, args: &Args) -> Result<()> {
     let (lines, path) =
         (vec![line("analytic", exact)?, line("network", learned)?], args.out.join("charge.svg"));
     Plot::save(
-        &[Plot { title: "A damped RLC circuit", axes: ["seconds", "coulombs"], lines }],
+        &[Plot {
+            title: "A damped RLC circuit",
+            axes: ["seconds", "coulombs"],
+            lines,
+            ..Plot::default()
+        }],
         &path,
     )?;
     ensure!(error <= LIMIT, "the charge is {error:.1e} from the analytic one: raise --steps");

@@ -115,11 +115,12 @@ fn run(dev: &Device, args: &Args) -> Result<()> {
     let drifts = line(&|both| 100.0 * drift(both));
     let worst = drifts.iter().map(|(_, percent)| percent.abs()).fold(0.0, f64::max);
     let plots = [
-        Plot { title: "Energy", axes: ["step", "energy of an atom"], lines },
+        Plot { title: "Energy", axes: ["step", "energy of an atom"], lines, ..Plot::default() },
         Plot {
             title: "Drift of the total",
             axes: ["step", "percent"],
             lines: vec![("drift", drifts)],
+            ..Plot::default()
         },
     ];
     Plot::save(&plots, &plot_path)?;

@@ -58,7 +58,15 @@ fn run(dev: &Device, args: &Args) -> Result<()> {
         line("gradient descent", powers.matmul(&weights))?,
     ];
     let path = args.out.join("fit.svg");
-    Plot::save(&[Plot { title: "A cubic through noisy points", axes: ["x", "y"], lines }], &path)?;
+    Plot::save(
+        &[Plot {
+            title: "A cubic through noisy points",
+            axes: ["x", "y"],
+            lines,
+            ..Plot::default()
+        }],
+        &path,
+    )?;
     ensure!(
         error <= LIMIT,
         "a coefficient is {error:.1e} from that of least squares: raise --steps"

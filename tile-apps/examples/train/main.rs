@@ -92,7 +92,12 @@ fn run(dev: &Device, args: &Args) -> Result<String> {
     let points = losses.iter().zip(1..).map(|(&loss, step)| (f64::from(step), f64::from(loss)));
     let lines = vec![("loss", points.step_by(steps.div_ceil(2000)).collect())];
     Plot::save(
-        &[Plot { title: "Training loss", axes: ["step", "nats a character"], lines }],
+        &[Plot {
+            title: "Training loss",
+            axes: ["step", "nats a character"],
+            lines,
+            ..Plot::default()
+        }],
         &plot_path,
     )?;
     println!("wrote {} and {}", plot_path.display(), model_path.display());

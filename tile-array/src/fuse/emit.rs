@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 use tile::Result;
 use tile::dynamic::{
-    self, AnyTile, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, MathOp, Param,
+    self, AnyTile, AtomicOp, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, MathOp, Param,
 };
 
 /// Equal specs share one.
@@ -284,7 +284,7 @@ impl<'a> Scope<'a> {
             .tiled
             .iter()
             .fold(all, |mask, &var| mask.binary(BinaryOp::And, self.is_present(var)));
-        value.atomic_add(write.tensor, &indices, mask);
+        value.atomic(AtomicOp::Add, write.tensor, &indices, mask);
     }
 }
 

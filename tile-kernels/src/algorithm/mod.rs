@@ -3,6 +3,7 @@
 mod hashing;
 mod histograms;
 mod look_back;
+pub mod probing;
 mod runs;
 mod scans;
 mod search;
