@@ -31,7 +31,10 @@ use crate::flow::value::{Parts, Value};
 use crate::tensor::{Flat, Tensor, tensor_param};
 use crate::tile::Scalar;
 use crate::trace::{self, Raw};
+use std::any::TypeId;
+use std::hash::{Hash, Hasher};
 use std::marker::PhantomData;
+use std::sync::Arc;
 use tile_ir::{Op, Ordering, Precision, TensorId};
 
 pub use tile_ir::{AtomicOp, BinaryOp, CompareOp, Constant, ElemType, MathOp, UnaryOp};
@@ -48,6 +51,31 @@ pub fn kernel(
         signature,
         Box::new(move |request| trace::trace_closure(request, &body)),
     )
+}
+
+type Body = dyn Fn(&[AnyTile]) -> AnyTile + Send + Sync;
+
+/// A function of scalars for [`AnyTile::map`], which can be part of the key under which a kernel is kept.
+#[derive(Clone)]
+pub struct Function {
+    /// Its type. It captures nothing, so that says all that it does.
+    pub id: TypeId,
+    /// What traces it.
+    pub body: Arc<Body>,
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Function) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
 }
 
 /// The value that stands for an element type.

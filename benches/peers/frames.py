@@ -164,6 +164,8 @@ def main() -> None:
         ours = json.loads(done.stdout)
         print(f"Polars {pl.__version__} on {pl.thread_pool_size()} threads")
         race_queries(Path(name), ours)
+        gigabytes = ours["scan"]["bytes"] / 1e9
+        print(f"a scan streams {gigabytes:.0f} GB at {gigabytes / ours['scan']['seconds']:.1f} GB/s")
         race_k_means(Path(name), ours["k_means"])
 
 

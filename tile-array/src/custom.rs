@@ -1,7 +1,7 @@
 //! The user's own functions and kernels in an expression, with the gradients that the compiler derives for them.
 
 use crate::Array;
-use crate::graph::{Function, Map, Node, Primitive, Run, Shape, here, lock};
+use crate::graph::{Map, Node, Primitive, Run, Shape, here, lock};
 use crate::transform::{Tree, nodes, rebuilt};
 use rustc_hash::FxHashMap;
 use std::any::TypeId;
@@ -9,8 +9,8 @@ use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock, Mutex};
 use tile::dynamic::{
-    self, AnyTile, Argument, BinaryOp, Dim, ElemType, Handle, Kernel, Param, Record, Signature,
-    Typed, type_of,
+    self, AnyTile, Argument, BinaryOp, Dim, ElemType, Function, Handle, Kernel, Param, Record,
+    Signature, Typed, type_of,
 };
 use tile::prelude::{Elem, Scalar};
 use tile::{Device, Launch, Result};

@@ -1,41 +1,54 @@
 //! Frames to and from Arrow's batches and `tile-array`'s arrays.
 
-use crate::column::{Column, Kind, kind, of_elem};
+use crate::column::{Column, Kind, Link, kind, of_elem};
 use crate::error::{of_arrow, refuse, within};
 use crate::frame::{COLUMNS_OF_KERNEL, Frame, check_names, check_overflow, check_rows};
 use crate::kernel::{Int, Pass, Range, Val};
 use crate::term::{Data, Origin, Term};
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use rayon::prelude::*;
+use arrow_schema::DataType;
 use tile::dynamic::{self, type_of};
-use tile::{Device, Elem, Error, ErrorKind, Result, Stream};
+use tile::{Device, Elem, Error, ErrorKind, Result};
 use tile_array::{Array, Real};
 
 impl Frame {
-    /// Uploads a batch.
-    pub fn from_arrow(dev: &Device, batch: &RecordBatch) -> Result<Frame> {
-        Frame::upload(dev, dev, batch)
+    /// Whether a column may have this type.
+    pub fn holds(dtype: &DataType) -> bool {
+        match dtype {
+            DataType::Dictionary(_, values) => Frame::holds(values),
+            _ => kind(dtype) != Kind::Unsupported,
+        }
     }
 
-    /// The copies wait only for the work on their stream.
-    pub(crate) fn upload(dev: &Device, stream: &Stream, batch: &RecordBatch) -> Result<Frame> {
+    /// Uploads a batch.
+    pub fn from_arrow(dev: &Device, batch: &RecordBatch) -> Result<Frame> {
+        Frame::upload(Link(dev, dev), batch)
+    }
+
+    pub(crate) fn upload(link: Link, batch: &RecordBatch) -> Result<Frame> {
         let fields = batch.schema_ref().fields();
         check_names(fields.iter().map(|it| it.name().as_str()))?;
         check_rows(batch.num_rows(), "the batch")?;
-        let columns = fields.par_iter().zip(batch.columns()).map(|(field, array)| {
+        let columns = fields.iter().zip(batch.columns()).map(|(field, array)| {
             let name = field.name().as_str();
-            let column = Column::upload(stream, array).map_err(within(format!("in `{name}`")))?;
+            let column = Column::upload(link, array).map_err(within(format!("in `{name}`")))?;
             Ok((name.into(), column.into()))
         });
-        Ok(Frame::new(dev, batch.num_rows(), columns.collect::<Result<_>>()?))
+        Ok(Frame::new(link.0, batch.num_rows(), columns.collect::<Result<_>>()?))
     }
 
     /// Computes it, and downloads it. Each column keeps its type, and may hold nulls.
     pub fn to_arrow(&self) -> Result<RecordBatch> {
         let frame = self.collect()?;
-        let columns = frame.columns.iter().map(|(name, term)| match &term.origin {
-            Origin::Stored(column) => column.download().map_err(within(format!("in `{name}`"))),
-            _ => Ok(arrow_array::new_null_array(&term.dtype, frame.rows)),
+        // A column of the type `Null` is not stored.
+        let downloads = frame.columns.iter().map(|(_, term)| match &term.origin {
+            Origin::Stored(column) => column.download(self.device()).map(Some),
+            _ => Ok(None),
+        });
+        let downloads = downloads.collect::<Result<Vec<_>>>()?.into_iter().zip(&frame.columns);
+        let columns = downloads.map(|(download, (name, term))| match download {
+            Some(wait) => wait().map_err(within(format_args!("in `{name}`"))),
+            None => Ok(arrow_array::new_null_array(&term.dtype, frame.rows)),
         });
         let options = RecordBatchOptions::new().with_row_count(Some(frame.rows));
         let columns = columns.collect::<Result<_>>()?;

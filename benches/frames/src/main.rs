@@ -6,7 +6,7 @@ mod queries;
 #[path = "../../../tile-frame/examples/tpch/tables.rs"]
 mod tables;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 use std::fs::File;
@@ -15,9 +15,11 @@ use std::sync::Arc;
 use std::time::Instant;
 use tile::Device;
 use tile_array::Array;
-use tile_frame::arrow_array::{ArrayRef, Float32Array, Float64Array, Int64Array, RecordBatch};
+use tile_frame::arrow_array::{
+    ArrayRef, Float32Array, Float64Array, Int64Array, RecordBatch, RecordBatchIterator,
+};
 use tile_frame::estimators::KMeans;
-use tile_frame::{Frame, col};
+use tile_frame::{Frame, Scan, col, len};
 
 const ROUNDS: usize = 7;
 const UPLOAD_ROUNDS: usize = 3;
@@ -114,7 +116,29 @@ impl Bench {
             self.save(name, &batch)?;
             let upload = || Ok(Frame::from_arrow(&dev, &batch)?);
             self.time(name, upload, |frame| frame.group_by(["key"]).agg([col("value").sum()]))?;
+            if name == "100_keys" {
+                self.scan(&batch)?;
+            }
         }
+        Ok(())
+    }
+
+    /// Streams a batch again and again, until more has passed than the card holds.
+    fn scan(&mut self, batch: &RecordBatch) -> Result<()> {
+        let (bytes, card) =
+            (batch.get_array_memory_size(), self.dev.gpu_info().map_or(0, |it| it.memory_bytes));
+        let repeats = (card as f64 * self.share) as usize / bytes + 2;
+        let reader = RecordBatchIterator::new(
+            vec![batch.clone(); repeats].into_iter().map(Ok),
+            batch.schema(),
+        );
+        let (start, scan) =
+            (Instant::now(), Scan::batches(&self.dev, reader).filter(col("value").lt(1.0)));
+        let groups = scan.group_by(["key"]).agg([col("value").sum(), len()])?;
+        let seconds = start.elapsed().as_secs_f64();
+        let rows = groups.to_array::<f64>(&["len"])?.sum().item()?;
+        ensure!(rows == (repeats * batch.num_rows()) as f64, "the scan has counted {rows} rows");
+        self.results.insert("scan".into(), json!({"bytes": repeats * bytes, "seconds": seconds}));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ mod walk;
 pub use build::{Stride, broadcast_shapes};
 pub use line::here;
 pub use node::{Node, Stored, Trace};
-pub use op::{Function, Map, Op};
+pub use op::{Map, Op};
 pub use primitive::{Call, Primitive, Run};
 pub use walk::post_order;
 

@@ -1,10 +1,7 @@
 //! The operations. Everything else is written with these, and so gets its gradient and its batching from them.
 
 use super::{Call, Shape, Stride};
-use std::any::TypeId;
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-use tile::dynamic::{AnyTile, BinaryOp, CompareOp, Constant, MathOp, UnaryOp};
+use tile::dynamic::{BinaryOp, CompareOp, Constant, Function, MathOp, UnaryOp};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -58,29 +55,6 @@ pub enum Map {
     Select,
     Cast,
     Function(Function),
-}
-
-/// A function of scalars. Its type tells it from others, as it captures nothing.
-#[derive(Clone)]
-pub struct Function {
-    pub id: TypeId,
-    pub body: Arc<Body>,
-}
-
-type Body = dyn Fn(&[AnyTile]) -> AnyTile + Send + Sync;
-
-impl PartialEq for Function {
-    fn eq(&self, other: &Function) -> bool {
-        self.id == other.id
-    }
-}
-
-impl Eq for Function {}
-
-impl Hash for Function {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
-    }
 }
 
 impl Op {

@@ -44,7 +44,8 @@ fn wait_for(progress: &[i32], chain: i64, step: i64) -> i64 {
 /// Takes an unknown out of the equations after it. Each thread has one right side.
 fn take_out<T: Real>(x: &mut [Lanes<T>], at: usize, factor: impl Fn(usize) -> Scalar<T>) {
     for later in at + 1..x.len() {
-        x[later] = x[later] - x[at] * factor(later);
+        let product = x[at] * factor(later);
+        x[later] -= product;
     }
 }
 

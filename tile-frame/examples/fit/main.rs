@@ -11,7 +11,7 @@ use tile_apps::Plot;
 use tile_frame::estimators::{
     LinearRegression, Split, mean_absolute_error, r2_score, train_test_split,
 };
-use tile_frame::{CsvOptions, DataType, Frame};
+use tile_frame::{CsvOptions, DataType, Frame, Scan};
 
 const TEST_SHARE: f64 = 0.2;
 const MIN_ROWS: usize = 5;
@@ -65,6 +65,9 @@ struct Csv {
     /// A column's type, such as zip=Utf8 or price=Float64
     #[arg(long, value_name = "COLUMN=TYPE", value_parser = dtype)]
     dtypes: Vec<(String, DataType)>,
+    /// The rows from which the other columns' types are inferred
+    #[arg(long, value_name = "N", default_value_t = 1_000_000)]
+    infer_rows: usize,
     /// The file's encoding, such as windows-1252
     #[arg(long)]
     encoding: Option<String>,
@@ -90,7 +93,13 @@ fn main() -> ExitCode {
 
 fn read(dev: &Device, Args { file, csv, .. }: &Args) -> Result<Frame> {
     if file.extension().is_some_and(|it| it.eq_ignore_ascii_case("parquet") || it == "pq") {
-        return Ok(Frame::read_parquet(dev, file)?);
+        let schema = Scan::parquet(dev, file).schema()?;
+        let (held, others): (Vec<_>, Vec<_>) =
+            schema.fields().iter().partition(|it| Frame::holds(it.data_type()));
+        for field in others {
+            println!("`{}`: left out, as it holds {}", field.name(), field.data_type());
+        }
+        return Ok(Scan::parquet(dev, file).select(held.iter().map(|it| it.name())).collect()?);
     }
     let options = CsvOptions {
         separator: csv.separator,
@@ -103,7 +112,7 @@ fn read(dev: &Device, Args { file, csv, .. }: &Args) -> Result<Frame> {
         thousands: csv.thousands,
         date_format: csv.date_format.clone(),
         dtypes: csv.dtypes.clone(),
-        infer_rows: usize::MAX,
+        infer_rows: csv.infer_rows,
         encoding: csv.encoding.clone(),
     };
     Frame::read_csv(dev, file, &options).map_err(|error| match error.to_string().contains('`') {

@@ -2,10 +2,12 @@
 
 mod dictionary;
 mod download;
+mod staging;
 mod types;
 mod upload;
 
 pub use dictionary::Dictionary;
+pub use staging::Link;
 pub use types::{Kind, MAX_DIGITS, NANOS_OF_DAY, bounds, kind, of_elem, storage, unit};
 
 use crate::kernel::Range;

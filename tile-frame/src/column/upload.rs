@@ -1,5 +1,6 @@
 //! From an Arrow array to a column.
 
+use super::staging::{CHUNK, Link};
 use super::{Column, Dictionary, Kind, MAX_DIGITS, kind, storage};
 use crate::error::{of_arrow, refuse};
 use crate::kernel::Range;
@@ -10,18 +11,18 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 use rayon::prelude::*;
 use tile::dynamic::{self, ElemType};
-use tile::{Elem, Result, Stream, f16};
+use tile::{Elem, Result, f16};
 
-/// The rows that a core takes at a time.
-const CHUNK: usize = 1 << 16;
+/// The strings that a core encodes with a dictionary of its own. It is a multiple of `CHUNK`.
+const ENCODED: usize = 32 * CHUNK;
 
 impl Column {
-    pub fn upload(stream: &Stream, array: &dyn Array) -> Result<Column> {
+    pub fn upload(link: Link, array: &dyn Array) -> Result<Column> {
         let (dtype, len) = (array.data_type().clone(), array.len());
         if let DataType::Dictionary(_, values) = &dtype
             && kind(values) != Kind::Text
         {
-            return Column::upload(stream, &arrow_cast::cast(array, values).map_err(of_arrow)?);
+            return Column::upload(link, &arrow_cast::cast(array, values).map_err(of_arrow)?);
         }
         let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
         let (nulls, mut dictionary) = (nulls.as_ref(), Dictionary::default());
@@ -30,29 +31,30 @@ impl Column {
                 "a frame cannot hold the type {dtype}: leave the column out, or cast it to \
                  numbers, booleans, dates, timestamps, durations, decimals or strings"
             ),
-            Kind::Null => (vector::<i32>(stream, &[])?, Range(0, 0)),
-            Kind::Bool => (bitmap(stream, array.as_boolean().values())?, Range(0, 1)),
+            Kind::Null => (vector::<i32>(link, &[])?, Range(0, 0)),
+            Kind::Bool => (bitmap(link, array.as_boolean().values())?, Range(0, 1)),
             Kind::Text => {
                 let codes;
-                (dictionary, codes) = encode(array)?;
-                (vector(stream, &codes)?, Range::below(dictionary.len()))
+                (dictionary, codes) = encode(link, array)?;
+                (codes, Range::below(dictionary.len()))
             }
             _ if matches!(dtype, DataType::Decimal128(..)) => {
-                decimals(stream, array.as_primitive::<Decimal128Type>().values(), nulls)?
+                decimals(link, array.as_primitive::<Decimal128Type>().values(), nulls)?
             }
-            _ => primitives(stream, array, nulls)?,
+            _ => primitives(link, array, nulls)?,
         };
-        let validity = nulls.map(|nulls| bitmap(stream, nulls.inner())).transpose()?;
+        let validity = nulls.map(|nulls| bitmap(link, nulls.inner())).transpose()?;
         Ok(Column { dtype, len, values, validity, range, dictionary })
     }
 }
 
-fn vector<T: Elem>(stream: &Stream, values: &[T]) -> Result<dynamic::Array> {
-    Ok(stream.upload(values, [values.len()])?.into())
+fn vector<T: Elem + Default>(link: Link, values: &[T]) -> Result<dynamic::Array> {
+    let fill = |first, chunk: &mut [T]| chunk.copy_from_slice(&values[first..][..chunk.len()]);
+    Ok(link.upload(values.len(), fill)?.into())
 }
 
-fn bitmap(stream: &Stream, bits: &BooleanBuffer) -> Result<dynamic::Array> {
-    vector(stream, &bits.sliced()[..bits.len().div_ceil(8)])
+fn bitmap(link: Link, bits: &BooleanBuffer) -> Result<dynamic::Array> {
+    vector(link, &bits.sliced()[..bits.len().div_ceil(8)])
 }
 
 fn range_of<T: Copy + Ord + Into<i128> + Sync>(values: &[T], nulls: Option<&NullBuffer>) -> Range {
@@ -71,7 +73,7 @@ fn range_of<T: Copy + Ord + Into<i128> + Sync>(values: &[T], nulls: Option<&Null
 }
 
 fn primitives(
-    stream: &Stream,
+    link: Link,
     array: &dyn Array,
     nulls: Option<&NullBuffer>,
 ) -> Result<(dynamic::Array, Range)> {
@@ -84,9 +86,9 @@ fn primitives(
             match storage(array.data_type()) {
                 $(ElemType::$int => {
                     let values = values::<$Int>(array);
-                    (vector(stream, &values)?, range_of(&values, nulls))
+                    (vector(link, &values)?, range_of(&values, nulls))
                 })*
-                $(ElemType::$float => (vector(stream, &values::<$Float>(array))?, Range(0, 0)),)*
+                $(ElemType::$float => (vector(link, &values::<$Float>(array))?, Range(0, 0)),)*
                 other => unreachable!("no column is stored as {other}"),
             }
         };
@@ -97,7 +99,7 @@ fn primitives(
 }
 
 fn decimals(
-    stream: &Stream,
+    link: Link,
     values: &ScalarBuffer<i128>,
     nulls: Option<&NullBuffer>,
 ) -> Result<(dynamic::Array, Range)> {
@@ -105,33 +107,38 @@ fn decimals(
     if !Range::digits(MAX_DIGITS).holds(range) {
         refuse!("a decimal has more than {MAX_DIGITS} digits");
     }
+    let narrow = |first, chunk: &mut [i64]| {
+        chunk.iter_mut().zip(&values[first..]).for_each(|(to, &from)| *to = from as i64);
+    };
     let array = match Range::WORD.holds(range) {
-        true => vector(stream, &values.par_iter().map(|&it| it as i64).collect::<Vec<_>>())?,
-        false => stream.upload(values.inner().typed_data::<i64>(), [values.len(), 2])?.into(),
+        true => link.upload(values.len(), narrow)?.into(),
+        false => vector(link, values.inner().typed_data::<i64>())?.reshape(&[values.len(), 2])?,
     };
     Ok((array, range))
 }
 
-/// The dictionary, and each row's code. Each core encodes some rows with a dictionary of its own first.
-fn encode(array: &dyn Array) -> Result<(Dictionary, Vec<i32>)> {
+/// The dictionary, and each row's code.
+fn encode(link: Link, array: &dyn Array) -> Result<(Dictionary, dynamic::Array)> {
     let dtype = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::LargeUtf8));
-    let step =
-        if array.as_any_dictionary_opt().is_some() { array.len().max(1) } else { 16 * CHUNK };
-    let chunks = (0..array.len())
-        .into_par_iter()
-        .step_by(step)
-        .map(|first| arrow_cast::cast(&array.slice(first, step.min(array.len() - first)), &dtype));
-    let chunks = chunks.collect::<Result<Vec<_>, _>>().map_err(of_arrow)?;
-    let chunks = Vec::from_iter(chunks.iter().map(|it| it.as_dictionary::<Int32Type>()));
-    let strings = chunks.iter().flat_map(|it| it.values().as_string::<i64>());
-    let (dictionary, new_codes) = Dictionary::new(strings.map(Option::unwrap_or_default));
-    let (mut codes, mut rest) = (Vec::with_capacity(array.len()), &new_codes[..]);
-    for chunk in chunks {
-        let own;
-        (own, rest) = rest.split_at(chunk.values().len());
+    let (len, is_encoded) = (array.len(), array.as_any_dictionary_opt().is_some());
+    let step = if is_encoded { len.max(1) } else { ENCODED };
+    let parts = (0..len).into_par_iter().step_by(step);
+    let parts =
+        parts.map(|first| arrow_cast::cast(&array.slice(first, step.min(len - first)), &dtype));
+    let parts = parts.collect::<Result<Vec<_>, _>>().map_err(of_arrow)?;
+    let parts = Vec::from_iter(parts.iter().map(|it| it.as_dictionary::<Int32Type>()));
+    let strings = parts.iter().flat_map(|it| it.values().as_string::<i64>());
+    let (dictionary, codes) = Dictionary::new(strings.map(Option::unwrap_or_default));
+    let mut rest = &codes[..];
+    let codes = Vec::from_iter(parts.iter().filter_map(|it| rest.split_off(..it.values().len())));
+    let fill = |first: usize, chunk: &mut [i32]| {
+        let (keys, codes) =
+            (&parts[first / step].keys().values()[first % step..], codes[first / step]);
         // The key of a null may be anything.
-        let keys = chunk.keys().values().par_iter();
-        codes.par_extend(keys.map(|&key| own.get(key as usize).copied().unwrap_or(0)));
-    }
-    Ok((dictionary, codes))
+        chunk
+            .iter_mut()
+            .zip(keys)
+            .for_each(|(to, &key)| *to = codes.get(key as usize).copied().unwrap_or(0));
+    };
+    Ok((dictionary, link.upload(len, fill)?.into()))
 }

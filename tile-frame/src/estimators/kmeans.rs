@@ -42,7 +42,7 @@ pub struct Clusters {
 }
 
 /// With `IS_WHOLE`, one tile holds all columns, and a program loads its points once.
-#[tile::autotune(BN = [64, 128], BK = [64, 128], warps = [4, 8], key = [K, D],
+#[tile::autotune(BN = [64, 128, 256], BK = [64, 128], warps = [4, 8], key = [K, D],
     keep = BN * BK * size_of::<T>() <= 8192 * warps)]
 #[tile::derive(BD = if D <= 64 { D.next_power_of_two().max(8) } else { 16 }, IS_WHOLE = D <= 64)]
 #[tile::jit]
@@ -114,6 +114,24 @@ fn labels_of<T: Real>(points: &Array<T>, centres: &Array<f64>) -> Result<tile::A
     Ok(labels)
 }
 
+/// One iteration's result.
+struct Step {
+    centres: Array<f64>,
+    labels: tile::Array<i32, 1>,
+    /// The sum of the squares of the centres' moves.
+    shift: f64,
+    has_empty: bool,
+}
+
+/// Moves each centre to the mean of its points. It queues the search for the nearest before it waits for anything.
+fn step<T: Real>(points: &Array<T>, old: &Array<f64>, sums: &Array<f64>) -> Result<Step> {
+    let counts = sums.slice(1, -1..);
+    let centres = computed(counts.greater(0).select(sums.slice(1, ..-1) / &counts, old))?;
+    let state = computed(stack(&[(&centres - old).square().sum(), counts.min()], 0))?;
+    let (labels, state) = (labels_of(points, &centres)?, state.to_vec()?);
+    Ok(Step { centres, labels, shift: state[0], has_empty: state[1] == 0.0 })
+}
+
 /// From each of some centres to each point.
 fn squared_distances<T: Real>(centres: &Array<T>, points: &Array<T>) -> Array<T> {
     (centres.expand_dims(1) - points).square().sum_axis(2)
@@ -158,7 +176,7 @@ impl KMeans {
             centres.iter().map(|it| it.cast::<f64>().to_vec()).collect::<Result<Vec<_>>>()?;
         self.fit_from(
             x,
-            &Array::from_slice(dev, &rows.concat(), &[self.n_clusters, x.shape()[1]]).cast(),
+            &Array::from_slice(dev, &rows.concat(), &[rows.len(), x.shape()[1]]).cast(),
         )
     }
 
@@ -177,28 +195,28 @@ impl KMeans {
         let mean = means(x)?;
         let points = computed((x.cast::<f64>() - &mean).cast::<T>())?;
         let variance = points.cast::<f64>().square().mean().item()?;
+        let most = if size_of::<T>() == 4 { f32::MAX.into() } else { f64::MAX };
+        if variance * points.len() as f64 > most / 4.0 {
+            refuse!("the squares of `x` overflow: scale it down first");
+        }
         let mut centres = computed(centres.cast::<f64>() - &mean)?;
-        let mut sums = dev.zeros::<f64, 2>([self.n_clusters, columns + 1])?;
-        let mut labels = Array::<i32>::full(dev, &[rows], -1).into_tile::<1>()?;
-        let mut n_iter = 0;
+        let mut sums = Array::<f64>::zeros(dev, &[self.n_clusters, columns + 1]);
+        let mut before = Array::<i32>::full(dev, &[rows], -1).into_tile::<1>()?;
+        let (mut labels, mut n_iter) = (labels_of(&points, &centres)?, 0);
         while n_iter < self.max_iter {
-            let before = std::mem::replace(&mut labels, labels_of(&points, &centres)?);
-            move_points(&*points.lend()?, &before, &labels, &mut sums).launch(dev)?;
-            let (old, mut new) = (centres.to_vec()?, sums.to_vec()?);
-            refill(&mut new, &points, &centres, &labels)?;
-            let moved = new.chunks(columns + 1).zip(old.chunks(columns)).flat_map(|(sums, old)| {
-                (0..columns)
-                    .map(|at| if sums[columns] > 0.0 { sums[at] / sums[columns] } else { old[at] })
-            });
-            let moved = Vec::from_iter(moved);
-            (centres, n_iter) = (Array::from_slice(dev, &moved, centres.shape()), n_iter + 1);
-            if moved.iter().zip(&old).map(|(a, b)| (a - b).powi(2)).sum::<f64>()
-                <= self.tol * variance
-            {
+            let mut changes = dev.zeros::<f64, 2>([self.n_clusters, columns + 1])?;
+            move_points(&*points.lend()?, &before, &labels, &mut changes).launch(dev)?;
+            sums = computed(sums + Array::from(changes))?;
+            let mut next = step(&points, &centres, &sums)?;
+            if next.has_empty {
+                next = step(&points, &centres, &refilled(&sums, &points, &centres, &labels)?)?;
+            }
+            (before, labels, centres, n_iter) = (labels, next.labels, next.centres, n_iter + 1);
+            if next.shift <= self.tol * variance {
                 break;
             }
         }
-        let labels = Array::from(labels_of(&points, &centres)?);
+        let labels = Array::from(labels);
         let inertia = errors(&points, &centres, &labels).sum().item()?;
         Ok(Clusters {
             cluster_centers: computed(centres + mean)?,
@@ -209,19 +227,16 @@ impl KMeans {
     }
 }
 
-/// Gives each empty cluster one of the points that are farthest from their centres.
-fn refill<T: Real>(
-    sums: &mut [f64],
+/// The sums, where each empty cluster has taken one of the points that are farthest from their centres.
+fn refilled<T: Real>(
+    all: &Array<f64>,
     points: &Array<T>,
     centres: &Array<f64>,
     labels: &tile::Array<i32, 1>,
-) -> Result<()> {
-    let width = points.shape()[1] + 1;
+) -> Result<Array<f64>> {
+    let (mut sums, width) = (all.to_vec()?, all.shape()[1]);
     let empty =
-        Vec::from_iter((0..sums.len() / width).filter(|at| sums[at * width + width - 1] == 0.0));
-    if empty.is_empty() {
-        return Ok(());
-    }
+        Vec::from_iter((0..all.shape()[0]).filter(|at| sums[at * width + width - 1] == 0.0));
     let labels = Array::vector(points.device()?, &labels.to_vec()?);
     let errors = computed(errors(points, centres, &labels))?;
     let farthest = computed((-&errors).argsort(0).slice(0, ..empty.len() as isize))?;
@@ -238,7 +253,7 @@ fn refill<T: Real>(
             sums[to * width + at] += value;
         }
     }
-    Ok(())
+    Ok(Array::from_slice(all.device()?, &sums, all.shape()))
 }
 
 impl Clusters {

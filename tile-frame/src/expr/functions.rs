@@ -3,12 +3,12 @@
 use super::{Expr, list};
 use crate::column::{Kind, of_elem};
 use crate::error::refuse;
-use crate::kernel::{self, Int, Op, Range, Val};
+use crate::kernel::{Int, Op, Range, Val};
 use crate::term::{Data, Term};
 use std::any::TypeId;
 use std::sync::Arc;
 use tile::Result;
-use tile::dynamic::{AnyTile, ElemType, type_of};
+use tile::dynamic::{self, AnyTile, ElemType, type_of};
 use tile::prelude::{Elem, Scalar};
 
 /// A [`#[tile::func]`](tile::func) or a closure that takes `N` scalars, up to six, and gives one.
@@ -51,7 +51,7 @@ pub fn map<Types: 'static, const N: usize, F: Function<Types, N>>(
 ) -> Expr {
     const { assert!(size_of::<F>() == 0, "this closure captures a variable: pass it as an argument") };
     let body = Arc::new(move |args: &[AnyTile]| function.trace(args));
-    let function = kernel::Function { id: TypeId::of::<(Types, F)>(), body };
+    let function = dynamic::Function { id: TypeId::of::<(Types, F)>(), body };
     Expr::apply(list(args), move |args, context| {
         let (params, result) = F::types();
         let args = args.iter().zip(params).map(|(arg, elem)| arg.cast(&dtype(elem)?));

@@ -1,7 +1,6 @@
 //! Files, which Arrow's crates read and write, and tables that pass through the device in batches.
 
 mod csv;
-mod csv_checks;
 mod parquet;
 mod partial;
 mod scan;

@@ -6,6 +6,7 @@
 use super::partial::Partial;
 use super::{Batches, CsvOptions, Open, Reading, csv, parquet};
 use crate::Frame;
+use crate::column::Link;
 use crate::error::{of_arrow, refuse};
 use crate::expr::{Expr, Form, list};
 use crate::query::check_by_row;
@@ -58,6 +59,11 @@ impl Scan {
     /// Of any source of Arrow's batches.
     pub fn batches(dev: &Device, reader: impl RecordBatchReader + Send + 'static) -> Scan {
         Scan::new(dev, Box::new(|is_wanted, bar| project(reader, is_wanted, bar)))
+    }
+
+    /// The columns of its source, before any step.
+    pub fn schema(self) -> Result<SchemaRef> {
+        Ok((self.open)(&|_| true, &ProgressBar::hidden())?.schema)
     }
 
     /// Sets how many rows go to the device at a time. The default is 4,194,304.
@@ -155,7 +161,10 @@ impl Scan {
                 regrouped(batches, batch_rows).try_for_each(|it| to_upload.send(it)).is_ok()
             });
             let upload = move |parts: Result<Vec<RecordBatch>>| {
-                Frame::upload(dev, &stream, &concat_batches(&schema, &parts?).map_err(of_arrow)?)
+                Frame::upload(
+                    Link(dev, &stream),
+                    &concat_batches(&schema, &parts?).map_err(of_arrow)?,
+                )
             };
             threads.spawn(move || {
                 read.into_iter().try_for_each(|it| to_compute.send(upload(it))).is_ok()

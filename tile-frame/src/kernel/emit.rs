@@ -13,7 +13,9 @@ use tile_kernels::algorithm::probing;
 
 const WARPS: usize = 8;
 /// A thread has about so many loads in flight.
-const LOADS: usize = 32;
+const LOADS: usize = 16;
+/// The tiles of a program that only takes totals.
+const TILES: usize = 4;
 
 /// Equal listings share one.
 pub fn kernel(listing: Listing, dims: usize) -> Result<Arc<Kernel>> {
@@ -62,20 +64,68 @@ fn rows_of_thread(listing: &Listing) -> usize {
     1 << (LOADS / accesses.max(listing.writes.len())).clamp(2, 8).ilog2()
 }
 
+/// Each instruction's value in the tile of rows that starts at `first`.
+fn values(listing: &Listing, first: AnyTile, len: usize) -> Vec<AnyTile> {
+    let (row, mut values) = (first.binary(BinaryOp::Add, AnyTile::arange(len)), Vec::new());
+    for inst in &listing.insts {
+        values.push(value(inst, row, &picked(&values, &inst.args)));
+    }
+    values
+}
+
+fn picked(values: &[AnyTile], positions: &[usize]) -> Vec<AnyTile> {
+    positions.iter().map(|&at| values[at]).collect()
+}
+
 fn body(listing: &Listing) {
     let len = 32 * WARPS * rows_of_thread(listing);
-    let row = Dim(0).program_start(len, 0).binary(BinaryOp::Add, AnyTile::arange(len));
-    let mut values: Vec<AnyTile> = Vec::new();
-    for inst in &listing.insts {
-        values.push(value(inst, row, &Vec::from_iter(inst.args.iter().map(|&at| values[at]))));
+    if listing.is_total() {
+        return totals(listing, len);
     }
+    let values = values(listing, Dim(0).program_start(len, 0), len);
     for &(write, param, ref args) in &listing.writes {
-        let args = Vec::from_iter(args.iter().map(|&at| values[at]));
+        let args = picked(&values, args);
         match write {
             Write::Store => args[0].broadcast(&[len]).store(param, &args[1..]),
             Write::Bit => store_bits(param, args[0].broadcast(&[len])),
-            Write::Update(op) => update(op, param, args[0].broadcast(&[len]), args[1], &args[2..]),
+            Write::Update(op) if args[2..].iter().all(|index| index.shape().is_empty()) => {
+                publish(op, param, folded(op, &args, len), &args[2..]);
+            }
+            Write::Update(op) => {
+                _ = args[1].atomic(op, param, &args[2..], args[0].broadcast(&[len]))
+            }
         }
+    }
+}
+
+#[tile::func]
+fn repeat(
+    first: Vec<AnyTile>,
+    step: &dyn Fn(AnyTile, Vec<AnyTile>) -> Vec<AnyTile>,
+) -> Vec<AnyTile> {
+    let mut carried = first;
+    for turn in 0..TILES {
+        carried = step(turn.into(), carried);
+    }
+    carried
+}
+
+/// Where all rows update the same cells, a program loops over several tiles, and updates each cell once.
+fn totals(listing: &Listing, len: usize) {
+    let updates = || listing.updates();
+    let start = Dim(0).program_start(TILES * len, 0);
+    let zeros = updates().map(|(_, _, args)| constant(listing.insts[args[1]].elem, 0)).collect();
+    let totals = repeat(zeros, &|turn, totals| {
+        let first = turn.binary(BinaryOp::Mul, constant(ElemType::I64, len as i128));
+        let values = values(listing, start.binary(BinaryOp::Add, first), len);
+        let add = |((op, _, args), total): (_, AnyTile)| {
+            total.binary(fold(op), folded(op, &picked(&values, args), len))
+        };
+        updates().zip(totals).map(add).collect()
+    });
+    for ((op, param, args), total) in updates().zip(totals) {
+        let cell = args[2..].iter().map(|&at| value(&listing.insts[at], start, &[]));
+        publish(op, param, total, &Vec::from_iter(cell));
     }
 }
 
@@ -125,14 +175,16 @@ fn store_bits(param: usize, bits: AnyTile) {
     packed.store(param, &[first.binary(BinaryOp::Add, AnyTile::arange(bytes))]);
 }
 
-/// Where all rows update one cell, the program folds them first.
-fn update(op: AtomicOp, param: usize, mask: AnyTile, value: AnyTile, indices: &[AnyTile]) {
-    if indices.iter().any(|index| !index.shape().is_empty()) {
-        value.atomic(op, param, indices, mask);
-        return;
-    }
-    let fold = if op == AtomicOp::Add { BinaryOp::Add } else { BinaryOp::Max };
-    let zero = constant(value.elem(), 0);
-    let total = mask.select(value, zero).reduce(fold, 0).reshape(&[]);
-    total.atomic(op, param, indices, total.compare(CompareOp::Ne, zero));
+fn fold(op: AtomicOp) -> BinaryOp {
+    if op == AtomicOp::Add { BinaryOp::Add } else { BinaryOp::Max }
+}
+
+/// What the rows of a tile bring to one cell, from the mask and the value of an update.
+fn folded(op: AtomicOp, args: &[AnyTile], len: usize) -> AnyTile {
+    let zero = constant(args[1].elem(), 0);
+    args[0].select(args[1], zero).broadcast(&[len]).reduce(fold(op), 0).reshape(&[])
+}
+
+fn publish(op: AtomicOp, param: usize, total: AnyTile, cell: &[AnyTile]) {
+    total.atomic(op, param, cell, total.compare(CompareOp::Ne, constant(total.elem(), 0)));
 }

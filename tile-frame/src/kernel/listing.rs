@@ -36,6 +36,24 @@ pub struct Listing {
     pub stop: Option<usize>,
 }
 
+impl Listing {
+    /// Each update's operation, parameter and operands.
+    pub fn updates(&self) -> impl Iterator<Item = (AtomicOp, usize, &[usize])> {
+        self.writes.iter().filter_map(|(write, param, args)| match write {
+            Write::Update(op) => Some((*op, *param, &args[..])),
+            _ => None,
+        })
+    }
+
+    /// Whether it writes nothing but fixed cells, as an aggregate without keys does.
+    pub fn is_total(&self) -> bool {
+        let is_fixed = |&at: &usize| matches!(self.insts[at].op, Op::Constant(_));
+        let totals = self.updates().filter(|(_, _, args)| args[2..].iter().all(is_fixed));
+        totals.count() == self.writes.len()
+            && !self.insts.iter().any(|it| matches!(it.op, Op::Swap | Op::Insert))
+    }
+}
+
 pub struct Builder {
     pub listing: Listing,
     pub arguments: Vec<Argument>,

@@ -8,4 +8,4 @@ mod value;
 
 pub use integer::{Int, Range};
 pub use pass::{Flag, Pass, explain};
-pub use value::{Buffer, Function, Op, Rewrite, Val};
+pub use value::{Buffer, Op, Rewrite, Val};

@@ -1,12 +1,11 @@
 //! What a kernel computes for one row, as a graph that later operations go on building.
 
 use rustc_hash::FxHashMap;
-use std::any::TypeId;
-use std::hash::{Hash, Hasher};
+use smallvec::SmallVec;
 use std::ops;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use tile::dynamic::ElemType::{self, Bool, I64};
-use tile::dynamic::{AnyTile, Array, BinaryOp, CompareOp, Constant, MathOp, UnaryOp};
+use tile::dynamic::{Array, BinaryOp, CompareOp, Constant, Function, MathOp, UnaryOp};
 
 /// An array on the device. Values may refer to it before its size is known, if it is set before they run.
 #[derive(Clone, Default)]
@@ -25,29 +24,6 @@ impl Buffer {
 
     pub fn array(&self) -> &Array {
         self.0.get().expect("a buffer is set before a kernel uses it")
-    }
-}
-
-type Body = dyn Fn(&[AnyTile]) -> AnyTile + Send + Sync;
-
-/// A user's function of scalars. It captures nothing, so its type says all that it does.
-#[derive(Clone)]
-pub struct Function {
-    pub id: TypeId,
-    pub body: Arc<Body>,
-}
-
-impl PartialEq for Function {
-    fn eq(&self, other: &Function) -> bool {
-        self.id == other.id
-    }
-}
-
-impl Eq for Function {}
-
-impl Hash for Function {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
     }
 }
 
@@ -85,7 +61,7 @@ pub enum Op {
 
 pub struct Node {
     pub op: Op,
-    pub args: Vec<Val>,
+    pub args: SmallVec<[Val; 3]>,
     pub buffer: Option<Buffer>,
     pub elem: ElemType,
     /// The length of its longest chain of operands.
@@ -140,7 +116,9 @@ impl Val {
     }
 
     pub fn flag(value: bool) -> Val {
-        Val::constant(Bool, value.into())
+        static BOTH: LazyLock<[Val; 2]> =
+            LazyLock::new(|| [0, 1].map(|it| Val::constant(Bool, it)));
+        BOTH[usize::from(value)].clone()
     }
 
     pub fn constant(elem: ElemType, value: i128) -> Val {

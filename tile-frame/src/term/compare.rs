@@ -19,6 +19,7 @@ impl Term {
                 let larger = if a.dictionary.len() > b.dictionary.len() { &a } else { &b };
                 (a.ranks(&larger.dictionary, dev)?, b.ranks(&larger.dictionary, dev)?)
             }
+            (x, y) if x == y && x != Kind::Float => (a, b),
             // Their common type may not hold both.
             (Kind::Instant(x), Kind::Instant(y)) | (Kind::Span(x), Kind::Span(y)) => in_units(x, y),
             _ => (a.convert(&dtype)?, b.convert(&dtype)?),

@@ -32,7 +32,7 @@ impl From<Column> for Term {
             valid: column.validity.as_ref().map_or(Val::flag(true), bit),
             overflow: Val::flag(false),
             dictionary: column.dictionary.clone(),
-            origin: Origin::Stored(Box::new(column)),
+            origin: Origin::Stored(column.into()),
         }
     }
 }
@@ -41,7 +41,7 @@ impl Term {
     /// Its column, which a pass over `len` rows fills unless it is stored already.
     pub fn store(&self, dev: &Device, len: usize, pass: &mut Pass) -> Result<Column> {
         if let Origin::Stored(column) = &self.origin {
-            return Ok(*column.clone());
+            return Ok(Column::clone(column));
         }
         let bitmap = |pass: &mut Pass, mask: &Val| {
             let bitmap = Array::scratch(dev, ElemType::U8, &[len.div_ceil(8)])?;

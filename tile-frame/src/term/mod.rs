@@ -15,6 +15,7 @@ use crate::column::{Column, Dictionary, Kind, kind};
 use crate::error::refuse;
 use crate::kernel::{Int, Range, Rewrite, Val};
 use arrow_schema::DataType;
+use std::sync::Arc;
 use tile::Result;
 use tile::dynamic::ElemType;
 
@@ -41,7 +42,7 @@ pub struct Term {
 #[derive(Clone)]
 pub enum Origin {
     Computed,
-    Stored(Box<Column>),
+    Stored(Arc<Column>),
     /// It may take the type of the term beside it.
     Literal(Literal),
 }

@@ -148,3 +148,30 @@ fn columns_pass_to_arrays_and_back() {
         says(frame.with_array("all", &matrix), &["2 rows", "[2, 2]"]);
     }
 }
+
+#[test]
+fn columns_of_many_pieces_come_back_whole() {
+    use tile_frame::arrow_array::Decimal128Array;
+    const ROWS: usize = 4_300_001;
+    let names = StringArray::from_iter(
+        (0..ROWS).map(|at| (at % 11 > 0).then_some(["d", "c", "b", "a"][at / 1_100_000])),
+    );
+    let amounts = Decimal128Array::from_iter_values((0..ROWS as i128).map(|at| at - 7));
+    let columns =
+        [("name", Arc::new(names) as ArrayRef, true), ("amount", Arc::new(amounts), true)];
+    let batch = RecordBatch::try_from_iter_with_nullable(columns).unwrap();
+    for dev in devices().into_iter().filter(|it| !it.is_sim()) {
+        let frame = Frame::from_arrow(&dev, &batch).unwrap();
+        assert!(frame.to_arrow().unwrap() == batch);
+        let last = frame
+            .slice(3_290_000, 20_000)
+            .unwrap()
+            .group_by(["name"])
+            .agg([col("amount").max()])
+            .unwrap();
+        assert_eq!(
+            cells(last.sort(["name"])),
+            ["a, b, null", "0.0003309991, 0.0003299992, 0.0003309992"]
+        );
+    }
+}

@@ -217,6 +217,7 @@ fn bad_data_is_refused() {
     says(StandardScaler.fit(&x.slice(0, ..0)), &["at least one row"]);
     says(LogisticRegression::default().fit(&x, &Array::zeros(&cpu(), &[60])), &["two classes"]);
     says(KMeans { n_clusters: 61, ..KMeans::default() }.fit(&x), &["60 rows cannot form 61"]);
+    says(KMeans::default().fit(&(&x * 1e20).cast::<f32>()), &["overflow"]);
     says(Pca { n_components: 4 }.fit(&x), &["no 4 principal"]);
     says(NearestNeighbors { n_neighbors: 0 }.fit(&x), &["from 1 to 60"]);
     says(train_test_split(&x, &y, 1.0, 0), &["leaves none"]);

@@ -52,7 +52,7 @@ fn harmless_spellings_give_the_clean_frame() {
 fn other_spellings_name_the_option_that_reads_them() {
     let days = |a, b| CLEAN.replace("2024-03-01", a).replace("2024-12-25", b);
     type Case = (String, &'static str, fn(&mut CsvOptions));
-    let cases: [Case; 13] = [
+    let cases: [Case; 15] = [
         (CLEAN.replace(',', ";").replace("Lee;", "Lee,"), "`separator`", |it| {
             it.separator = Some(b';')
         }),
@@ -74,6 +74,8 @@ fn other_spellings_name_the_option_that_reads_them() {
         (CLEAN.replace("1234.5", "\"1,234.5\""), "`thousands`", |it| it.thousands = Some(',')),
         (CLEAN.replace(",,", ",NA,"), "`null_values`", |it| it.null_values = vec!["NA".into()]),
         (CLEAN.replace(",3", ", 3"), "`trim`", |it| it.trim = Some(true)),
+        (CLEAN.replace("Zoë", "Zoë "), "`trim`", |it| it.trim = Some(true)),
+        (format!("Sales,,,,\n,,,,\n{CLEAN}"), "`skip_rows`", |it| it.skip_rows = 2),
         (CLEAN.replace("name", " name"), "`trim`", |it| it.trim = Some(true)),
         (CLEAN.replace('ë', "\u{1}"), "`encoding`", |it| {
             it.encoding = Some("windows-1252".into())
@@ -103,6 +105,11 @@ fn no_cell_is_silently_changed() {
     says(read("x\n99999999999999999999\n", &usual), &["`dtypes`"]);
     says(read("x\n1.255\n", &typed(DataType::Decimal64(9, 2))), &["row 2", "`1.255`"]);
     says(read("x\n2024-03-01 12:00:00\n", &typed(DataType::Date32)), &["row 2"]);
+    says(read("x\n2024-03-01 12:00:00\n2024-03-01 12:00:00+02:00\n", &usual), &["row 3"]);
+    let seconds = DataType::Timestamp(tile_frame::arrow_schema::TimeUnit::Second, None);
+    says(read("x\n2024-03-01 12:00:00.5\n", &typed(seconds)), &["row 2"]);
+    let zoned = read("x\n2024-03-01T12:00:00.25+02:00\n", &usual).unwrap();
+    assert_eq!(cells(Frame::from_arrow(&cpu(), &zoned)), ["2024-03-01T10:00:00.250Z"]);
     says(read("y\n1\n", &typed(DataType::Int8)), &["`dtypes` names `x`"]);
     says(read("x\n\"1,5\"\n", &CsvOptions { thousands: Some(','), ..usual.clone() }), &["`1,5`"]);
     says(
@@ -146,4 +153,18 @@ fn a_file_that_is_cut_off_or_missing_is_an_error() {
         std::fs::write(&file, &whole[..len]).unwrap();
         says(Frame::read_parquet(&cpu(), &file), &["cut off"]);
     }
+}
+
+#[test]
+fn a_damaged_parquet_file_never_panics() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Frame::from_arrow(&cpu(), &clean()).unwrap().write_parquet(&file).unwrap();
+    let (whole, mut errors) = (std::fs::read(&file).unwrap(), 0);
+    for at in 0..whole.len() {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x55;
+        std::fs::write(&file, damaged).unwrap();
+        errors += usize::from(Frame::read_parquet(&cpu(), &file).is_err());
+    }
+    assert!(errors > whole.len() / 4, "{errors} of {}", whole.len());
 }

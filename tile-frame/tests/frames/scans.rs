@@ -33,6 +33,8 @@ fn files_stream_in_batches_and_only_named_columns_are_read() {
     )
     .unwrap();
     writer.write(&wider).and_then(|()| writer.close()).unwrap();
+    let schema = Scan::parquet(&cpu(), &parquet).schema().unwrap();
+    assert!(schema.fields().iter().map(|it| Frame::holds(it.data_type())).eq([false, true, true]));
     for dev in devices() {
         let scans: [&dyn Fn() -> Scan; 2] =
             [&|| Scan::parquet(&dev, &parquet), &|| Scan::csv(&dev, &csv, &CsvOptions::default())];

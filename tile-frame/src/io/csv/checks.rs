@@ -1,7 +1,6 @@
 //! Refuses a CSV file that would be read as something other than it means. Nothing here guesses another reading.
 
-use super::CsvOptions;
-use super::csv::Outcome;
+use super::{CsvOptions, Outcome};
 use crate::column::{Kind, NANOS_OF_DAY, kind};
 use arrow_array::{Array, StringArray};
 use arrow_schema::{ArrowError, DataType, Schema};
@@ -46,11 +45,25 @@ pub fn plain_number(cell: &str, options: &CsvOptions) -> String {
     fraction.map_or(whole.clone(), |fraction| format!("{whole}.{fraction}"))
 }
 
+pub fn check_spaces(name: &str, cells: &StringArray, options: &CsvOptions) -> Outcome<()> {
+    match cells.iter().flatten().find(|it| options.trim.is_none() && it.trim() != *it) {
+        Some(cell) => Err(format!(
+            "the column `{name}` has `{cell}`, with spaces around it: set `trim` to say whether cells keep theirs"
+        )),
+        None => Ok(()),
+    }
+}
+
 /// Whether a type would drop a part of a cell.
 pub fn is_cut(cell: &str, dtype: &DataType) -> bool {
-    let digits = || cell.split_once('.').map_or(0, |it| it.1.trim_end_matches('0').len());
+    let fraction = || cell.split_once('.')?.1.split(|it: char| !it.is_ascii_digit()).next();
+    let digits = || fraction().map_or(0, |it| it.trim_end_matches('0').len());
     match kind(dtype) {
         Kind::Instant(NANOS_OF_DAY) => cell.contains(':'),
+        Kind::Instant(_) if has_offset(cell) && matches!(dtype, DataType::Timestamp(_, None)) => {
+            true
+        }
+        Kind::Instant(nanos) => digits() > 9 - nanos.ilog10() as usize,
         Kind::Exact(scale) => digits() > scale.into(),
         _ => false,
     }
@@ -63,7 +76,7 @@ pub fn explained(error: ArrowError) -> String {
     } else if text.contains("number of fields") || text.contains("unequal lengths") {
         format!(
             "its rows differ in length ({text}): set `skip_rows` if a title stands above the header, or `separator` if \
-             that is not a comma; else a row or a quote is cut off"
+             that is not a comma; else that line is no row, or it or a quote is cut off"
         )
     } else {
         text
@@ -82,6 +95,11 @@ pub fn names(header: &Schema, options: &CsvOptions) -> Outcome<Vec<String>> {
     {
         return Err(format!(
             "its header has {other:?} in it: set `separator` to that, or to a comma"
+        ));
+    } else if options.has_header.is_none() && names.len() > 1 && names[1..].concat().is_empty() {
+        return Err(format!(
+            "its first row has only `{}`: set `skip_rows` if that is a title, or else `has_header`",
+            names[0]
         ));
     } else if options.trim.is_none()
         && let Some(name) = names.iter().find(|it| it.trim() != **it)
@@ -133,7 +151,7 @@ pub fn checked_type(name: &str, cells: &StringArray, dtype: &DataType) -> Outcom
     match dtype {
         DataType::Int64 if cells().any(is_padded) => return Ok(DataType::Utf8),
         // Arrow converts such times to UTC.
-        DataType::Timestamp(unit, None) if cells().any(has_offset) => {
+        DataType::Timestamp(unit, None) if cells().all(has_offset) => {
             return Ok(DataType::Timestamp(*unit, Some("+00:00".into())));
         }
         DataType::Utf8 => {}
