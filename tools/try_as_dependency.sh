@@ -37,8 +37,8 @@ done
 
 export CARGO_TARGET_DIR=$folder/target
 cargo fetch --quiet
-if grep --extended-regexp '^name = "(melior|mlir-sys|gemm|matrixmultiply)"' Cargo.lock; then
-    echo "A crate that does not ask for the feature \`mlir\` must not need these." >&2
+if grep --extended-regexp '^name = "(melior|mlir-sys|gemm|matrixmultiply|arrow-.*|parquet)"' Cargo.lock; then
+    echo "A crate that asks for neither \`mlir\` nor frames must not need these." >&2
     exit 1
 fi
 SECONDS=0

@@ -47,7 +47,9 @@ def read(folder: Path, name: str) -> pl.DataFrame:
 
 def queries(folder: Path) -> dict[str, pl.LazyFrame]:
     names = "lineitem orders customer supplier nation region".split()
-    items, orders, customers, suppliers, nations, regions = (read(folder, it).lazy() for it in names)
+    items, orders, customers, suppliers, nations, regions = (
+        read(folder, it).lazy() for it in names
+    )
     price = col("l_extendedprice") * (1 - col("l_discount"))
     keys, day = ["l_returnflag", "l_linestatus"], date(1995, 3, 15)
     year = date(1994, 1, 1), date(1994, 12, 31)
@@ -84,7 +86,9 @@ def queries(folder: Path) -> dict[str, pl.LazyFrame]:
     orders = orders.join(customers, left_on="o_custkey", right_on="c_custkey")
     q5 = (
         items.join(orders, left_on="l_orderkey", right_on="o_orderkey")
-        .join(suppliers, left_on=["l_suppkey", "c_nationkey"], right_on=["s_suppkey", "s_nationkey"])
+        .join(
+            suppliers, left_on=["l_suppkey", "c_nationkey"], right_on=["s_suppkey", "s_nationkey"]
+        )
         .group_by("n_name")
         .agg(revenue=price.sum())
         .sort("revenue", descending=True)
@@ -109,7 +113,8 @@ def race_queries(folder: Path, ours: dict[str, Any]) -> None:
         assert_frame_equal(read(folder, f"result_{name}"), query.collect(), rel_tol=1e-9, **loosely)
         best, engine = min((took, engine) for engine, took in times.items())
         print(
-            f"{name:15} {best / own['us']:.1f}x Polars, {best / own['with_upload_us']:.2f}x with the upload;",
+            f"{name:15} {best / own['us']:.1f}x Polars,",
+            f"{best / own['with_upload_us']:.2f}x with the upload;",
             f"tile={own['us']:.0f} with_upload={own['with_upload_us']:.0f} {engine}={best:.0f} us",
             flush=True,
         )
@@ -144,13 +149,15 @@ def race_k_means(folder: Path, own: dict[str, Any]) -> None:
 
     took = median_us(fit)
     print(
-        f"k_means         {took / own['us']:.2f}x torch.compile; tile={own['us']:.0f} torch={took:.0f} us;",
+        f"k_means         {took / own['us']:.2f}x torch.compile;",
+        f"tile={own['us']:.0f} torch={took:.0f} us;",
         f"{own['iterations']} iterations; with k-means++ {own['seeded_us']:.0f} us",
         flush=True,
     )
     model = KMeans(CENTRES, init=host[:CENTRES], n_init=1, max_iter=own["iterations"], tol=0)
     same = (model.fit_predict(host) == read(folder, "labels")["values"].to_numpy()).mean()
-    print(f"scikit-learn    {same:.3%} of the labels agree; inertia {own['inertia'] / model.inertia_:.7f} of its")
+    inertia = own["inertia"] / model.inertia_
+    print(f"scikit-learn    {same:.3%} of the labels agree; the inertias' ratio is {inertia:.7f}")
 
 
 def main() -> None:
@@ -165,7 +172,12 @@ def main() -> None:
         print(f"Polars {pl.__version__} on {pl.thread_pool_size()} threads")
         race_queries(Path(name), ours)
         gigabytes = ours["scan"]["bytes"] / 1e9
-        print(f"a scan streams {gigabytes:.0f} GB at {gigabytes / ours['scan']['seconds']:.1f} GB/s")
+        print(
+            f"a scan streams {gigabytes:.0f} GB at {gigabytes / ours['scan']['seconds']:.1f} GB/s"
+        )
+        if join := ours.get("join"):
+            each = join["bytes"] / join["rows"]
+            print(f"a join of {join['rows']} rows: {join['us']:.0f} us, {each:.0f} bytes a row")
         race_k_means(Path(name), ours["k_means"])
 
 

@@ -19,7 +19,7 @@ use tile_frame::arrow_array::{
     ArrayRef, Float32Array, Float64Array, Int64Array, RecordBatch, RecordBatchIterator,
 };
 use tile_frame::estimators::KMeans;
-use tile_frame::{Frame, Scan, col, len};
+use tile_frame::{Frame, JoinType, Scan, col, len};
 
 const ROUNDS: usize = 7;
 const UPLOAD_ROUNDS: usize = 3;
@@ -90,6 +90,30 @@ impl Bench {
             let is_read = |name: &str| columns_of(number).split(' ').any(|it| name.starts_with(it));
             self.time(&format!("q{number}"), || all.upload(&dev, is_read), query)?;
         }
+        if dev.gpu_info().is_some() {
+            let is_read = |name: &str| ["l_orderkey", "l_suppkey", "o_orderkey"].contains(&name);
+            self.join(&all.upload(&dev, is_read)?)?;
+        }
+        Ok(())
+    }
+
+    /// A join whose right keys repeat. The pool keeps what it frees, so the fall of the free memory bounds its peak.
+    fn join(&mut self, tables: &tables::Tables<Frame>) -> Result<()> {
+        let join = || {
+            let joined = tables.orders.join(
+                &tables.lineitem,
+                &["o_orderkey"],
+                &["l_orderkey"],
+                JoinType::Inner,
+            );
+            joined?.collect().and_then(|joined| self.dev.synchronize().map(|()| joined))
+        };
+        let us = median(ROUNDS, || Ok(join()?))?;
+        self.dev.release_memory();
+        let (free, joined) = (self.dev.memory_use()?.free_bytes, join()?);
+        let bytes = free.saturating_sub(self.dev.memory_use()?.free_bytes);
+        self.results
+            .insert("join".into(), json!({"us": us, "bytes": bytes, "rows": joined.height()?}));
         Ok(())
     }
 

@@ -3,7 +3,9 @@
 use super::{Entry, Layout, Structure};
 use crate::graph::{Map, Op};
 use rustc_hash::FxHashMap;
+use tile::dynamic::BinaryOp::Div;
 use tile::dynamic::CompareOp;
+use tile::dynamic::UnaryOp::Sqrt;
 
 /// A reduction of so few elements is written out where it is used.
 const MAX_UNROLLED: usize = 4;
@@ -11,6 +13,8 @@ const MAX_UNROLLED: usize = 4;
 const MAX_REPEATED: (usize, usize) = (24, 3);
 /// No root inlines more operations, give or take its last.
 const MAX_INLINED: usize = 48;
+/// A row that repeats over so many elements is worth a kernel of its own, if it is dear to compute.
+const MIN_REPEATED: usize = 1 << 22;
 
 pub struct Roots {
     /// Each input is the first of its equals.
@@ -104,6 +108,14 @@ impl Roots {
         }
     }
 
+    /// Whether an entry varies along the last axis of one that is far larger. Each thread would compute several of its
+    /// elements, for few of the other's.
+    fn is_repeated_row(&self, row: usize, whole: usize) -> bool {
+        let (row, whole) = (&self.entries[row], &self.entries[whole]);
+        whole.len() >= MIN_REPEATED.max(64 * row.len())
+            && row.shape.last().is_some_and(|&it| it > 1)
+    }
+
     fn cut_by_cost(&mut self) {
         let live = Vec::from_iter((0..self.entries.len()).filter(|&at| self.is_live[at]));
         let (mut uses, mut is_compared) =
@@ -120,8 +132,20 @@ impl Roots {
         }
         // The operations and the loads that inlining each entry takes.
         let mut costs = vec![(0usize, 0usize); self.entries.len()];
+        // Whether it takes a division or a function.
+        let mut is_dear = vec![false; self.entries.len()];
         for at in live {
             let Entry { op, inputs, elem, .. } = self.entries[at].clone();
+            for &input in &inputs {
+                if is_dear[input] && matches!(op, Op::Map(_)) && self.is_repeated_row(input, at) {
+                    self.cut(input, "it is dear, and serves many rows");
+                }
+            }
+            is_dear[at] = inputs.iter().any(|&it| is_dear[it] && !self.is_root(it))
+                || matches!(
+                    op,
+                    Op::Map(Map::Math(_) | Map::Function(_) | Map::Unary(Sqrt) | Map::Binary(Div))
+                );
             let len = self.entries[at].len();
             let mut cost = (1, 0);
             for (position, &input) in inputs.iter().enumerate() {

@@ -2,6 +2,7 @@
 
 use super::lower::{Draft, Expr, Role};
 use super::spec::{Axis, stages};
+use crate::graph::Map;
 use tile::prelude::snug;
 use tile::{Device, Target};
 
@@ -9,8 +10,12 @@ use tile::{Device, Target};
 const PROGRAM_BYTES: usize = 4096;
 /// The side of a tile that is read along one axis and written along another.
 const TRANSPOSED: usize = 64;
-/// A longer row is read again for each pass, where a shorter one stays in registers.
+/// A row up to this long stays in registers, and is not read again for each pass.
 const MAX_WHOLE_ROW: usize = 16384;
+/// So does a longer one, with the most warps, if all that it loads has up to so many bytes.
+const MAX_WHOLE_BYTES: usize = 128 << 10;
+/// Its code is not a loop, so its length times its operations is bounded too.
+const MAX_WHOLE_WORK: usize = 1 << 22;
 /// So many programs come near to filling a card.
 const MANY_PROGRAMS: usize = 96;
 
@@ -58,12 +63,37 @@ fn side(draft: &Draft, var: usize, most: usize) -> usize {
     draft.variables[var].extent.next_power_of_two().min(most.max(1))
 }
 
+/// Whether it loads one array at three places or more.
+fn is_stencil(draft: &Draft) -> bool {
+    let loads = |of| {
+        draft.exprs.iter().filter(move |it| matches!(it, Expr::Load(tensor, _) if *tensor == of))
+    };
+    (0..draft.tensors.len()).any(|tensor| loads(tensor).count() >= 3)
+}
+
+/// The longest row that stays in registers between passes.
+fn longest_whole_row(draft: &Draft, along: usize) -> usize {
+    let bytes = draft.exprs.iter().map(|expr| match expr {
+        Expr::Load(at, _) => Some(&draft.tensors[*at])
+            .filter(|it| !it.follows || it.layout.strides[along] != 0)
+            .map_or(0, |it| it.elem.bytes().max(2)),
+        _ => 0,
+    });
+    let is_function = |it: &Expr| matches!(it, Expr::Map(Map::Math(_) | Map::Function(_), ..));
+    let work: usize = draft.exprs.iter().map(|it| if is_function(it) { 16 } else { 1 }).sum();
+    MAX_WHOLE_ROW.max(MAX_WHOLE_BYTES / bytes.sum::<usize>().max(2)).min(MAX_WHOLE_WORK / work)
+}
+
 fn elementwise(draft: &Draft, parallel: &[usize], axes: &mut [Axis]) -> (usize, usize) {
     let whole: usize = draft.variables.iter().map(|it| it.extent).product();
     let bytes = draft.tensors.iter().map(|it| it.elem.bytes()).min().unwrap_or(4).clamp(2, 4);
     // Loads with bounds of their own are a stencil's or a gather's, which gain from more rows.
     let has_bounds = draft.tensors.iter().any(|it| !it.follows);
     let count = PROGRAM_BYTES / bytes;
+    let is_long_and_unaligned = |var: usize| {
+        let extent = draft.variables[var].extent;
+        extent >= 4 * count && !(extent * bytes).is_multiple_of(16)
+    };
     match *parallel {
         [] => return (1, 1),
         [only] => axes[only].tile = count,
@@ -80,6 +110,11 @@ fn elementwise(draft: &Draft, parallel: &[usize], axes: &mut [Axis]) -> (usize, 
                         / if axes[last].tile < TRANSPOSED { 2 } else { 1 },
                 );
                 return (8, 1);
+            }
+            // Each row of a tile peels its unaligned ends, so without a stencil's reuse one long row is best.
+            None if has_bounds && !is_stencil(draft) && is_long_and_unaligned(last) => {
+                axes[last].tile = count;
+                return (4, 1);
             }
             None => {
                 axes[last].tile = side(draft, last, if has_bounds { 256 } else { count / 2 });
@@ -115,7 +150,7 @@ fn reduction(
     }
     let is_whole = reduced.len() == 1
         && !parallel.is_empty()
-        && len <= if takes_passes { MAX_WHOLE_ROW } else { 2048 };
+        && len <= if takes_passes { longest_whole_row(draft, along) } else { 2048 };
     axes[along].is_whole = is_whole;
     axes[along].tile = match len {
         _ if is_whole => snug(len),
@@ -134,7 +169,8 @@ fn reduction(
         axes[rows].tile = side(draft, rows, 2048 / count);
         count *= axes[rows].tile;
     }
-    ((count / 512).clamp(4, 16), if is_whole { 1 } else { 3 })
+    let warps = if is_whole && len > MAX_WHOLE_ROW { 32 } else { (count / 512).clamp(4, 16) };
+    (warps, if is_whole { 1 } else { 3 })
 }
 
 fn product(draft: &Draft, bytes: usize, device: &Device, axes: &mut [Axis]) -> (usize, usize) {

@@ -78,3 +78,51 @@ fn a_stencil_of_many_steps_stays_small() {
     assert!(kernels(&fused) <= 40);
     assert_alike(&fused, &(0..40).fold(first, |u, _| step(&u).eval().unwrap().clone()), 1e-12);
 }
+
+#[test]
+fn a_dear_row_that_serves_many_is_computed_once() {
+    let x = Array::<f32>::zeros(&cpu(), &[1 << 16, 64]).eval().unwrap().clone();
+    let scaled = |x: &Array<f32>| (x / x.std_axis(tile_array::Keep(0))).explain().unwrap();
+    assert!(
+        scaled(&x).starts_with("2 kernels") && scaled(&x).contains("serves many rows"),
+        "{}",
+        scaled(&x)
+    );
+    assert!(!scaled(&x.slice(0, ..100)).contains("serves many rows"));
+}
+
+#[test]
+fn long_rows_have_one_softmax_whether_or_not_they_stay_in_registers() {
+    for dev in devices().into_iter().filter(|it| !it.is_sim()) {
+        for len in [20_001, 32_768, 32_769] {
+            let x = noise(&dev, &[len], 1);
+            let rows =
+                x.cast::<f32>().broadcast_to(&[256, len]).contiguous().eval().unwrap().clone();
+            let last = rows.softmax(1).eval().unwrap().index_axis(0, -1);
+            assert_close(&values(&last), &values(&x.softmax(0)), 1e-5);
+        }
+    }
+}
+
+#[test]
+fn long_unaligned_rows_are_joined() {
+    for dev in devices() {
+        let x = noise(&dev, &[2, 4099], 1).cast::<f32>().eval().unwrap().clone();
+        let mut want = values(&x);
+        want.chunks_mut(4099).for_each(|row| row.rotate_right(5));
+        assert_eq!(
+            x.roll(1, 5).to_vec().unwrap(),
+            Vec::from_iter(want.iter().map(|&it| it as f32))
+        );
+    }
+}
+
+#[test]
+fn a_long_expression_on_a_long_row_compiles() {
+    let dev = Device::sim(tile::Target::Sm90).unwrap();
+    let [got, want] = [dev, cpu()].map(|dev| {
+        let x = noise(&dev, &[2, 16_000], 1).cast::<f32>().eval().unwrap().clone();
+        (0..40).fold(x, |x, _| x.sin()).softmax(1)
+    });
+    assert_alike(&got, &want, 1e-5);
+}
