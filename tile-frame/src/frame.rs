@@ -153,16 +153,25 @@ impl Frame {
     /// Computes and stores all that is pending. Call it on a frame that several queries will read, or to let go of the
     /// frames that it stems from.
     pub fn collect(&self) -> Result<Frame> {
-        let mut frame = self.compacted()?;
-        for columns in frame.columns.chunks_mut(COLUMNS_OF_KERNEL) {
-            let mut pass = Pass::new("collect", frame.rows);
-            for (name, term) in columns {
-                check_overflow(&mut pass, name, term, &Val::exists());
-                *term = term.store(&self.dev, frame.rows, &mut pass)?.into();
-            }
-            _ = pass.run(&self.dev)?;
+        let frame = self.compacted()?;
+        let parts = frame.columns.chunks(COLUMNS_OF_KERNEL).map(|columns| frame.written(columns));
+        Ok(frame.with_only(parts.collect::<Result<Vec<_>>>()?.concat()))
+    }
+
+    /// Some columns, stored by one kernel, or by several if that would be too large.
+    fn written(&self, columns: &[(Arc<str>, Term)]) -> Result<Vec<(Arc<str>, Term)>> {
+        let (mut pass, mut stored) = (Pass::new("collect", self.rows), Vec::new());
+        for (name, term) in columns {
+            check_overflow(&mut pass, name, term, &Val::exists());
+            stored.push((name.clone(), term.store(&self.dev, self.rows, &mut pass)?.into()));
         }
-        Ok(frame)
+        match pass.run(&self.dev) {
+            Err(error) if error.kind() == ErrorKind::Limit && columns.len() > 1 => {
+                let (first, second) = columns.split_at(columns.len() / 2);
+                Ok([self.written(first)?, self.written(second)?].concat())
+            }
+            outcome => outcome.map(|_| stored),
+        }
     }
 
     /// Itself, collected if a chain of operations has grown long.

@@ -3,6 +3,7 @@
 use super::lower::{Draft, Expr, Role};
 use super::spec::{Axis, stages};
 use crate::graph::Map;
+use tile::dynamic::MathOp::{Exp, Ln, Rsqrt, Sigmoid, Tanh};
 use tile::prelude::snug;
 use tile::{Device, Target};
 
@@ -14,8 +15,8 @@ const TRANSPOSED: usize = 64;
 const MAX_WHOLE_ROW: usize = 16384;
 /// So does a longer one, with the most warps, if all that it loads has up to so many bytes.
 const MAX_WHOLE_BYTES: usize = 128 << 10;
-/// Its code is not a loop, so its length times its operations is bounded too.
-const MAX_WHOLE_WORK: usize = 1 << 22;
+/// A tile's elements, times the simple operations on each.
+const MAX_WORK: usize = 1 << 22;
 /// So many programs come near to filling a card.
 const MANY_PROGRAMS: usize = 96;
 
@@ -79,9 +80,17 @@ fn longest_whole_row(draft: &Draft, along: usize) -> usize {
             .map_or(0, |it| it.elem.bytes().max(2)),
         _ => 0,
     });
-    let is_function = |it: &Expr| matches!(it, Expr::Map(Map::Math(_) | Map::Function(_), ..));
-    let work: usize = draft.exprs.iter().map(|it| if is_function(it) { 16 } else { 1 }).sum();
-    MAX_WHOLE_ROW.max(MAX_WHOLE_BYTES / bytes.sum::<usize>().max(2)).min(MAX_WHOLE_WORK / work)
+    MAX_WHOLE_ROW.max(MAX_WHOLE_BYTES / bytes.sum::<usize>().max(2)).min(most_elements(draft))
+}
+
+/// The largest tile whose code, which has no loop over its elements, is not too long.
+fn most_elements(draft: &Draft) -> usize {
+    let work = draft.exprs.iter().map(|expr| match expr {
+        Expr::Map(Map::Math(Exp | Ln | Rsqrt | Sigmoid | Tanh), ..) => 16,
+        Expr::Map(Map::Math(_) | Map::Function(_), ..) => 64,
+        _ => 1,
+    });
+    (MAX_WORK / work.sum::<usize>()).max(512)
 }
 
 fn elementwise(draft: &Draft, parallel: &[usize], axes: &mut [Axis]) -> (usize, usize) {
@@ -139,13 +148,15 @@ fn reduction(
     let is_full = |&tensor: &usize| draft.tensors[tensor].layout.strides[along] != 0;
     let takes_passes =
         draft.writes.iter().map(|it| &it.tensor).any(is_full) || stages(&draft.exprs).contains(&2);
+    // A kernel that loops may compute each element in several passes.
+    let looped = |usual: usize| usual.min(1 << (most_elements(draft) / 2).ilog2());
     if parallel.contains(&fastest) {
         // Narrower tiles give each multiprocessor a program or two.
         let results: usize = parallel.iter().map(|&var| draft.variables[var].extent).product();
         let most =
             if takes_passes { 32 } else { (results / 256).next_power_of_two().clamp(32, 128) };
         axes[fastest].tile = side(draft, fastest, most);
-        axes[along].tile = side(draft, along, 8192 / axes[fastest].tile);
+        axes[along].tile = side(draft, along, looped(8192) / axes[fastest].tile);
         return (8, 3);
     }
     let is_whole = reduced.len() == 1
@@ -156,13 +167,9 @@ fn reduction(
         _ if is_whole => snug(len),
         // Few sizes serve all lengths of a whole array.
         _ if parallel.is_empty() && reduced.len() == 1 => {
-            if len <= 1 << 20 {
-                2048
-            } else {
-                16384
-            }
+            looped(if len <= 1 << 20 { 2048 } else { 16384 })
         }
-        _ => side(draft, along, 4096),
+        _ => side(draft, along, looped(4096)),
     };
     let mut count = axes[along].tile.next_power_of_two();
     if let Some(&rows) = parallel.last() {

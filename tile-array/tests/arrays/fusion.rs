@@ -118,11 +118,12 @@ fn long_unaligned_rows_are_joined() {
 }
 
 #[test]
-fn a_long_expression_on_a_long_row_compiles() {
-    let dev = Device::sim(tile::Target::Sm90).unwrap();
-    let [got, want] = [dev, cpu()].map(|dev| {
-        let x = noise(&dev, &[2, 16_000], 1).cast::<f32>().eval().unwrap().clone();
-        (0..40).fold(x, |x, _| x.sin()).softmax(1)
-    });
-    assert_alike(&got, &want, 1e-5);
+fn a_long_expression_before_a_reduction_compiles() {
+    for (shape, along) in [([2, 5000], 1), ([300, 32], 0)] {
+        let [got, want] = [Device::sim(tile::Target::Sm90).unwrap(), cpu()].map(|dev| {
+            let x = noise(&dev, &shape, 1).cast::<f32>().eval().unwrap().clone();
+            (0..40).fold(x, |x, _| x.sin()).softmax(along)
+        });
+        assert_alike(&got, &want, 1e-5);
+    }
 }

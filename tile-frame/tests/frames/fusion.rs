@@ -89,5 +89,12 @@ fn long_chains_and_wide_frames_are_cut_into_kernels() {
         .unwrap();
     assert_eq!(cells(wide.select(wide.names().into_iter().map(|it| col(it).sum())))[149], "899");
     assert_eq!(cells(wide.drop_nulls(&[]))[149], "449, 450");
+    let step = |frame: Frame, _| {
+        frame.with_columns(wide.names()[..12].iter().map(|it| col(it) + 1)).unwrap()
+    };
+    assert_eq!(
+        value(&(0..90).fold(wide.clone(), step).collect().unwrap(), col("c11")),
+        "401, 402, null"
+    );
     assert_eq!(wide.unique(&[]).unwrap().height().unwrap(), 3);
 }
