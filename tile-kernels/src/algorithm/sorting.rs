@@ -144,12 +144,13 @@ fn sort_by_digit<
 
 /// `value_bytes` is 0 without values.
 fn keys_of_a_program<K>(stream: &Stream, value_bytes: usize) -> usize {
-    // Wider keys would not fit the registers.
-    let fits = |target: Target| {
-        size_of::<K>() <= 4
-            && 2 * (size_of::<K>() + value_bytes + 1) * LARGE_TILE <= target.max_shared_bytes()
-    };
-    if stream.target().is_some_and(fits) { LARGE_TILE } else { TILE }
+    let room = |target: Target| target.max_shared_bytes() / (size_of::<K>() + value_bytes + 1);
+    match stream.target().map(room) {
+        // Wider keys would not fit the registers.
+        Some(keys) if keys >= 2 * LARGE_TILE && size_of::<K>() <= 4 => LARGE_TILE,
+        Some(keys) if keys < TILE => TILE / 2,
+        _ => TILE,
+    }
 }
 
 /// Keys, and the values that go with them if there are any.
@@ -251,6 +252,16 @@ pub fn argsort<K: Item>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn pairs_of_wide_keys_and_values_fit_the_least_shared_memory() -> Result<()> {
+        let (sim, len) = (Device::sim(Target::Sm75)?, TILE / 2 + 5);
+        let keys = sim.upload(&Vec::from_iter((0..len).map(|at| -(at as f64))), [len])?;
+        let (mut sorted, mut order) = (sim.zeros([len])?, sim.zeros([len])?);
+        argsort(&sim, &keys, Order::Ascending, &mut sorted, &mut order)?;
+        assert_eq!(order.to_vec()?, Vec::from_iter((0..len as i64).rev()));
+        Ok(())
+    }
 
     #[test]
     fn a_pass_stores_runs_and_moves_its_data_through_shared_memory_once() -> Result<()> {
