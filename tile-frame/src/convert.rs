@@ -3,8 +3,8 @@
 use crate::column::{Column, Kind, Link, kind, of_elem};
 use crate::error::{of_arrow, refuse, within};
 use crate::frame::{COLUMNS_OF_KERNEL, Frame, check_names, check_overflow, check_rows};
-use crate::kernel::{Int, Pass, Range, Val};
-use crate::term::{Data, Origin, Term};
+use crate::kernel::{Pass, Val};
+use crate::term::{Origin, Term};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::DataType;
 use tile::dynamic::{self, type_of};
@@ -83,7 +83,7 @@ impl Frame {
     /// With a vector as a further column, or in the place of the one that has its name.
     pub fn with_array<T: Elem>(&self, name: &str, values: &Array<T>) -> Result<Frame> {
         let (frame, elem) = (self.compacted()?, type_of::<T>());
-        if values.device()?.to_string() != self.device().to_string() {
+        if values.device()? != self.device() {
             refuse!("the frame is on {}, and the array on {}", self.device(), values.device()?);
         }
         if values.shape() != [frame.rows] {
@@ -93,12 +93,8 @@ impl Frame {
                 values.shape()
             );
         }
-        let Some(dtype) = of_elem(elem) else { refuse!("no column has the type {elem}") };
+        let dtype = of_elem(elem)?;
         let value = Val::load(&values.clone().into_tile::<1>()?.into(), &[&Val::row()]);
-        let data = match kind(&dtype) {
-            Kind::Exact(_) => Data::Int(Int::new(&value, Range::of(elem))),
-            _ => Data::Plain(value),
-        };
-        Ok(frame.with_terms(vec![(name.into(), Term::new(dtype, data))]))
+        Ok(frame.with_terms(vec![(name.into(), Term::new(dtype, value.into()))]))
     }
 }

@@ -128,7 +128,7 @@ impl Frame {
 
     /// The rows that an array of `i32` names.
     pub(crate) fn take(&self, rows: &dynamic::Array) -> Frame {
-        let row = Val::load(rows, &[&Val::row()]).cast(ElemType::I64);
+        let row = Val::index_at(rows, &Val::row());
         Frame::new(&self.dev, rows.shape()[0], self.columns_at(row, Val::exists()))
     }
 

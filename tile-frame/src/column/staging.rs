@@ -17,12 +17,12 @@ const PIECE: usize = 64 * CHUNK;
 /// A download of up to so many elements is only queued, so that those of a small result share one wait.
 const SMALL: usize = 1024;
 
-/// Pinning is slow, so buffers are kept, each with its device's name.
-static IDLE: Mutex<Vec<(String, Box<dyn Any + Send>)>> = Mutex::new(Vec::new());
+/// Pinning is slow, so buffers are kept, each with its device.
+static IDLE: Mutex<Vec<(Device, Box<dyn Any + Send>)>> = Mutex::new(Vec::new());
 
 /// An idle one, or else a new one.
-fn take<B: Any + Send>(dev: &Device, make: impl FnOnce() -> Result<B>) -> Result<(String, Box<B>)> {
-    let (device, mut idle) = (dev.to_string(), IDLE.lock().unwrap_or_else(PoisonError::into_inner));
+fn take<B: Any + Send>(dev: &Device, make: impl FnOnce() -> Result<B>) -> Result<(Device, Box<B>)> {
+    let (device, mut idle) = (dev.clone(), IDLE.lock().unwrap_or_else(PoisonError::into_inner));
     let buffer = match idle.iter().position(|it| it.0 == device && it.1.is::<B>()) {
         Some(at) => idle.swap_remove(at).1.downcast().expect("it has that type"),
         None => Box::new(make()?),
@@ -30,7 +30,7 @@ fn take<B: Any + Send>(dev: &Device, make: impl FnOnce() -> Result<B>) -> Result
     Ok((device, buffer))
 }
 
-fn keep(device: String, buffer: Box<dyn Any + Send>) {
+fn keep(device: Device, buffer: Box<dyn Any + Send>) {
     IDLE.lock().unwrap_or_else(PoisonError::into_inner).push((device, buffer));
 }
 

@@ -1,8 +1,10 @@
 //! What each of Arrow's types is to a kernel.
 
+use crate::error::refuse;
 use crate::kernel::Range;
 use arrow_schema::DataType::{self, *};
 use arrow_schema::TimeUnit;
+use tile::Result;
 use tile::dynamic::ElemType;
 
 /// The digits of the widest decimal.
@@ -83,8 +85,11 @@ pub fn storage(dtype: &DataType) -> ElemType {
     }
 }
 
-pub fn of_elem(elem: ElemType) -> Option<DataType> {
-    PLAIN.iter().find(|it| it.1 == elem).map(|it| it.0.clone())
+pub fn of_elem(elem: ElemType) -> Result<DataType> {
+    match PLAIN.iter().find(|it| it.1 == elem) {
+        Some((dtype, _)) => Ok(dtype.clone()),
+        None => refuse!("no column has the type {elem}"),
+    }
 }
 
 /// The integers that a type can hold.

@@ -1,9 +1,8 @@
 //! A user's own function in a query.
 
 use super::{Expr, list};
-use crate::column::{Kind, of_elem};
-use crate::error::refuse;
-use crate::kernel::{Int, Op, Range, Val};
+use crate::column::of_elem;
+use crate::kernel::{Op, Val};
 use crate::term::{Data, Term};
 use std::any::TypeId;
 use std::sync::Arc;
@@ -54,24 +53,15 @@ pub fn map<Types: 'static, const N: usize, F: Function<Types, N>>(
     let function = dynamic::Function { id: TypeId::of::<(Types, F)>(), body };
     Expr::apply(list(args), move |args, context| {
         let (params, result) = F::types();
-        let args = args.iter().zip(params).map(|(arg, elem)| arg.cast(&dtype(elem)?));
+        let args = args.iter().zip(params).map(|(arg, elem)| arg.cast(&of_elem(elem)?));
         let args = args.collect::<Result<Vec<_>>>()?;
-        let mut term = Term::from_all(dtype(result)?, args[0].data.clone(), &Vec::from_iter(&args));
+        let term = Term::from_all(of_elem(result)?, args[0].data.clone(), &Vec::from_iter(&args));
         let mut operands = vec![context.live & &term.valid & !&term.overflow];
         operands.extend(args.iter().zip(params).map(|(arg, elem)| match &arg.data {
             Data::Plain(val) => val.clone(),
             Data::Int(int) => int.low.cast(elem),
         }));
         let value = Val::new(Op::Call(function.clone()), result, &Vec::from_iter(&operands), None);
-        term.data = match term.kind() {
-            Kind::Exact(_) => Data::Int(Int::new(&value, Range::of(result))),
-            _ => Data::Plain(value),
-        };
-        Ok(term)
+        Ok(Term { data: value.into(), ..term })
     })
-}
-
-fn dtype(elem: ElemType) -> Result<arrow_schema::DataType> {
-    let Some(dtype) = of_elem(elem) else { refuse!("no column has the type {elem}") };
-    Ok(dtype)
 }

@@ -2,11 +2,12 @@
 
 use super::Op;
 use super::listing::{Inst, Listing, Write};
+use super::value::whole;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use tile::Result;
 use tile::dynamic::{
-    self, AnyTile, AtomicOp, BinaryOp, CompareOp, Constant, Dim, ElemType, Kernel, Signature,
+    self, AnyTile, AtomicOp, BinaryOp, CompareOp, Dim, ElemType, Kernel, Signature,
 };
 use tile::prelude::{Ordering, Scalar, scalar};
 use tile_kernels::algorithm::probing;
@@ -51,8 +52,7 @@ fn or_else(condition: bool, fill: AnyTile, work: &dyn Fn() -> AnyTile) -> AnyTil
 }
 
 fn constant(elem: ElemType, value: i128) -> AnyTile {
-    let float = || Constant::float(elem, value as f64);
-    AnyTile::constant(if elem.is_float() { float() } else { Constant::int(elem, value) })
+    AnyTile::constant(whole(elem, value))
 }
 
 /// How many rows a thread takes. It probes a hash table for one after another.

@@ -7,5 +7,5 @@ mod pass;
 mod value;
 
 pub use integer::{Int, Range};
-pub use pass::{Flag, Pass, explain};
+pub use pass::{Flag, Pass, explain, zeros};
 pub use value::{Buffer, Op, Rewrite, Val};

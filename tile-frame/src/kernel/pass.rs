@@ -23,6 +23,12 @@ pub fn explain<T>(query: impl FnOnce() -> Result<T>) -> Result<String> {
     result.map(|_| log.unwrap_or_default())
 }
 
+/// A table for a pass to update.
+pub fn zeros(dev: &Device, elem: ElemType, shape: &[usize]) -> Result<Array> {
+    let array = Array::scratch(dev, elem, shape)?;
+    array.clear(dev).map(|()| array)
+}
+
 /// Something that a pass reports of any of its rows.
 #[derive(Clone, Copy)]
 pub enum Flag {
@@ -100,8 +106,7 @@ impl Pass {
         let mut cells = vec![0; 1 + FLAGS + self.messages.len()];
         if self.rows > 0 && !self.writes.is_empty() {
             if self.reports {
-                self.cells.set(Array::scratch(dev, ElemType::U32, &[cells.len()])?);
-                self.cells.array().clear(dev)?;
+                self.cells.set(zeros(dev, ElemType::U32, &[cells.len()])?);
             }
             self.launch(dev)?;
             if self.reports {

@@ -68,6 +68,11 @@ pub struct Node {
     pub depth: usize,
 }
 
+/// A whole number of any type.
+pub fn whole(elem: ElemType, value: i128) -> Constant {
+    if elem.is_float() { Constant::float(elem, value as f64) } else { Constant::int(elem, value) }
+}
+
 /// A clone shares the node.
 #[derive(Clone)]
 pub struct Val(Arc<Node>);
@@ -122,9 +127,7 @@ impl Val {
     }
 
     pub fn constant(elem: ElemType, value: i128) -> Val {
-        let float = || Constant::float(elem, value as f64);
-        let value = if elem.is_float() { float() } else { Constant::int(elem, value) };
-        Val::leaf(Op::Constant(value), elem)
+        Val::leaf(Op::Constant(whole(elem, value)), elem)
     }
 
     pub fn index(value: usize) -> Val {
@@ -142,6 +145,11 @@ impl Val {
 
     pub fn load(array: &Array, indices: &[&Val]) -> Val {
         Val::new(Op::Load, array.elem(), indices, Some(&array.clone().into()))
+    }
+
+    /// An element of a vector of integers, as an `i64`.
+    pub fn index_at(array: &Array, position: &Val) -> Val {
+        Val::load(array, &[position]).cast(I64)
     }
 
     /// A constant of its type.

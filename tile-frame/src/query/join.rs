@@ -8,12 +8,12 @@ use super::numbering::{NO_ROOM, Numbering};
 use super::sort::sorted_by;
 use crate::error::{refuse, within};
 use crate::frame::{Frame, MAX_ROWS, check_names, check_rows};
-use crate::kernel::{Buffer, Flag, Op, Pass, Val};
+use crate::kernel::{Buffer, Flag, Op, Pass, Val, zeros};
 use crate::term::Term;
 use std::sync::Arc;
+use tile::Result;
 use tile::dynamic::ElemType::{I32, I64, U32};
 use tile::dynamic::{Array, AtomicOp, BinaryOp};
-use tile::{Device, Result};
 use tile_kernels::{Sum, algorithm};
 
 /// Keys index a table directly if they have up to so many possible values for each row of the two sides.
@@ -55,15 +55,6 @@ impl Side {
     }
 }
 
-fn zeros(dev: &Device, len: usize) -> Result<Array> {
-    let array = Array::scratch(dev, I32, &[len])?;
-    array.clear(dev).map(|()| array)
-}
-
-fn at(array: &Array, index: &Val) -> Val {
-    Val::load(array, &[index]).cast(I64)
-}
-
 impl Frame {
     /// Joins it with another frame, where its columns `left_on` equal that one's `right_on`. A null equals nothing.
     ///
@@ -82,7 +73,7 @@ impl Frame {
                 "a join needs as many keys on each side, and at least one, but has {left_on:?} and {right_on:?}"
             );
         }
-        if dev.to_string() != other.device().to_string() {
+        if dev != other.device() {
             refuse!("the left frame is on {dev}, and the right one on {}", other.device());
         }
         let mut others = other.drop(right_on)?;
@@ -102,7 +93,7 @@ impl Frame {
         let numbering = Numbering::new(dev, &right.digits, most_direct, other.rows)?;
         let (partners, repeats) = build(&right, &numbering)?;
         let number = numbering.find(&left.digits, &left.may_match);
-        let (partner, none) = (at(&partners, &number) - Val::index(1), Val::flag(false));
+        let (partner, none) = (Val::index_at(&partners, &number) - Val::index(1), Val::flag(false));
         let is_matched = !partner.is_negative();
         let (frame, partner) = match how {
             JoinType::Semi => return left.frame.masked(&is_matched, &none).shallow(),
@@ -130,7 +121,7 @@ impl Frame {
 fn build(right: &Side, numbering: &Numbering) -> Result<(Array, bool)> {
     let (dev, mut pass) = (right.frame.device(), right.frame.pass("join"));
     let (partners, numbered) =
-        (zeros(dev, numbering.len)?, numbering.insert(&right.digits, &right.may_match));
+        (zeros(dev, I32, &[numbering.len])?, numbering.insert(&right.digits, &right.may_match));
     let own = (Val::row() + Val::index(1)).cast(I32);
     let before = Val::new(
         Op::Swap,
@@ -148,7 +139,7 @@ fn runs(right: &Side, numbering: &Numbering) -> Result<[Array; 3]> {
     let (dev, len) = (right.frame.device(), right.frame.rows);
     let (numbers, rows) = (Array::scratch(dev, U32, &[len])?, Array::scratch(dev, I32, &[len])?);
     let (counts, number) =
-        (zeros(dev, numbering.len)?, numbering.find(&right.digits, &right.may_match));
+        (zeros(dev, I32, &[numbering.len])?, numbering.find(&right.digits, &right.may_match));
     let mut pass = Pass::new("join", len);
     // A row that has no number goes last.
     pass.store(&numbers, None, number.cast(U32));
@@ -172,10 +163,14 @@ fn expand(
     let (dev, [sorted, starts, counts]) = (left.device(), runs(right, numbering)?);
     let (sizes, firsts) =
         (Array::scratch(dev, I64, &[left.rows])?, Array::scratch(dev, I32, &[left.rows])?);
-    let (count, mut pass) = (at(&counts, number), left.pass("join"));
+    let (count, mut pass) = (Val::index_at(&counts, number), left.pass("join"));
     let least = if how == JoinType::Left { left.live().cast(I64) } else { Val::index(0) };
     pass.store(&sizes, None, count.binary(BinaryOp::Max, &least));
-    pass.store(&firsts, None, at(&starts, number).or_else(&count.is_nonzero(), -1).cast(I32));
+    pass.store(
+        &firsts,
+        None,
+        Val::index_at(&starts, number).or_else(&count.is_nonzero(), -1).cast(I32),
+    );
     _ = pass.run(dev)?;
 
     let mut ends = dev.scratch::<i64, 1>([left.rows])?;
@@ -191,8 +186,10 @@ fn expand(
     let (places, mut found) = (places.typed::<i64>()?, sources.typed::<i64>()?);
     algorithm::upper_bound(dev, &ends, &places.view::<1>()?, &mut found.view_mut::<1>()?)?;
 
-    let source = at(&sources, &Val::row());
-    let (first, before) = (at(&firsts, &source), at(&ends.into(), &(&source - Val::index(1))));
-    let partner = at(&sorted, &(&first + Val::row() - before)).or_else(&!first.is_negative(), -1);
+    let source = Val::index_at(&sources, &Val::row());
+    let (first, before) =
+        (Val::index_at(&firsts, &source), Val::index_at(&ends.into(), &(&source - Val::index(1))));
+    let partner =
+        Val::index_at(&sorted, &(&first + Val::row() - before)).or_else(&!first.is_negative(), -1);
     Ok((Frame::new(dev, len, left.columns_at(source, Val::exists())), partner))
 }

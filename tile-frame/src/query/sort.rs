@@ -103,33 +103,31 @@ impl Frame {
         pass.run(self.device()).map(|_| words)
     }
 
-    fn sorted(&self, keys: Vec<(Arc<str>, Term)>, orders: &[(bool, bool)]) -> Result<Frame> {
+    /// The rows' numbers in the order of one word. Equal rows keep the order that they have so far.
+    fn ordered<K: Item>(
+        &self,
+        keys: &[(Arc<str>, Term)],
+        word: &Val,
+        order: Option<Array>,
+    ) -> Result<Array> {
         let dev = self.device();
+        let Some(order) = order else {
+            let numbers = Array::scratch(dev, ElemType::I32, &[self.rows])?;
+            return sorted_by::<K>(dev, &self.stored::<K>(keys, word, Some(&numbers))?, &numbers);
+        };
+        // The first word has checked the keys.
+        let word = Rewrite::new(Val::index_at(&order, &Val::row()), Val::exists(), &[]).apply(word);
+        sorted_by::<K>(dev, &self.stored::<K>(&[], &word, None)?, &order)
+    }
+
+    fn sorted(&self, keys: Vec<(Arc<str>, Term)>, orders: &[(bool, bool)]) -> Result<Frame> {
         let mut frame = self.with_only([self.columns.clone(), keys].concat()).compacted()?;
         let keys = frame.columns.split_off(self.columns.len());
         let mut order = None::<Array>;
         for (word, span) in words(&keys, orders).iter().rev() {
-            let (numbers, word, checked) = match &order {
-                None => {
-                    (Array::scratch(dev, ElemType::I32, &[frame.rows])?, word.clone(), &keys[..])
-                }
-                Some(order) => {
-                    let row = Val::load(order, &[&Val::row()]).cast(ElemType::I64);
-                    (order.clone(), Rewrite::new(row, Val::exists(), &[]).apply(word), &[][..])
-                }
-            };
-            let unwritten = order.is_none().then_some(&numbers);
             order = Some(match *span <= 1 << 32 {
-                true => sorted_by::<u32>(
-                    dev,
-                    &frame.stored::<u32>(checked, &word, unwritten)?,
-                    &numbers,
-                )?,
-                false => sorted_by::<u64>(
-                    dev,
-                    &frame.stored::<u64>(checked, &word, unwritten)?,
-                    &numbers,
-                )?,
+                true => frame.ordered::<u32>(&keys, word, order)?,
+                false => frame.ordered::<u64>(&keys, word, order)?,
             });
         }
         order.map_or(frame.clone(), |order| frame.take(&order)).shallow()

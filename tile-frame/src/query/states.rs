@@ -1,7 +1,7 @@
 //! What a pass accumulates for each group, by atomics on three tables with a row for each.
 
 use crate::frame::COLUMNS_OF_KERNEL;
-use crate::kernel::{Buffer, Flag, Pass, Val};
+use crate::kernel::{Buffer, Flag, Pass, Val, zeros};
 use tile::dynamic::{Array, AtomicOp, ElemType};
 use tile::{Device, Result};
 use tile_kernels::{Item, Max, Operator, Sum, array};
@@ -116,9 +116,7 @@ impl States {
         let used = || Table::ALL.into_iter().filter(|&it| self.width(it) > 0);
         for table in used() {
             let shape = [self.replicas(table, rows), rows.groups, self.width(table)];
-            let cells = Array::scratch(dev, table.elem(), &shape)?;
-            cells.clear(dev)?;
-            tables[table as usize] = cells.into();
+            tables[table as usize] = zeros(dev, table.elem(), &shape)?.into();
         }
         let mut first = Some(first);
         for updates in self.updates.chunks(2 * COLUMNS_OF_KERNEL) {

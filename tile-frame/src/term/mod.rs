@@ -27,6 +27,17 @@ pub enum Data {
     Int(Int),
 }
 
+/// A value of which only the type is known.
+impl From<Val> for Data {
+    fn from(val: Val) -> Data {
+        if val.elem.is_int() {
+            Data::Int(Int::new(&val, Range::of(val.elem)))
+        } else {
+            Data::Plain(val)
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Term {
     pub dtype: DataType,
